@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+LAYERS := domain infrastructure application workers interfaces testing
+SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -name '*.py' -o -name '*.sql'))
+MODULE_COUNT := $(words $(filter %.py,$(SOURCES)))
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile \
+	--constraint constraints.txt --config-settings editable_mode=strict --editable
+
+.PHONY: demo test lint bench clean always
+
+demo: $(VENV)/has-reins
+	@$(BIN)/reins demo
+
+test: $(VENV)/has-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+# mypy sees only the packages that pyproject.toml lists, and would pass over a forgotten one.
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	@report=$$($(BIN)/mypy); status=$$?; echo "mypy: $$report"; [ $$status = 0 ] || exit $$status; \
+	echo "$$report" | grep -q " $(MODULE_COUNT) source files" || \
+	{ echo "There are $(MODULE_COUNT) source files: list every package in pyproject.toml."; exit 1; }
+
+# The benchmarks start PostgreSQL with the tests' own support code.
+bench: $(VENV)/has-bench
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	"Reins needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+# A strict editable install links files one by one, so it is stale once the list of files changes.
+$(VENV)/sources: always | $(VENV)/pyvenv.cfg
+	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
+
+$(VENV)/has-reins: pyproject.toml constraints.txt $(VENV)/sources
+	@echo "Installing Reins into $(VENV)"
+	@$(INSTALL) .
+	@touch $@
+
+$(VENV)/has-dev $(VENV)/has-bench: $(VENV)/has-%: pyproject.toml constraints.txt $(VENV)/sources
+	@echo "Installing Reins and its $* dependencies into $(VENV)"
+	@$(INSTALL) '.[all,$*]'
+	@touch $@ $(VENV)/has-reins
