@@ -1,0 +1,89 @@
+"""Fixtures that give every test an empty database, on each of the two stores."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from support.databases import scratch_database
+from support.postgres_binaries import find_postgres_binaries
+from support.postgres_server import PostgresServer, throwaway_postgres
+
+if TYPE_CHECKING:
+    from reins import Reins
+
+NO_POSTGRES = "PostgreSQL's server programs (initdb, pg_ctl) were not found"
+
+
+def pytest_configure() -> None:
+    # It may name a database that matters, and subprocesses would inherit it too.
+    os.environ.pop("REINS_DATABASE_URL", None)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    skips = terminalreporter.stats.get("skipped", [])
+    count = sum(NO_POSTGRES in str(report.longrepr) for report in skips)
+    if not count:
+        return
+    if os.environ.get("REINS_TEST_POSTGRES_URL"):
+        message = f"{count} tests that stop a PostgreSQL server were SKIPPED. Install PostgreSQL."
+    else:
+        message = (
+            f"The PostgreSQL half was SKIPPED ({count} tests). "
+            "Install PostgreSQL, or set REINS_TEST_POSTGRES_URL."
+        )
+    terminalreporter.write_line(message, yellow=True, bold=True)
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries() -> Path:
+    binaries = find_postgres_binaries()
+    if binaries is None:
+        if os.environ.get("REINS_TEST_REQUIRE_POSTGRES"):
+            pytest.fail(f"{NO_POSTGRES}, and this run allows no skip.", pytrace=False)
+        pytest.skip(NO_POSTGRES)
+    return binaries
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url(request: pytest.FixtureRequest) -> Iterator[str]:
+    """The server that this process's tests share, and must therefore leave running."""
+    if given := os.environ.get("REINS_TEST_POSTGRES_URL"):
+        yield given
+        return
+    with throwaway_postgres(request.getfixturevalue("postgres_binaries"), durable=False) as server:
+        yield server.url
+
+
+@pytest.fixture
+def own_postgres(postgres_binaries: Path) -> Iterator[PostgresServer]:
+    """A private, durable server that the test may stop, crash and start again."""
+    with throwaway_postgres(postgres_binaries) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server_url: str) -> Iterator[str]:
+    with scratch_database(postgres_server_url) as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path_factory: pytest.TempPathFactory) -> str:
+    return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'reins.db'}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request: pytest.FixtureRequest) -> str:
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def app(url: str) -> Iterator["Reins"]:
+    # Imported here, so that the packaging tests can still report on a package that is broken.
+    from reins import Reins
+
+    with Reins(url) as app:
+        yield app
