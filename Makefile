@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 LAYERS := domain infrastructure application workers interfaces testing
 SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -name '*.py' -o -name '*.sql'))
 MODULE_COUNT := $(words $(filter %.py,$(SOURCES)))
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile \
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --config-settings editable_mode=strict --editable
 
 .PHONY: demo test lint bench clean always
