@@ -1,0 +1,69 @@
+"""Engines take turns within each round, because a machine's speed drifts from minute to minute."""
+
+import subprocess
+import sys
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+
+from support.databases import scratch_database
+
+from .client import measure_in_fresh_process
+from .databases import commit_floor_ms, scratch_sqlite
+from .engines import WORKLOADS_BY_ENGINE, family
+from .temporal_server import scratch_temporal
+from .trial import tuned
+from .workloads import WORKLOADS, Metrics
+
+
+@dataclass(frozen=True)
+class Plan:
+    postgres_url: str
+    engines: list[str]
+    sizes: dict[str, int]
+    rounds: int
+    reins_concurrency: int | None
+
+
+@dataclass
+class Heat:
+    """One workload in one round. Only figures from the same heat are divided by each other."""
+
+    workload: str
+    floor_ms: float
+    metrics: dict[str, Metrics] = field(default_factory=dict)
+    failed: list[str] = field(default_factory=list)
+
+
+def run_rounds(plan: Plan) -> list[Heat]:
+    return [_run_heat(plan, name, turn) for turn in range(plan.rounds) for name in plan.sizes]
+
+
+def _run_heat(plan: Plan, workload: str, turn: int) -> Heat:
+    with _scratch_store(plan, workload) as url:
+        heat = Heat(workload, commit_floor_ms(url))
+    engines = [engine for engine in plan.engines if workload in WORKLOADS_BY_ENGINE[engine]]
+    for place in range(len(engines)):
+        engine = engines[(place + turn) % len(engines)]  # No engine always goes first.
+        try:
+            heat.metrics[engine] = metrics = _run_trial(plan, workload, engine)
+            outcome = "  ".join(f"{name}={value:.3f}" for name, value in metrics.items())
+        except subprocess.SubprocessError as error:
+            heat.failed.append(engine)
+            outcome = f"FAILED ({type(error).__name__})"
+        print(f"{turn + 1}/{plan.rounds} {workload:<18}{engine:<15}{outcome}", file=sys.stderr)
+    return heat
+
+
+def _run_trial(plan: Plan, workload: str, engine: str) -> Metrics:
+    store = scratch_temporal() if family(engine) == "temporal" else _scratch_store(plan, workload)
+    with store as url:
+        trial = tuned(engine, workload, plan.sizes[workload], url)
+        if engine == "reins" and plan.reins_concurrency:
+            trial = replace(trial, concurrency=plan.reins_concurrency)
+        return measure_in_fresh_process(trial)
+
+
+def _scratch_store(plan: Plan, workload: str) -> AbstractContextManager[str]:
+    if WORKLOADS[workload].on_sqlite:
+        return scratch_sqlite()
+    return scratch_database(plan.postgres_url)

@@ -1,0 +1,16 @@
+"""The work that every engine is given."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+STATE: State = {"count": 0, "pad": "x" * 177}  # 200 bytes as JSON
+STEPS_PER_RUN = 10
+
+
+def advance(state: State) -> State:
+    return {**state, "count": state["count"] + 1}
+
+
+def join(branches: list[State]) -> State:
+    return {**STATE, "count": sum(branch["count"] for branch in branches)}

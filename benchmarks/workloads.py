@@ -1,0 +1,120 @@
+"""What is measured. Every run that is waited for has its result checked."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import psutil
+
+from .databases import postgres_bytes
+from .engines.base import Engine, Kind
+from .task import STATE, STEPS_PER_RUN
+from .worker import worker_process
+
+Metrics = dict[str, float]
+
+
+def finish(engine: Engine, handle: Any, count: int, poll_seconds: float) -> None:
+    state = engine.result(handle, poll_seconds)
+    if state != {**STATE, "count": count}:
+        raise RuntimeError(f"Expected a count of {count}, and got {state}.")
+
+
+def run_seconds(engine: Engine, kind: Kind, size: int, poll_seconds: float = 0.01) -> float:
+    began = perf_counter()
+    finish(engine, engine.start(kind, size), size, poll_seconds)
+    return perf_counter() - began
+
+
+def warm_up(engine: Engine) -> None:
+    engine.define("chain", STEPS_PER_RUN)
+    for _ in range(5):
+        run_seconds(engine, "chain", STEPS_PER_RUN)
+
+
+def throughput(engine: Engine, runs: int) -> Metrics:
+    url, steps = engine.trial.url, runs * STEPS_PER_RUN
+    engine.define("chain", STEPS_PER_RUN)
+    bytes_before = postgres_bytes(url) if url.startswith("postgres") else None
+    began = perf_counter()
+    for handle in [engine.start("chain", STEPS_PER_RUN) for _ in range(runs)]:
+        finish(engine, handle, STEPS_PER_RUN, poll_seconds=0.05)
+    seconds = perf_counter() - began
+    metrics = {"steps_per_second": steps / seconds, "ms_each": seconds / steps * 1000}
+    if bytes_before is not None:
+        metrics["bytes_per_step"] = (postgres_bytes(url) - bytes_before) / steps
+    return metrics
+
+
+def chain(engine: Engine, steps: int) -> Metrics:
+    engine.define("chain", steps)
+    return {"ms_each": run_seconds(engine, "chain", steps) / steps * 1000}
+
+
+def fanout(engine: Engine, branches: int) -> Metrics:
+    engine.define("fanout", branches)
+    seconds = run_seconds(engine, "fanout", branches)
+    return {"seconds": seconds, "ms_each": seconds / branches * 1000}
+
+
+def latency(engine: Engine, samples: int) -> Metrics:
+    engine.define("chain", 1)
+    seconds = []
+    for _ in range(samples):
+        time.sleep(random.uniform(0.002, 0.007))  # Stay out of phase with the pollers.
+        seconds.append(run_seconds(engine, "chain", 1, poll_seconds=0.001))
+    return {"ms_each": statistics.median(seconds) * 1000}
+
+
+def signal(engine: Engine, samples: int) -> Metrics:
+    engine.define("signal", 1)
+    seconds = []
+    for _ in range(samples):
+        handle = engine.start("signal", 1)
+        time.sleep(random.uniform(0.03, 0.04))  # Let the run reach its wait.
+        began = perf_counter()
+        finish(engine, engine.signal(handle), 1, poll_seconds=0.001)
+        seconds.append(perf_counter() - began)
+    return {"ms_each": statistics.median(seconds) * 1000}
+
+
+def dispatch(engine: Engine, runs: int) -> Metrics:
+    engine.define("chain", 1)
+    began = perf_counter()
+    for _ in range(runs):
+        engine.start("chain", 1)
+    seconds = perf_counter() - began
+    return {"per_second": runs / seconds, "ms_each": seconds / runs * 1000}
+
+
+def idle(engine: Engine, seconds: int) -> Metrics:
+    engine.define("chain", 1)
+    with worker_process(engine.trial) as pid:
+        run_seconds(engine, "chain", 1)
+        worker = psutil.Process(pid)
+        cpu_percent = worker.cpu_percent(interval=seconds)
+        return {"cpu_percent": cpu_percent, "memory_mib": worker.memory_info().rss / 2**20}
+
+
+@dataclass(frozen=True)
+class Workload:
+    measure: Callable[[Engine, int], Metrics]
+    size: int
+    needs_warm_worker: bool = True
+    on_sqlite: bool = False
+
+
+WORKLOADS = {
+    "throughput": Workload(throughput, 1000),
+    "throughput-sqlite": Workload(throughput, 1000, on_sqlite=True),
+    "chain": Workload(chain, 1000),
+    "fanout": Workload(fanout, 1000),
+    "latency": Workload(latency, 200),
+    "signal": Workload(signal, 100),
+    "dispatch": Workload(dispatch, 500, needs_warm_worker=False),
+    "idle": Workload(idle, 5, needs_warm_worker=False),
+}
