@@ -1,0 +1,1 @@
+"""The rules of Reins. Nothing here does I/O, reads a clock or starts a thread."""

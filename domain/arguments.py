@@ -1,0 +1,91 @@
+"""Checks for the names, numbers and durations that callers hand in."""
+
+import reprlib
+from collections.abc import Mapping
+from datetime import timedelta
+
+from .errors import ArgumentError
+
+Duration = float | timedelta
+
+MAX_NAME_LENGTH = 255
+MAX_SECONDS = timedelta(days=100 * 365).total_seconds()
+MAX_COUNT = 2**53  # JSON and both databases hold every integer up to here exactly.
+MAX_TAGS = 64
+
+
+def shown(value: object) -> str:
+    """A short, printable form of any value, for a message."""
+    if isinstance(value, int) and value.bit_length() > 64:
+        return "a huge number"
+    return repr(value) if isinstance(value, str) and len(value) <= 80 else reprlib.repr(value)
+
+
+def name(value: object, what: str) -> str:
+    """Text that both databases can index and compare exactly."""
+    if not isinstance(value, str) or not 1 <= len(value) <= MAX_NAME_LENGTH:
+        raise ArgumentError(
+            f"{what} must be text of 1 to {MAX_NAME_LENGTH} characters, not {shown(value)}."
+        )
+    if "\0" in value:
+        raise ArgumentError(f"{what} must not contain NUL, as {shown(value)} does.")
+    try:
+        return value.encode().decode()  # Also turns a member of a str enum into plain text.
+    except UnicodeEncodeError:
+        raise ArgumentError(f"{what} is not valid Unicode: {shown(value)}.") from None
+
+
+def state_key(value: object, what: str) -> str:
+    key = name(value, what)
+    if key.startswith("_"):
+        raise ArgumentError(f"{what} must not start with '_', as {key!r} does.")
+    return key
+
+
+def count(value: object, what: str, *, least: int = 1, most: int = MAX_COUNT) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ArgumentError(f"{what} must be an int of at least {least}, not {shown(value)}.")
+    if value > most:
+        raise ArgumentError(f"{what} must be at most {most}, not {shown(value)}.")
+    return int(value)
+
+
+def seconds(value: object, what: str) -> float:
+    amount = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(amount, bool) or not isinstance(amount, int | float):
+        raise ArgumentError(f"{what} must be seconds or a timedelta, not {shown(value)}.")
+    if not 0 <= amount <= MAX_SECONDS:
+        raise ArgumentError(f"{what} must be between 0 and 100 years, not {shown(value)}.")
+    return abs(float(amount))
+
+
+def positive_seconds(value: object, what: str) -> float:
+    amount = seconds(value, what)
+    if amount == 0:
+        raise ArgumentError(f"{what} must be longer than 0.")
+    return amount
+
+
+def choice(value: object, what: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ArgumentError(f"{what} must be one of {listed}, not {shown(value)}.")
+    return choices[choices.index(value)]
+
+
+def names(values: object, what: str) -> tuple[str, ...]:
+    if not isinstance(values, list | tuple | set | frozenset):
+        raise ArgumentError(f"{what} must be a list of names, not {shown(values)}.")
+    checked = [name(value, f"Each of {what}") for value in values]
+    return tuple(checked if isinstance(values, list | tuple) else sorted(checked))
+
+
+def tags(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or len(value) > MAX_TAGS:
+        raise ArgumentError(
+            f"tags must map text to text, {MAX_TAGS} times at most, not {shown(value)}."
+        )
+    return {
+        name(key, "A tag's name"): "" if text == "" else name(text, f"The tag {key!r}")
+        for key, text in value.items()
+    }

@@ -1,0 +1,190 @@
+"""Opening attempts, and accepting how they end. Only the open attempt's word counts."""
+
+from collections.abc import Container, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from .. import meters
+from ..call import Call
+from ..events.tasks import (
+    AttemptDeferred,
+    AttemptDrained,
+    AttemptFailed,
+    AttemptStarted,
+    HeldBack,
+    ItemCompleted,
+)
+from ..failure import Failure
+from ..gauges import Gauges
+from ..meters import Amounts, Gate
+from ..run import Run
+from ..state import Update
+from ..steps.base import Done
+from ..steps.handlers import Undo
+from ..visit import Visit
+from . import progression
+
+
+class Ticket(NamedTuple):
+    """What a worker holds for an open attempt."""
+
+    visit: int
+    task: int
+    token: int
+
+
+def key(run: Run, visit: int, index: int) -> str:
+    """The same on every attempt of a task, and different for every other task."""
+    return f"{run.id}:{visit}:{index}"
+
+
+def affordable_tasks(run: Run, visit: Visit) -> Iterator[tuple[int, datetime | None]]:
+    """The visit's next tasks, less those that must wait for the run's own work in flight."""
+    budget = run.progress.budget
+    if isinstance(visit.step, Undo):
+        if not run.progress.draining:
+            yield from visit.next_tasks()
+    elif visit.has_begun or budget.has_transition_left():
+        for index, at in visit.next_tasks():
+            if budget.has_room(visit.call(index).cost_units):
+                yield index, at
+
+
+def start(
+    run: Run, worker: str, handlers: Container[str], slots: int, gauges: Gauges
+) -> list[Ticket]:
+    """Open up to `slots` attempts that are due, and that every budget and limit admits."""
+    tickets: list[Ticket] = []
+    for visit in tuple(run.progress.visits.values()):
+        while len(tickets) < slots and run.is_active and visit.number in run.progress.visits:
+            for index, at in affordable_tasks(run, visit):
+                if (at is None or at <= run.now) and visit.call(index).handler in handlers:
+                    break
+            else:
+                break
+            if not _passes_gates(run, visit, visit.call(index), gauges):
+                break
+            earlier = visit.waiting.get(index)
+            run.record(
+                AttemptStarted,
+                step=visit.step.name,
+                visit=visit.number,
+                index=index,
+                attempt=earlier.failures + 1 if earlier else 1,
+                worker=worker,
+            )
+            tickets.append(Ticket(visit.number, index, run.version))
+    return tickets
+
+
+def _passes_gates(run: Run, visit: Visit, call: Call, gauges: Gauges) -> bool:
+    budgets = [] if isinstance(visit.step, Undo) else run.progress.origin.cost_meters()
+    if not (budgets or call.is_grouped):
+        return True
+    gauges.follow(run)
+    gates = [Gate(name, call.cost_units) for name in budgets if call.cost_units]
+    if visit.gate and visit.gate.meter in budgets:
+        gates.append(visit.gate)  # A deferred attempt needs room for its hold, too.
+    work = None if visit.running else visit.step.work(visit)
+    for gate in gates + [
+        Gate(name, work.cost_units) for name in budgets if work and work.cost_units
+    ]:
+        reading = gauges[gate.meter]
+        if gate.is_hopeless(reading) and (refusal := gate.refusal(reading)):
+            progression.exceed(run, visit.step.name, refusal)
+            return False
+    gates += meters.group_gates(call)
+    for gate in gates:
+        if not gate.room(gauges[gate.meter]):
+            if gate != visit.gate:
+                run.record(HeldBack, step=visit.step.name, visit=visit.number, gate=gate)
+            return False
+    if call.rate_limit:
+        gauges.add(gates[-1].meter, Amounts(held=1))
+    return True
+
+
+def open_visit(run: Run, ticket: Ticket) -> Visit | None:
+    """The ticket's visit, if its attempt is still the open one."""
+    visit = run.progress.visits.get(ticket.visit)
+    task = visit.running.get(ticket.task) if visit else None
+    return visit if task and task.token == ticket.token else None
+
+
+def succeed(run: Run, ticket: Ticket, output: Update | bytes) -> None:
+    """Accept a result: an update completes the step, and anything else is one item's output."""
+    if (visit := _ending(run, ticket)) is None:
+        return
+    try:
+        if isinstance(output, Update):
+            progression.complete(run, visit, Done(output))
+            return
+        if not run.definition.code:
+            run.progress.budget.admit_state(visit.step.size_with(visit, run.progress, output))
+        run.record(
+            ItemCompleted,
+            step=visit.step.name,
+            visit=visit.number,
+            index=ticket.task,
+            encoded_output=output,
+            cost_units=visit.call(ticket.task).cost_units,
+        )
+    except progression.REFUSALS as refusal:
+        progression.refuse(run, visit, refusal)
+    else:
+        progression.advance_visit(run, visit)
+
+
+def fail(run: Run, ticket: Ticket, failure: Failure, *, may_retry: bool = True) -> None:
+    if (visit := _ending(run, ticket)) is None:
+        return
+    call, attempt = visit.call(ticket.task), visit.running[ticket.task].failures + 1
+    retry_at = None
+    if may_retry and attempt < call.max_attempts:
+        wait = call.backoff_seconds(attempt, key(run, visit.number, ticket.task))
+        retry_at = run.now + timedelta(seconds=0 if failure.error_type == WORKER_LOST else wait)
+    run.record(
+        AttemptFailed,
+        step=visit.step.name,
+        visit=visit.number,
+        index=ticket.task,
+        attempt=attempt,
+        failure=failure,
+        retry_at=retry_at,
+        cost_units=call.cost_units if run.definition.code and not retry_at else 0,
+    )
+    progression.advance_visit(run, visit)
+
+
+def defer(run: Run, ticket: Ticket, seconds: float, gate: Gate | None = None) -> None:
+    if visit := _ending(run, ticket):
+        run.record(
+            AttemptDeferred,
+            step=visit.step.name,
+            visit=visit.number,
+            index=ticket.task,
+            retry_at=run.now + timedelta(seconds=seconds),
+            gate=gate,
+        )
+
+
+WORKER_LOST = "WorkerLost"
+
+
+def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:
+    """Count a worker's open attempts as failed, except those with a token in `keep`."""
+    for token, holder in tuple(run.progress.draining.items()):
+        if holder == worker and token not in keep:
+            run.record(AttemptDrained, token=token)
+    for visit in tuple(run.progress.visits.values()):
+        message = f"The worker {worker} was lost during the attempt."
+        failure = Failure("step_failed", visit.step.name, message, WORKER_LOST)
+        for index, task in tuple(visit.running.items()):
+            if task.worker == worker and task.token not in keep:
+                fail(run, Ticket(visit.number, index, task.token), failure)
+
+
+def _ending(run: Run, ticket: Ticket) -> Visit | None:
+    if ticket.token in run.progress.draining:
+        run.record(AttemptDrained, token=ticket.token)
+    return open_visit(run, ticket)

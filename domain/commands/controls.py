@@ -1,0 +1,93 @@
+"""What an operator can do to a run."""
+
+from ..budget import RUN_LIMITS, TREE_LIMITS, way_out
+from ..errors import ArgumentError, RunEndedError, RunStateError
+from ..events.lifecycle import (
+    BudgetRaised,
+    CompensationStarted,
+    Paused,
+    Resumed,
+    Retried,
+    cancellation,
+)
+from ..run import Run
+from ..status import Status
+from . import progression
+
+
+def cancel(run: Run, reason: str) -> None:
+    _require_unfinished(run, "cancelled")
+    progress, cause = run.progress, cancellation(run.current_step, reason)
+    if progress.mismatch:  # No worker can run this function, and so none can unwind it.
+        progression.end(run, cause)
+    elif progress.phase is Status.RUNNING and run.definition.code and progress.visit_count:
+        run.record(CompensationStarted, cause=cause)
+    elif progress.phase is Status.RUNNING:
+        progression.stop(run, cause)
+
+
+def pause(run: Run, reason: str) -> None:
+    _require_unfinished(run, "paused")
+    if not run.progress.is_paused:
+        run.record(Paused, reason=reason)
+
+
+def resume(run: Run, reason: str) -> None:
+    _require_unfinished(run, "resumed")
+    if run.progress.is_paused:
+        run.record(Resumed, reason=reason)
+        progression.advance(run)
+
+
+def check_retry(run: Run) -> None:
+    failure, limits = run.progress.failure, run.progress.budget.limits
+    if run.status is not Status.FAILED or failure is None:
+        raise RunStateError(f"Run {run.id} is {run.status}; only a failed run can be retried.")
+    _require_not_compensated(run)
+    if failure.limit in RUN_LIMITS and (failure.needed or 0) > limits[failure.limit]:
+        command = way_out(run.id, failure.limit, failure.needed or 0, None)
+        raise RunStateError(f"Run {run.id} would break {failure.limit} again. Use: {command}")
+
+
+def retry(run: Run, reason: str) -> None:
+    check_retry(run)
+    failed = run.progress.last_failed_visit
+    is_cause = failed and run.progress.failure and run.progress.failure.step == failed.step.name
+    run.record(
+        Retried, reason=reason, reopened_visit=failed.number if failed and is_cause else None
+    )
+    progression.advance(run)
+
+
+def raise_budget(run: Run, limits: dict[str, int], reason: str) -> None:
+    """A run that stopped on one of these limits goes on."""
+    progress = run.progress
+    if progress.phase is Status.CANCELLED or (
+        progress.phase is Status.COMPLETED and limits.keys().isdisjoint(TREE_LIMITS)
+    ):
+        raise RunEndedError(f"Run {run.id} is {run.status}, so its budget cannot be raised.")
+    _require_not_compensated(run)
+    for limit, value in limits.items():
+        current = progress.budget.limits.get(limit)
+        if current is None:
+            raise ArgumentError(f"Run {run.id} has no {limit} to raise.{_heads(run, limit)}")
+        if value < current:
+            raise ArgumentError(f"{limit} of run {run.id} is {current}; {value} would lower it.")
+    continues = bool(progress.failure and progress.failure.limit in limits and run.has_ended)
+    run.record(BudgetRaised, limits=limits, reason=reason, continues=continues)
+    progression.advance(run)
+
+
+def _heads(run: Run, limit: str) -> str:
+    heads = run.progress.origin.trees
+    return f" Its tree is limited by run {heads[0]}." if heads and limit in TREE_LIMITS else ""
+
+
+def _require_unfinished(run: Run, verb: str) -> None:
+    if run.has_ended:
+        raise RunEndedError(f"Run {run.id} cannot be {verb}: it has already ended as {run.status}.")
+
+
+def _require_not_compensated(run: Run) -> None:
+    if run.progress.was_compensated:
+        raise RunStateError(f"Run {run.id} has undone its steps, so it cannot be continued.")

@@ -1,0 +1,69 @@
+"""Signals and decisions.
+
+A sender is there to be told, so a signal whose own transition would break a budget raises, and the
+caller throws this run away unsaved.
+"""
+
+from ..errors import RunEndedError, RunStateError
+from ..events.lifecycle import Signaled
+from ..run import Run
+from ..status import Status
+from ..steps.handlers import ForEach
+from ..steps.signals import DECISION, SignalWait, WaitForDecision
+from ..visit import Visit
+from . import progression
+
+
+def is_repeat(run: Run, idempotency_key: str | None) -> bool:
+    return idempotency_key in run.progress.signal_keys
+
+
+def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, nonce: int) -> None:
+    _require_listening(run)
+    run.record(
+        Signaled, name=name, encoded_payload=payload, idempotency_key=idempotency_key, nonce=nonce
+    )
+    visit = open_wait(run, name)
+    if visit and (done := visit.step.outcome(visit, run.progress, run.now)):
+        progression.complete(run, visit, done)
+        _check_width_of_next_step(run)
+    progression.advance(run)
+
+
+def decide(run: Run, decision: bytes, step: str | None, nonce: int) -> None:
+    """A decision is never buffered, or a double click would decide the next gate too."""
+    _require_listening(run)
+    visit = open_wait(run, DECISION)
+    if (
+        not visit
+        or not isinstance(visit.step, WaitForDecision)
+        or step not in (None, visit.step.name)
+    ):
+        gate = "a decision" if step is None else f"a decision at {step!r}"
+        raise RunStateError(f"Run {run.id} is not waiting for {gate}: it is {_whereabouts(run)}.")
+    signal(run, DECISION, decision, None, nonce)
+
+
+def open_wait(run: Run, name: str) -> Visit | None:
+    if run.is_active:
+        for visit in run.progress.visits.values():
+            if isinstance(visit.step, SignalWait) and name in visit.step.signal_names():
+                return visit
+    return None
+
+
+def _require_listening(run: Run) -> None:
+    progression.advance(run)  # A timer may have run out with no worker there to see it.
+    is_cleaning_up = run.definition.code and run.progress.phase is Status.COMPENSATING
+    if run.progress.phase is not Status.RUNNING and not is_cleaning_up:
+        raise RunEndedError(f"Run {run.id} takes no more signals: it is {run.status}.")
+
+
+def _check_width_of_next_step(run: Run) -> None:
+    for visit in run.progress.visits.values():
+        if isinstance(visit.step, ForEach) and not visit.has_begun:
+            run.progress.budget.admit_items(visit.size)
+
+
+def _whereabouts(run: Run) -> str:
+    return f"{run.status} at {run.current_step!r}" if run.current_step else str(run.status)

@@ -1,0 +1,67 @@
+"""What a run needs from workers. The queue of due work is this, kept in a table."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from .commands import attempts
+from .meters import Gate
+from .run import Run
+from .status import Status
+
+LEASE = "lease:"
+CHORE = "chore"
+
+
+class Lane(NamedTuple):
+    """Who may take a piece of work. Work in one lane is alike, so claims skip whole lanes."""
+
+    queue: str = ""
+    """Empty for a chore that runs no code of the user's, and so may go to any worker."""
+    handler: str | None = None
+    code: str | None = None
+    unfit_workers: tuple[str, ...] = ()
+    gate: Gate | None = None
+
+
+ANY_WORKER = Lane()
+
+
+class Demand(NamedTuple):
+    lane: Lane
+    due_at: datetime | None = None
+    """Absent if it is due now. A lease has none either: heartbeats keep putting it off."""
+
+
+def demands(run: Run) -> dict[str, Demand]:
+    """By slot. This depends on the events alone, so two versions can be compared."""
+    progress, found = run.progress, dict[str, Demand]()
+    if run.has_ended:
+        return found
+    chores = [progress.deadline_at] if progress.phase is Status.RUNNING else []
+    for worker in progress.draining.values():
+        found[LEASE + worker] = Demand(ANY_WORKER)
+    queue, code, unfit = (
+        progress.origin.routing.queue,
+        run.definition.code_key,
+        progress.unfit_workers,
+    )
+    if run.is_active and (progress.unread_since or progress.mismatch):
+        found["code"] = Demand(Lane(queue, None, code, unfit))
+    for visit in progress.visits.values():
+        for task in visit.running.values():
+            found[f"{LEASE}{task.worker}"] = Demand(ANY_WORKER)
+        if progress.is_paused:
+            continue
+        chores.append(visit.step.due_at(visit))
+        for index, at in attempts.affordable_tasks(run, visit):
+            handler = visit.call(index).handler
+            slot = f"run:{handler}" if visit.gate is None else f"gated:{handler}"
+            if slot not in found or _is_sooner(at, found[slot].due_at):
+                found[slot] = Demand(Lane(queue, handler, code, unfit, visit.gate), at)
+    if times := [at for at in chores if at]:
+        found[CHORE] = Demand(ANY_WORKER, min(times))
+    return found
+
+
+def _is_sooner(first: datetime | None, second: datetime | None) -> bool:
+    return second is not None and (first is None or first < second)

@@ -1,0 +1,97 @@
+"""What a workflow written as code asked for, and was told. Replaying these rebuilds its function."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from ..failure import Failure
+from ..state import State
+from ..steps import AnyStep
+from .base import Encoded, RunEvent, VisitEvent
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+_MAX_UNFIT_WORKERS = 16
+
+
+class CodeEvent(RunEvent):
+    """Recorded for the function, which has therefore been given every event before this one."""
+
+    def apply(self, run: Run) -> None:
+        run.progress.unread_since = 0
+        run.progress.last_failed_visit = None
+
+
+class StepRequested(CodeEvent):
+    step: AnyStep
+    input: dict[str, Encoded] = Field(default={})
+
+    def apply(self, run: Run) -> None:
+        super().apply(run)
+        run.progress.open(self.step, State(self.input), self.timestamp)
+
+
+class StepAbandoned(CodeEvent, VisitEvent):
+    """The function stopped waiting for the step. Attempts that were running are charged."""
+
+    cost_units: int = 0
+
+    def apply(self, run: Run) -> None:
+        super().apply(run)
+        if self.visit in run.progress.visits:
+            run.progress.close(self.visit, self.timestamp)
+        run.progress.budget.cost_units += self.cost_units
+
+
+class StatePublished(CodeEvent):
+    put: dict[str, Encoded] = Field(default={})
+    extend: dict[str, Encoded] = Field(default={})
+
+    def apply(self, run: Run) -> None:
+        super().apply(run)
+        run.progress.state = run.progress.state.changed(self.put, self.extend, ())
+
+
+class Patched(CodeEvent):
+    patch: str
+    since: int
+    """The patch is true from when the function was given the event of this version."""
+
+
+class Suspended(CodeEvent):
+    """The function went on and asked for nothing new."""
+
+
+class StepFailed(VisitEvent):
+    """It counts as a transition, so that a loop which catches it still ends."""
+
+    failure: Failure
+    cost_units: int = 0
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        progress.last_failed_visit = progress.close(self.visit, self.timestamp)
+        progress.budget.transitions += 1
+        progress.budget.cost_units += self.cost_units
+        progress.unread_since = progress.unread_since or self.originator_version
+
+
+class Blocked(RunEvent):
+    """This worker's code does not fit the history. The run waits for a worker whose code does."""
+
+    worker: str
+    recorded: str
+    asked: str
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        progress.mismatch = f"the history has {self.recorded}, and the code asked for {self.asked}"
+        progress.unfit_workers = (*progress.unfit_workers, self.worker)[-_MAX_UNFIT_WORKERS:]
+
+
+class Unblocked(RunEvent):
+    def apply(self, run: Run) -> None:
+        run.progress.mismatch = None

@@ -1,0 +1,204 @@
+"""How a run begins, is steered from outside, and ends."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from .. import values
+from ..budget import TREE_LIMITS, Budget, way_out
+from ..definition import Definition
+from ..errors import BudgetExceededError
+from ..failure import Failure
+from ..progress import Origin, Progress, Signal
+from ..routing import Routing
+from ..state import State
+from ..status import Status
+from .base import Encoded, RunEvent
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+_NO_ROUTING = Routing()
+
+
+class Dispatched(RunEvent):
+    workflow: str
+    definition_version: str | None = None
+    definition_hash: str
+    encoded_state: dict[str, Encoded] = Field(default={}, serialization_alias="state")
+    idempotency_key: str | None = None
+    tags: dict[str, str] = Field(default={})
+    routing: Routing = _NO_ROUTING
+    default_limits: dict[str, int] = Field(default={})
+    parent_id: str | None = None
+    ancestor_trees: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return State(self.encoded_state).decoded()
+
+    def first_progress(self, definition: Definition) -> Progress:
+        limits = self.default_limits | definition.limits
+        trees = self.ancestor_trees
+        if not limits.keys().isdisjoint(TREE_LIMITS):
+            trees += (self.originator_id,)
+        origin = Origin(
+            self.routing,
+            self.idempotency_key,
+            self.tags,
+            self.parent_id,
+            trees,
+            self.default_limits,
+        )
+        return Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
+
+    def apply(self, run: Run) -> None:
+        _set_deadline(run, self)
+        if run.definition.code:
+            run.progress.unread_since = self.originator_version
+        else:
+            run.progress.open(run.definition.steps[0], run.progress.state, self.timestamp)
+
+
+class Signaled(RunEvent):
+    name: str
+    encoded_payload: Encoded = Field(serialization_alias="payload")
+    idempotency_key: str | None = None
+    nonce: int
+    """Tells a signal that is sent again, after a lost connection, from another one just like it."""
+
+    @property
+    def payload(self) -> Any:
+        return values.decode(self.encoded_payload)
+
+    def apply(self, run: Run) -> None:
+        signal = Signal(self.originator_version, self.timestamp, self.encoded_payload)
+        run.progress.signals.setdefault(self.name, []).append(signal)
+        if self.idempotency_key is not None:
+            run.progress.signal_keys.add(self.idempotency_key)
+
+
+class Control(RunEvent):
+    reason: str = ""
+
+
+class Paused(Control):
+    def apply(self, run: Run) -> None:
+        run.progress.is_paused = True
+
+
+class Resumed(Control):
+    def apply(self, run: Run) -> None:
+        run.progress.is_paused = False
+
+
+class Retried(Control):
+    reopened_visit: int | None = None
+    """In code: the step whose failure ended the function, and which now never failed."""
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        if self.reopened_visit and (visit := progress.last_failed_visit):
+            progress.visits[visit.number] = visit = visit.copy()
+            progress.budget.underway += visit.has_begun
+            progress.last_failed_visit = None
+        for visit in progress.visits.values():
+            visit.afresh(self.timestamp)
+        _revive(run, self)
+
+
+class BudgetRaised(Control):
+    limits: dict[str, int]
+    continues: bool = False
+    """Whether this lets a run that had stopped go on."""
+
+    def apply(self, run: Run) -> None:
+        budget = run.progress.budget
+        budget.limits = budget.limits | self.limits
+        if self.continues:
+            _revive(run, self)
+
+
+class BudgetExceeded(RunEvent):
+    """This ends the run, unless there are steps to undo first."""
+
+    step: str | None = None
+    limit: str
+    allowed: int
+    needed: int
+    owner: str | None = None
+    """The name of the shared budget, or the id of the run that heads the tree."""
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        error = BudgetExceededError(self.limit, self.allowed, self.needed, self.owner)
+        where = "" if self.step is None else f" at {self.step!r}"
+        message = f"Run {run.id} stopped{where}: {error}"
+        if not progress.to_undo and progress.phase is Status.RUNNING:
+            message += f" Continue it with: {way_out(run.id, self.limit, self.needed, self.owner)}"
+        progress.failure = Failure(
+            "budget_exceeded", self.step, message, None, None, self.limit, self.allowed, self.needed
+        )
+        if not progress.to_undo:
+            progress.was_compensated = progress.phase is Status.COMPENSATING
+            progress.end(Status.FAILED, progress.failure, self.timestamp)
+
+
+class CompensationStarted(RunEvent):
+    cause: Failure
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        progress.phase, progress.failure, progress.is_paused = (
+            Status.COMPENSATING,
+            self.cause,
+            False,
+        )
+        progress.was_compensated = True
+        if progress.to_undo and (last := progress.visits.get(progress.to_undo[-1].original_visit)):
+            progress.draining = {task.token: task.worker or "" for task in last.running.values()}
+        for number in tuple(progress.visits):
+            progress.close(number, self.timestamp)
+        if run.definition.code:
+            progress.unread_since = progress.unread_since or self.originator_version
+        else:
+            progress.open(progress.to_undo.pop(), progress.state, self.timestamp)
+
+
+class Completed(RunEvent):
+    def apply(self, run: Run) -> None:
+        run.progress.end(Status.COMPLETED, None, self.timestamp)
+
+
+class Failed(RunEvent):
+    failure: Failure
+
+    def apply(self, run: Run) -> None:
+        run.progress.end(Status.FAILED, self.failure, self.timestamp)
+
+
+class Cancelled(Control):
+    def apply(self, run: Run) -> None:
+        failure = cancellation(run.current_step, self.reason)
+        run.progress.end(Status.CANCELLED, run.progress.failure or failure, self.timestamp)
+
+
+def cancellation(step: str | None, reason: str) -> Failure:
+    return Failure("cancelled", step, reason or "No reason was given.")
+
+
+def _set_deadline(run: Run, event: RunEvent) -> None:
+    if (seconds := run.definition.deadline_seconds) is not None:
+        run.progress.deadline_at = event.timestamp + timedelta(seconds=seconds)
+
+
+def _revive(run: Run, event: RunEvent) -> None:
+    progress = run.progress
+    progress.phase, progress.failure, progress.ended_at = Status.RUNNING, None, None
+    progress.revivals += 1
+    _set_deadline(run, event)
+    if run.definition.code:
+        progress.unread_since = progress.unread_since or event.originator_version

@@ -1,0 +1,123 @@
+"""What happens to the attempts of a handler."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from .. import values
+from ..failure import Failure
+from ..meters import Gate
+from ..progress import OpenHold
+from ..steps.handlers import Then, Undo
+from ..visit import Task
+from .base import Encoded, RunEvent, TaskEvent, VisitEvent
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+class AttemptStarted(TaskEvent):
+    """Durable before the handler is called."""
+
+    attempt: int = 1
+    worker: str
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        visit = progress.visits[self.visit]
+        step = visit.step
+        if not visit.has_begun and isinstance(step, Then) and step.compensate:
+            undo = Undo(
+                kind="undo", name=step.name, call=step.compensate, original_visit=self.visit
+            )
+            progress.to_undo.append(undo)
+        progress.begin(visit)
+        visit.start(self.index, self.timestamp, self.worker, self.originator_version)
+        progress.budget.reserved += visit.call(self.index).cost_units
+
+
+class AttemptFailed(TaskEvent):
+    attempt: int = 1
+    failure: Failure
+    retry_at: datetime | None = None
+    """Absent when the task has given up."""
+    cost_units: int = 0
+    """In code, where the failure can be caught, a task that gives up is charged."""
+
+    def apply(self, run: Run) -> None:
+        visit = run.progress.visits[self.visit]
+        run.progress.end_attempt(visit, self.index)
+        run.progress.budget.cost_units += self.cost_units
+        if self.retry_at is None:
+            visit.failures[self.index] = self.failure
+        else:
+            visit.put_back(self.index, Task(self.retry_at, self.attempt, str(self.failure)))
+
+
+class AttemptDeferred(TaskEvent):
+    """The attempt stepped back, and does not count: it asked to, or a budget has no room yet."""
+
+    retry_at: datetime
+    gate: Gate | None = None
+
+    def apply(self, run: Run) -> None:
+        visit = run.progress.visits[self.visit]
+        task = run.progress.end_attempt(visit, self.index)
+        visit.put_back(self.index, Task(self.retry_at, task.failures, task.last_error))
+        visit.gate = self.gate or visit.gate
+
+
+class AttemptDrained(RunEvent):
+    """A cancelled handler has returned or was lost, so its step can now be undone."""
+
+    token: int
+
+    def apply(self, run: Run) -> None:
+        del run.progress.draining[self.token]
+
+
+class HeldBack(VisitEvent):
+    """The step waits until a meter has room for it."""
+
+    gate: Gate
+
+    def apply(self, run: Run) -> None:
+        run.progress.visits[self.visit].gate = self.gate
+
+
+class ItemCompleted(TaskEvent):
+    encoded_output: Encoded = Field(serialization_alias="output")
+    cost_units: int = 1
+
+    @property
+    def output(self) -> Any:
+        return values.decode(self.encoded_output)
+
+    def apply(self, run: Run) -> None:
+        visit = run.progress.visits[self.visit]
+        run.progress.end_attempt(visit, self.index)
+        run.progress.budget.cost_units += self.cost_units
+        visit.add_output(self.index, self.encoded_output)
+
+
+class HoldPlaced(TaskEvent):
+    """The hold is known by this event's version. It is charged in full if never settled."""
+
+    cost_units: int
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        token = progress.visits[self.visit].running[self.index].token
+        progress.holds[self.originator_version] = OpenHold(token, self.cost_units)
+        progress.budget.held += self.cost_units
+
+
+class HoldSettled(TaskEvent):
+    hold: int
+    cost_units: int
+
+    def apply(self, run: Run) -> None:
+        run.progress.settle(self.hold, self.cost_units)

@@ -1,0 +1,42 @@
+"""Why an attempt, a step or a run did not succeed."""
+
+import traceback
+from dataclasses import dataclass
+from typing import Self
+
+_MAX_MESSAGE_LENGTH = 2_000
+_MAX_TRACEBACK_LENGTH = 8_000
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`error_type` and `traceback` are set for an exception; the last three for a budget."""
+
+    kind: str
+    step: str | None
+    message: str
+    error_type: str | None = None
+    traceback: str | None = None
+    limit: str | None = None
+    allowed: int | None = None
+    needed: int | None = None
+
+    @classmethod
+    def of_exception(cls, error: BaseException, step: str | None) -> Self:
+        report = traceback.TracebackException.from_exception(error)
+        return cls(
+            "step_failed",
+            step,
+            _storable(str(report) or type(error).__name__, _MAX_MESSAGE_LENGTH),
+            type(error).__name__,
+            _storable("".join(report.format()), _MAX_TRACEBACK_LENGTH),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.error_type}: {self.message}" if self.error_type else self.message
+
+
+def _storable(text: str, max_length: int) -> str:
+    if len(text) > max_length:
+        text = f"{text[: max_length // 2]} … {text[-max_length // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,64 @@
+"""What a run takes from the meters, and how they would read if this batch were committed."""
+
+from collections.abc import Callable
+
+from . import meters
+from .meters import Amounts, Reading
+from .run import Run
+
+_NOTHING = Amounts()
+
+
+def shares(run: Run) -> dict[str, Amounts]:
+    """The run's part in each meter. A commit draws the difference between two of these."""
+    progress = run.progress
+    budget, taken = progress.budget, {}
+    for head in progress.origin.trees:
+        taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(budget.started_workflows)
+    for name in progress.origin.cost_meters():
+        taken[name] = Amounts(budget.cost_units, budget.reserved, budget.held)
+    for visit in progress.visits.values():
+        if not (visit.running and any(call.is_grouped for call in visit.step.calls())):
+            continue
+        for index in visit.running:
+            for gate in meters.group_gates(visit.call(index)):
+                if not gate.meter.startswith(meters.RATE):
+                    taken[gate.meter] = taken.get(gate.meter, _NOTHING).plus(
+                        Amounts(0, gate.amount)
+                    )
+    return taken
+
+
+def difference(before: dict[str, Amounts], after: dict[str, Amounts]) -> dict[str, Amounts]:
+    changes = {
+        name: after.get(name, _NOTHING).minus(before.get(name, _NOTHING)) for name in before | after
+    }
+    return {name: change for name, change in changes.items() if change != _NOTHING}
+
+
+class Gauges:
+    """Readings for one batch. Each meter is read once, and follows the decisions made since."""
+
+    def __init__(self, read: Callable[[str], Reading]) -> None:
+        self._read = read
+        self._readings: dict[str, Reading] = {}
+        self._counted: dict[str, dict[str, Amounts]] = {}
+
+    def include(self, run: Run) -> None:
+        """Call this before deciding for a run, while the meters still agree with it."""
+        self._counted.setdefault(run.id, shares(run))
+
+    def follow(self, run: Run) -> None:
+        now = shares(run)
+        for name, change in difference(self._counted[run.id], now).items():
+            self.add(name, change)
+        self._counted[run.id] = now
+
+    def add(self, name: str, change: Amounts) -> None:
+        reading = self[name]
+        reading.amounts = reading.amounts.plus(change)
+
+    def __getitem__(self, name: str) -> Reading:
+        if name not in self._readings:
+            self._readings[name] = self._read(name)
+        return self._readings[name]

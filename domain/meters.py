@@ -1,0 +1,105 @@
+"""Meters count across runs: a tree's or a tenant's spending, and a group's work in flight.
+
+One run's stream cannot fence them, so the commit that opens an attempt checks them again.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from .call import Call
+from .errors import BudgetExceededError
+
+TREE_COST = "max_tree_cost_units"
+TREE_WORKFLOWS = "max_tree_workflows"
+SHARED = "shared_budget"
+CAPACITY = "capacity"
+CONCURRENCY = "concurrency"
+RATE = "rate"
+
+_UNLIMITED = 2**62
+
+
+def meter(kind: str, owner: str) -> str:
+    return f"{kind}:{owner}"
+
+
+def kind_and_owner(name: str) -> tuple[str, str]:
+    kind, _, owner = name.partition(":")
+    return kind, owner
+
+
+class Amounts(NamedTuple):
+    """A meter's figures, one run's share of them, or a change to them."""
+
+    spent: int = 0
+    reserved: int = 0
+    held: int = 0
+
+    def plus(self, other: "Amounts") -> "Amounts":
+        return Amounts(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def minus(self, other: "Amounts") -> "Amounts":
+        return Amounts(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+
+
+@dataclass(slots=True)
+class Reading:
+    amounts: Amounts = Amounts()  # noqa: RUF009 (a tuple)
+    ceiling: int | None = None
+    frees_at: datetime | None = None
+    """When time alone makes room: a new period begins, or a start leaves a rate's window."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """Work may start when the meter has room for `amount`."""
+
+    meter: str
+    amount: int
+    ceiling: int | None = None
+    """Set when the limit comes with the step, and not with the meter."""
+
+    def room(self, reading: Reading) -> int:
+        """How many times the amount fits just now."""
+        ceiling = self.ceiling or reading.ceiling
+        if ceiling is None:
+            return _UNLIMITED
+        return max(ceiling - sum(reading.amounts), 0) // max(self.amount, 1)
+
+    def refusal(self, reading: Reading) -> BudgetExceededError | None:
+        """The error, if this is a budget and what has been spent leaves too little."""
+        kind, owner = kind_and_owner(self.meter)
+        needed = reading.amounts.spent + self.amount
+        if kind in (TREE_COST, TREE_WORKFLOWS, SHARED) and needed > (reading.ceiling or needed):
+            return BudgetExceededError(kind, reading.ceiling or 0, needed, owner)
+        return None
+
+    def is_hopeless(self, reading: Reading) -> bool:
+        """Whether waiting cannot help."""
+        return reading.frees_at is None and self.refusal(reading) is not None
+
+    def __str__(self) -> str:
+        kind, owner = kind_and_owner(self.meter)
+        return _DESCRIPTIONS[kind].format(owner)
+
+
+_DESCRIPTIONS = {
+    TREE_COST: "the budget of the tree under {}",
+    SHARED: "the shared budget {!r}",
+    CAPACITY: "the capacity of the group {!r}",
+    CONCURRENCY: "the concurrency limit of the group {!r}",
+    RATE: "the rate limit of the group {!r}",
+}
+
+
+def group_gates(call: Call) -> list[Gate]:
+    """What one attempt takes from its group. A handler with no group is a group by itself."""
+    group, gates = call.concurrency_group or call.handler, []
+    if call.concurrency_group and call.cost_units:
+        gates.append(Gate(meter(CAPACITY, group), call.cost_units))
+    if call.concurrency_group or call.concurrency_limit:
+        gates.append(Gate(meter(CONCURRENCY, group), 1, call.concurrency_limit))
+    if call.rate_limit:
+        gates.append(Gate(meter(RATE, group), 1, call.rate_limit[0]))
+    return gates

@@ -1,0 +1,114 @@
+"""The Run aggregate: a pinned definition, and the progress that its events fold into.
+
+    running --+--> completed
+       ^      +--> failed, cancelled
+       |      +--> compensating --> failed, cancelled
+       +-- retry or raise_budget, from failed, unless it was compensated
+
+Commands are functions in `domain.commands`. They decide, and `record` what they decided.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Self
+
+from eventsourcing.domain import BaseAggregate, OriginatorVersionError
+
+from .definition import Definition
+from .events.base import RunEvent
+from .events.lifecycle import Dispatched
+from .progress import Progress
+from .status import Status
+
+
+class Run(BaseAggregate[str]):
+    def __init__(self, definition: Definition, progress: Progress) -> None:
+        self.definition = definition
+        self.progress = progress
+        self.now = self.modified_on
+        self.new_events: list[RunEvent] = []
+
+    @classmethod
+    def restore(
+        cls,
+        run_id: str,
+        version: int,
+        times: tuple[datetime, datetime],
+        definition: Definition,
+        progress: Progress,
+    ) -> Self:
+        # The library's way to construct would resolve a topic, and so import by a stored name.
+        run = cls.__new__(cls)
+        run.__base_init__(run_id, version, times[0])
+        run.modified_on = times[1]
+        cls.__init__(run, definition, progress)
+        return run
+
+    @classmethod
+    def begin(cls, event: Dispatched, definition: Definition) -> Self:
+        times = (event.timestamp, event.timestamp)
+        run = cls.restore(
+            event.originator_id, 1, times, definition, event.first_progress(definition)
+        )
+        event.apply(run)
+        return run
+
+    def fold(self, event: RunEvent) -> None:
+        if event.originator_version != self._version + 1:
+            raise OriginatorVersionError(event.originator_version, self._version + 1)
+        event.apply(self)
+        self._version, self._modified_on = event.originator_version, event.timestamp
+
+    def at(self, now: datetime) -> Self:
+        """Set the time for the next commands. A history's timestamps never go backwards."""
+        self.now = max(now, self._modified_on)
+        return self
+
+    def record(self, kind: Callable[..., RunEvent], **fields: Any) -> None:
+        event = kind(
+            originator_id=self._id,
+            originator_version=self._version + 1,
+            timestamp=self.now,
+            **fields,
+        )
+        self.fold(event)
+        self.new_events.append(event)
+
+    def collect_events(self) -> list[RunEvent]:  # type: ignore[override]
+        collected, self.new_events = self.new_events, []
+        return collected
+
+    def copy(self) -> Self:
+        times = (self._created_on, self._modified_on)
+        return self.restore(self._id, self._version, times, self.definition, self.progress.copy())
+
+    @property
+    def has_ended(self) -> bool:
+        return self.progress.phase.has_ended
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.progress.is_paused or self.progress.phase.has_ended)
+
+    @property
+    def status(self) -> Status:
+        progress = self.progress
+        if progress.is_paused:
+            return Status.PAUSED
+        if progress.phase is not Status.RUNNING or progress.unread_since:
+            return progress.phase
+        status = Status.RUNNING
+        for visit in progress.visits.values():
+            if visit.step.calls():
+                return Status.RUNNING
+            if status is Status.RUNNING:
+                status = visit.step.status
+        return status
+
+    @property
+    def current_step(self) -> str | None:
+        """Where the run is or, if it did not complete, where it stopped."""
+        progress = self.progress
+        if progress.phase.has_ended:
+            return progress.failure.step if progress.failure else None
+        return next((visit.step.name for visit in progress.visits.values()), None)

@@ -1,0 +1,83 @@
+"""What every kind of step answers. A step is data: it reads its visit and never changes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, ClassVar
+
+from .. import cbor
+from ..arguments import shown
+from ..budget import Work
+from ..call import Call
+from ..errors import StepFailedError
+from ..failure import Failure
+from ..model import Frozen
+from ..state import State, Update
+from ..status import Pending, Status
+
+if TYPE_CHECKING:
+    from ..progress import Progress
+    from ..visit import Visit
+
+
+@dataclass(slots=True)
+class Done:
+    """A step is ready to complete, if the budget admits it."""
+
+    update: Update = field(default_factory=Update)
+    used_signals: tuple[str, ...] = ()
+
+
+class Step(Frozen):
+    status: ClassVar[Status] = Status.RUNNING
+
+    name: str
+
+    def jump_targets(self) -> tuple[str, ...]:
+        """The names of other steps that this one refers to."""
+        return ()
+
+    def enter(self, visit: Visit) -> None:
+        """Size a new visit. Replay calls this, so bad input is left for `check` to refuse."""
+
+    def check(self, visit: Visit, progress: Progress) -> None:
+        """Raise if the input is unusable or too wide."""
+
+    def work(self, visit: Visit) -> Work | None:
+        """What must still be paid for. A wait has none, and may always be entered."""
+        return None
+
+    def outcome(self, visit: Visit, progress: Progress, now: datetime) -> Done | None:
+        """The step's end if it has come. Raises `StepFailedError` if it cannot succeed."""
+        raise NotImplementedError
+
+    def size_with(self, visit: Visit, progress: Progress, output: bytes) -> int:
+        """The size of the state if the step ended now, with this output added to its others."""
+        raise NotImplementedError
+
+    def due_at(self, visit: Visit) -> datetime | None:
+        """When any worker should look at the visit, though nothing else has happened."""
+        return None
+
+    def pending(self, visit: Visit, progress: Progress) -> Pending:
+        return Pending("queued", f"Waiting for a worker to take the step {self.name!r}.")
+
+    def calls(self) -> tuple[Call, ...]:
+        """The handlers that the step runs."""
+        return ()
+
+    def failed(self, kind: str, message: str) -> StepFailedError:
+        return StepFailedError(Failure(kind, self.name, message))
+
+    def require_list(self, state: State, key: str) -> None:
+        if key not in state.entries:
+            raise self.failed("step_failed", f"{self.name!r} needs the missing state key {key!r}.")
+        if cbor.major_type(state.entries[key]) != cbor.ARRAY:
+            found = shown(state.get(key))
+            raise self.failed("step_failed", f"{self.name!r} needs a list in {key!r}, not {found}.")
+
+
+def list_length(state: State, key: str) -> int:
+    encoded = state.entries.get(key)
+    return cbor.split(encoded)[0] if encoded and cbor.major_type(encoded) == cbor.ARRAY else 0

@@ -1,0 +1,125 @@
+"""The steps that run handlers. Each call of a handler within a visit is a task, with an index."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal
+
+from .. import cbor, values
+from ..budget import Work
+from ..call import Call
+from ..errors import StepFailedError
+from ..state import Update
+from .base import Done, Step, list_length
+from .gathering import Gathering
+
+if TYPE_CHECKING:
+    from ..progress import Progress
+    from ..visit import Visit
+
+
+class Then(Step):
+    """One handler. Its result completes the step, so there is no output to gather."""
+
+    kind: Literal["then"]
+    call: Call
+    compensate: Call | None = None
+
+    def calls(self) -> tuple[Call, ...]:
+        return (self.call,)
+
+    def enter(self, visit: Visit) -> None:
+        visit.size = 1
+
+    def work(self, visit: Visit) -> Work | None:
+        return Work(self.call.cost_units)
+
+    def outcome(self, visit: Visit, progress: Progress, now: datetime) -> Done | None:
+        if visit.failures:
+            raise StepFailedError(visit.failures[0])
+        return None
+
+
+class Undo(Then):
+    """The compensation of an earlier visit. No definition holds one; a failing run makes them."""
+
+    kind: Literal["undo"]  # type: ignore[assignment]
+    original_visit: int
+
+
+class ForEach(Gathering):
+    kind: Literal["for_each"]
+    items_key: str
+    call: Call
+    concurrency: int | None = None
+
+    def calls(self) -> tuple[Call, ...]:
+        return (self.call,)
+
+    def enter(self, visit: Visit) -> None:
+        visit.size = list_length(visit.input, self.items_key)
+        visit.max_running = self.concurrency
+
+    def check(self, visit: Visit, progress: Progress) -> None:
+        self.require_list(visit.input, self.items_key)
+        progress.budget.admit_items(visit.size)
+
+    def work(self, visit: Visit) -> Work:
+        if self.mode == "best_effort":
+            return Work(visit.unresolved * self.call.cost_units)
+        missing = self.successes_needed(visit.size) - len(visit.outputs)
+        return Work(max(missing, 0) * self.call.cost_units)
+
+
+class Parallel(Step):
+    kind: Literal["parallel"]
+    branches: tuple[Call, ...]
+
+    def calls(self) -> tuple[Call, ...]:
+        return self.branches
+
+    def enter(self, visit: Visit) -> None:
+        visit.size = len(self.branches)
+
+    def work(self, visit: Visit) -> Work:
+        left = (call for index, call in enumerate(self.branches) if index not in visit.outputs)
+        return Work(sum(call.cost_units for call in left))
+
+    def outcome(self, visit: Visit, progress: Progress, now: datetime) -> Done | None:
+        for failure in visit.failures.values():
+            raise StepFailedError(failure)
+        if visit.unresolved:
+            return None
+        merged: dict[str, tuple[bytes, str]] = {}
+        for index, call in enumerate(self.branches):
+            for key, value in _entries(visit.outputs[index]).items():
+                first, writer = merged.setdefault(key, (value, call.handler))
+                if key != "_drop" and not values.is_same(first, value):
+                    message = f"{writer!r} and {call.handler!r} gave {key!r} different values."
+                    raise self.failed("step_failed", message)
+        return Done(_combined([visit.outputs[index] for index in range(visit.size)]))
+
+    def size_with(self, visit: Visit, progress: Progress, output: bytes) -> int:
+        return progress.state.size_after(_combined([*visit.outputs.values(), output]))
+
+
+def branch_output(update: Update) -> bytes:
+    """A branch's result in the form in which it waits for the other branches."""
+    steering = {"_next_step": update.next_step, "_drop": list(update.drop)}
+    return cbor.mapping(
+        update.put | {key: values.encode(value, key) for key, value in steering.items() if value}
+    )
+
+
+def _entries(output: bytes) -> dict[str, bytes]:
+    return {key: values.encode(value, key) for key, value in values.decode(output).items()}
+
+
+def _combined(outputs: list[bytes]) -> Update:
+    combined = Update()
+    for output in outputs:
+        update = Update.of_result(values.decode(output), "A branch's result")
+        combined.put = combined.put | update.put
+        combined.drop += update.drop
+        combined.next_step = combined.next_step or update.next_step
+    return combined
