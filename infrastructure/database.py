@@ -1,0 +1,97 @@
+"""What the two databases have in common."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..domain.errors import ArgumentError, DatabaseUnavailableError
+from . import sql
+from .clock import Clock
+from .wakeups import Wakeups
+from .writes import Objection, Write
+
+Result = TypeVar("Result")
+
+_PATIENCE_SECONDS = 15.0
+
+
+class Claim(NamedTuple):
+    taken: Sequence[tuple[str, str]]
+    """The stream and slot of each piece of work, most urgent first."""
+    ready_lanes: Sequence[str]
+    paused_queues: Sequence[str]
+    next_due_at: float | None
+
+
+class Database(ABC):
+    """It connects, and creates or upgrades its tables, on first use."""
+
+    def __init__(self, package: str, location: str, clock: Clock, *, may_create: bool) -> None:
+        self.location = location
+        """Names the database in messages. It holds no password."""
+        self.clock = clock
+        self.may_create = may_create
+        self.wakeups = Wakeups(self._listen)
+        self.statements = sql.statements(__package__, "statements.sql")
+        self.statements |= sql.statements(package, "statements.sql")
+        self._is_ready = False
+
+    def fetch(self, statement: str, **parameters: object) -> list[Any]:
+        return self.query(self.statements[statement], parameters)
+
+    def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        return self.patiently(lambda: self._query(text, parameters))
+
+    def patiently(self, action: Callable[[], Result]) -> Result:
+        """Ride out a restart. A database that was never reached is reported at once."""
+        give_up_at, pause = None, 0.0
+        while True:
+            try:
+                return action()
+            except DatabaseUnavailableError:
+                give_up_at = give_up_at or time.monotonic() + _PATIENCE_SECONDS
+                if not self._is_ready or time.monotonic() >= give_up_at:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause + 0.01, 0.5)
+
+    def close(self) -> None:
+        self.wakeups.close()
+
+    @abstractmethod
+    def commit(self, batch: Write, now: float) -> list[Objection]:
+        """Apply all of the batch durably, or none of it and say why."""
+
+    @abstractmethod
+    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
+        """Hide ready work from other workers: so much per lane, and `slots` besides the chores."""
+
+    @abstractmethod
+    def renew(
+        self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
+    ) -> None:
+        """Extend a worker's leases on these runs, and its place among the living."""
+
+    @abstractmethod
+    def _query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...
+
+    @abstractmethod
+    def _listen(self, channel: str, stop: threading.Event) -> None: ...
+
+
+def open_database(url: str, *, may_create: bool) -> Database:
+    if isinstance(url, str) and url.startswith("sqlite:///"):
+        from .sqlite.database import SQLiteDatabase
+
+        return SQLiteDatabase(url.removeprefix("sqlite:///"), may_create=may_create)
+    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+        from .postgres.database import PostgresDatabase
+
+        return PostgresDatabase(url, may_create=may_create)
+    # The URL is not repeated, since there is no telling where a password might be in it.
+    raise ArgumentError(
+        "A database URL must look like sqlite:///relative.db, sqlite:////absolute.db "
+        "or postgresql://user@host/name."
+    )

@@ -1,0 +1,41 @@
+"""Lanes and slots, as the queue of due work spells them."""
+
+import json
+import secrets
+from dataclasses import astuple
+from functools import lru_cache
+
+from ..domain.demands import ANY_WORKER, Lane
+from ..domain.meters import Gate
+
+CHILD_ENDED = "ended:"
+CANCEL = "cancel:"
+TICK = "tick"
+
+
+@lru_cache(maxsize=4096)
+def to_text(lane: Lane) -> str:
+    if lane == ANY_WORKER:
+        return ""
+    parts = [*lane[:-1], lane.gate and astuple(lane.gate)]
+    while not parts[-1]:
+        parts.pop()
+    return json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
+
+
+@lru_cache(maxsize=4096)
+def from_text(text: str) -> Lane:
+    if not text:
+        return ANY_WORKER
+    queue, handler, code, unfit_workers, gate = [*json.loads(text), None, None, None, None][:5]
+    return Lane(queue, handler, code, tuple(unfit_workers or ()), gate and Gate(*gate))
+
+
+def child_ended_slot(child_id: str) -> str:
+    """Never the same twice: a retried child may end again while the first word is being handled."""
+    return f"{CHILD_ENDED}{child_id}:{secrets.token_hex(4)}"
+
+
+def subject(slot: str) -> str:
+    """The child that ended, or the run that cancelled."""
+    return slot.split(":")[1]

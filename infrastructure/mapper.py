@@ -1,0 +1,55 @@
+"""Events to CBOR and back. Topics resolve through a closed table, so a row never names an import."""
+
+from typing import Any
+
+import cbor2
+from eventsourcing import persistence
+from eventsourcing.persistence import StoredEvent
+
+from ..domain import ids
+from ..domain.errors import DatabaseError
+from ..domain.events import EVENT_TYPES
+from ..domain.events.base import Event
+from .writes import Stored
+
+_TYPES = {kind.TOPIC: kind for kind in EVENT_TYPES}
+
+
+class DamagedStreamError(DatabaseError):
+    def __init__(self, stream_id: str, version: int, cause: object) -> None:
+        reason = " ".join(str(cause).split())[:300]
+        super().__init__(f"Event {version} of {stream_id} cannot be read: {reason}")
+
+
+def to_row(event: Event) -> Stored:
+    """The body is `[microseconds, fields]`, without the fields that are at their defaults."""
+    fields = event.__pydantic_serializer__.to_python(event, exclude_defaults=True)
+    stream_id, version = fields.pop("originator_id"), fields.pop("originator_version")
+    body = cbor2.dumps((ids.to_microseconds(fields.pop("timestamp")), fields))
+    return Stored(stream_id, version, event.TOPIC, body)
+
+
+def to_event(stream_id: str, version: int, topic: str, body: bytes) -> Any:
+    if topic not in _TYPES:
+        raise DamagedStreamError(stream_id, version, f"the topic {topic!r} is unknown")
+    try:
+        microseconds, fields = cbor2.loads(body)
+        fields["originator_id"], fields["originator_version"] = stream_id, version
+        fields["timestamp"] = ids.from_microseconds(microseconds)
+        return _TYPES[topic].__pydantic_validator__.validate_python(fields)
+    except (cbor2.CBORError, ValueError, TypeError, OverflowError) as error:
+        raise DamagedStreamError(stream_id, version, error) from error
+
+
+class Mapper(persistence.Mapper[str]):
+    """The same, for the eventsourcing library, whose own mapper would bypass pydantic."""
+
+    def __init__(self) -> None:
+        pass
+
+    def to_stored_event(self, domain_event: Any) -> StoredEvent:
+        return StoredEvent(*to_row(domain_event))
+
+    def to_domain_event(self, stored_event: StoredEvent) -> Any:
+        row = stored_event
+        return to_event(str(row.originator_id), row.originator_version, row.topic, row.state)

@@ -1,0 +1,1 @@
+"""The store for workers on many machines."""

@@ -1,0 +1,207 @@
+-- Committing a batch. `infrastructure/writes.py` describes its sections.
+--
+-- The functions pin their plans to the indexes. Plans are cached for a connection's life, and one
+-- made while a table was nearly empty would go on scanning it after it had grown.
+
+CREATE OR REPLACE FUNCTION reins_objections(batch jsonb, now float8) RETURNS jsonb
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    objections jsonb;
+BEGIN
+    SELECT coalesce(jsonb_agg(objection), '[]') INTO objections FROM (
+        SELECT jsonb_build_array('stream', s.id)
+        FROM jsonb_to_recordset(batch -> 'streams') s(id uuid, version bigint, turn text)
+        WHERE s.version <> coalesce((
+            SELECT originator_version FROM reins_events
+            WHERE originator_id = s.id ORDER BY originator_version DESC LIMIT 1
+        ), 0) OR (SELECT until > now AND holder IS DISTINCT FROM s.turn FROM reins_turns WHERE stream_id = s.id)
+        UNION ALL
+        SELECT jsonb_build_array('key', k.key)
+        FROM jsonb_to_recordset(batch -> 'keys') k(key text)
+        WHERE (SELECT true FROM reins_workflow_dispatch_keys WHERE idempotency_key = k.key)
+        UNION ALL
+        SELECT jsonb_build_array('queue', q.queue)
+        FROM jsonb_to_recordset(batch -> 'open_queues') q(queue text)
+        WHERE (SELECT true FROM reins_paused_queues WHERE queue = q.queue)
+    ) found(objection);
+
+    IF batch ? 'draws' THEN
+        UPDATE reins_meters m SET spent = 0, period_ends_at = p.period_ends_at
+        FROM jsonb_to_recordset(batch -> 'new_periods') p(meter text, period_ends_at float8)
+        WHERE m.name = p.meter AND m.period_ends_at <= now;
+
+        SELECT objections || coalesce(jsonb_agg(jsonb_build_array(
+            CASE WHEN m.period_ends_at <= now THEN 'period' ELSE 'meter' END, d.meter
+        )), '[]') INTO objections
+        FROM jsonb_to_recordset(batch -> 'draws') d(meter text, must_fit bigint, ceiling bigint)
+        LEFT JOIN reins_meters m ON m.name = d.meter
+        WHERE m.period_ends_at <= now OR coalesce(d.ceiling, m.ceiling) < d.must_fit
+            + coalesce(m.spent + m.reserved + m.held, 0)
+            + (SELECT coalesce(sum(count), 0) FROM reins_permits WHERE meter = d.meter AND expires_at > now);
+    END IF;
+
+    IF objections <> '[]' THEN
+        INSERT INTO reins_turns AS t
+        SELECT s.id, s.turn, s.turn_until
+        FROM jsonb_to_recordset(batch -> 'streams') s(id uuid, turn text, turn_until float8)
+        WHERE s.turn IS NOT NULL AND objections @> jsonb_build_array(jsonb_build_array('stream', s.id))
+        ON CONFLICT (stream_id) DO UPDATE SET holder = excluded.holder, until = excluded.until
+        WHERE t.until <= now;
+    END IF;
+    RETURN objections;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO reins_events (originator_id, originator_version, topic, state)
+    SELECT id, version, topic, substring(bodies FROM start FOR length)
+    FROM jsonb_to_recordset(batch -> 'events') e(id uuid, version bigint, topic text, start int, length int);
+
+    IF batch ? 'snapshots' THEN
+        INSERT INTO reins_snapshots
+        SELECT id, version, topic, substring(bodies FROM start FOR length)
+        FROM jsonb_to_recordset(batch -> 'snapshots') s(id uuid, version bigint, topic text, start int, length int)
+        ON CONFLICT (originator_id) DO UPDATE
+        SET originator_version = excluded.originator_version, topic = excluded.topic, state = excluded.state;
+    END IF;
+
+    IF batch ? 'ended_turns' THEN
+        DELETE FROM reins_turns
+        USING jsonb_to_recordset(batch -> 'ended_turns') t(id uuid) WHERE stream_id = t.id;
+    END IF;
+
+    IF batch ? 'keys' THEN
+        INSERT INTO reins_workflow_dispatch_keys
+        SELECT * FROM jsonb_to_recordset(batch -> 'keys') k(key text, run_id uuid);
+    END IF;
+
+    IF batch ? 'new_runs' THEN
+        INSERT INTO reins_runs
+        SELECT id, to_timestamp(created_at), to_timestamp(updated_at), transitions, cost_units,
+            parent_id, name, version, definition_hash, idempotency_key, tags, status, step, error_type
+        FROM jsonb_to_recordset(batch -> 'new_runs') r(
+            id uuid, created_at float8, updated_at float8, transitions bigint, cost_units bigint,
+            parent_id uuid, name text, version text, definition_hash text, idempotency_key text,
+            tags text, status text, step text, error_type text
+        );
+    END IF;
+
+    IF batch ? 'tags' THEN
+        INSERT INTO reins_run_tags
+        SELECT * FROM jsonb_to_recordset(batch -> 'tags') t(tag text, value text, run_id uuid);
+    END IF;
+
+    IF batch ? 'changed_runs' THEN
+        UPDATE reins_runs SET updated_at = to_timestamp(r.updated_at), transitions = r.transitions,
+            cost_units = r.cost_units, status = r.status, step = r.step, error_type = r.error_type
+        FROM jsonb_to_recordset(batch -> 'changed_runs') r(
+            id uuid, updated_at float8, transitions bigint, cost_units bigint,
+            status text, step text, error_type text
+        ) WHERE reins_runs.id = r.id;
+    END IF;
+
+    IF batch ? 'done_work' THEN
+        DELETE FROM reins_work w USING jsonb_to_recordset(batch -> 'done_work') d(id uuid, slot text)
+        WHERE w.stream_id = d.id AND w.slot = d.slot;
+    END IF;
+
+    IF batch ? 'work' THEN
+        INSERT INTO reins_work
+        SELECT id, since, due_at, priority, slot, lane FROM jsonb_to_recordset(batch -> 'work')
+            w(id uuid, since float8, due_at float8, priority int, slot text, lane text)
+        ON CONFLICT (stream_id, slot) DO UPDATE
+        SET since = excluded.since, due_at = excluded.due_at, lane = excluded.lane;
+    END IF;
+
+    IF batch ? 'watches' THEN
+        WITH watches AS (
+            SELECT w.*, coalesce((
+                SELECT status IN ('completed', 'failed', 'cancelled') FROM reins_runs WHERE id = w.run_id
+            ), true) AS is_over
+            FROM jsonb_to_recordset(batch -> 'watches') w(run_id uuid, watcher_id uuid, slot text)
+        ), kept AS (
+            INSERT INTO reins_watches SELECT run_id, watcher_id FROM watches WHERE NOT is_over
+            ON CONFLICT DO NOTHING
+        )
+        INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM watches WHERE is_over
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN PERFORM pg_notify('reins_work', ''); END IF;
+    END IF;
+
+    IF batch ? 'ended_runs' THEN
+        WITH told AS (
+            DELETE FROM reins_watches USING jsonb_to_recordset(batch -> 'ended_runs') e(id uuid, slot text)
+            WHERE run_id = e.id RETURNING watcher_id, e.slot
+        )
+        INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM told
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN PERFORM pg_notify('reins_work', ''); END IF;
+    END IF;
+
+    IF batch ? 'cancellations' THEN
+        WITH RECURSIVE tree AS (
+            SELECT r.id, r.status, c.slot
+            FROM jsonb_to_recordset(batch -> 'cancellations') c(parent_id uuid, low uuid, high uuid, slot text)
+            JOIN reins_runs r ON r.parent_id = c.parent_id AND r.id BETWEEN c.low AND c.high
+            UNION ALL
+            SELECT r.id, r.status, tree.slot FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+        )
+        INSERT INTO reins_work SELECT id, now, NULL, 1, slot, '' FROM tree
+        WHERE status NOT IN ('completed', 'failed', 'cancelled')
+        ON CONFLICT DO NOTHING;
+    END IF;
+
+    IF batch ? 'ceilings' THEN
+        INSERT INTO reins_meters AS m (name, ceiling, per, timezone, period_ends_at)
+        SELECT * FROM jsonb_to_recordset(batch -> 'ceilings')
+            c(meter text, ceiling bigint, per text, timezone text, period_ends_at float8)
+        ON CONFLICT (name) DO UPDATE SET ceiling = excluded.ceiling, per = excluded.per,
+            timezone = excluded.timezone, period_ends_at = excluded.period_ends_at,
+            spent = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.spent END;
+    END IF;
+
+    IF batch ? 'draws' THEN
+        INSERT INTO reins_meters AS m (name, spent, reserved, held)
+        SELECT * FROM jsonb_to_recordset(batch -> 'draws') d(meter text, spent bigint, reserved bigint, held bigint)
+        ON CONFLICT (name) DO UPDATE SET spent = m.spent + excluded.spent,
+            reserved = m.reserved + excluded.reserved, held = m.held + excluded.held;
+    END IF;
+
+    IF batch ? 'permits' THEN
+        DELETE FROM reins_permits
+        WHERE meter = ANY (ARRAY(SELECT p ->> 'meter' FROM jsonb_array_elements(batch -> 'permits') p))
+            AND expires_at <= now;
+        INSERT INTO reins_permits
+        SELECT * FROM jsonb_to_recordset(batch -> 'permits') p(meter text, expires_at float8, count bigint);
+    END IF;
+
+    IF batch ?| ARRAY['paused_queues', 'resumed_queues'] THEN
+        INSERT INTO reins_paused_queues
+        SELECT * FROM jsonb_to_recordset(batch -> 'paused_queues') q(queue text);
+        DELETE FROM reins_paused_queues p
+        USING jsonb_to_recordset(batch -> 'resumed_queues') q(queue text) WHERE p.queue = q.queue;
+    END IF;
+
+    IF batch ? 'notices' THEN
+        PERFORM pg_notify(channel, message)
+        FROM jsonb_to_recordset(batch -> 'notices') n(channel text, message text);
+    END IF;
+END $$;
+
+
+-- Because this ends in COMMIT, a client that freezes can never be left holding the lock.
+-- The lock keeps positions in commit order. It is per table, so schemas do not share it.
+CREATE OR REPLACE PROCEDURE reins_commit(batch jsonb, bodies bytea, now float8, INOUT objections jsonb)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(1919248750, 'reins_events'::regclass::oid::int);
+    objections := reins_objections(batch, now);
+    IF objections = '[]' THEN
+        PERFORM reins_apply(batch, bodies, now);
+    END IF;
+    COMMIT;
+END $$;

@@ -1,0 +1,50 @@
+"""Reading a PostgreSQL URL, and reporting errors, without ever showing its password."""
+
+import re
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
+
+# Without these, a server that has vanished is noticed only after hours.
+_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "fallback_application_name": "reins",
+}
+
+# Connection trouble, a lack of resources, a shutdown, a lost race, a lock timeout, and a standby.
+_PASSING_STATES = ("08", "53", "57", "40", "55P03", "25006")
+
+
+def read_url(url: str) -> tuple[str, str]:
+    """The settings to connect with, and a description of the database for messages."""
+    try:
+        settings = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    except (psycopg.Error, UnicodeError):
+        raise _malformed() from None  # The driver's message quotes the URL.
+    host, port, name = (settings.get(part, "") for part in ("host", "port", "dbname"))
+    # An unescaped '@' or '/' in a password leaves part of it in one of these.
+    if "@" in host[1:] or "@" in name or not re.fullmatch(r"[\d,]*", port):
+        raise _malformed()
+    location = f"postgresql://{host}{':' if port else ''}{port}/{name}"
+    return make_conninfo("", **(_DEFAULTS | settings | {"client_encoding": "UTF8"})), location
+
+
+def translated(error: psycopg.Error, location: str) -> DatabaseError:
+    reason = " ".join((error.diag.message_primary or str(error)).split())
+    state = error.sqlstate
+    if state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError):
+        return DatabaseUnavailableError(f"Cannot reach the database {location}: {reason}")
+    return DatabaseError(f"Cannot use the database {location}: {reason}")
+
+
+def _malformed() -> ArgumentError:
+    return ArgumentError(
+        "The PostgreSQL URL is malformed, or has an unknown parameter. It must look like "
+        "postgresql://user:password@host:5432/name, with any of @ / ? % in it percent-encoded."
+    )

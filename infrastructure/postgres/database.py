@@ -1,0 +1,151 @@
+"""PostgreSQL. Every change is one call of a procedure that commits, so it is one round trip.
+
+Nothing depends on a session, apart from wake-ups, so a pooler in transaction mode will do.
+"""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from pydantic_core import to_json
+
+from ...domain.errors import DatabaseUnavailableError
+from .. import migrations, sql
+from ..clock import ServerClock
+from ..database import Claim, Database, Result
+from ..pool import Pool
+from ..writes import Objection, Row, Write, notice_rows
+from . import connecting
+
+Connection = psycopg.Connection[Any]
+
+_ROUTINES = ("commit.sql", "work.sql")
+_RELISTEN_SECONDS = 0.25
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: str, *, may_create: bool) -> None:
+        self._settings, location = connecting.read_url(url)
+        super().__init__(
+            __package__, location, ServerClock(self._server_time), may_create=may_create
+        )
+        self._pool = Pool(self._connect, close_before_fork=False)
+
+    def commit(self, batch: Write, now: float) -> list[Objection]:
+        """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
+        sections, bodies, start = dict(batch.rows), [], 1
+        for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
+            rows: list[Row] = []
+            for stream_id, version, topic, state in stored:
+                length = len(state)
+                rows.append(
+                    {
+                        "id": stream_id,
+                        "version": version,
+                        "topic": topic,
+                        "start": start,
+                        "length": length,
+                    }
+                )
+                bodies.append(state)
+                start += length
+            if rows:
+                sections[section] = rows
+        if batch.notices:
+            sections["notices"] = notice_rows(batch)
+        parameters = {"batch": to_json(sections).decode(), "bodies": b"".join(bodies), "now": now}
+        ((objections,),) = self._query(self.statements["commit"], parameters)
+        return [Objection(*objection) for objection in objections]
+
+    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
+        lanes = json.dumps([{"lane": lane, "most": most} for lane, most in wanted.items()])
+        parameters = {"wanted": lanes, "slots": slots, "now": now, "until": until}
+        return Claim(*self._query(self.statements["claim"], parameters)[0][0])
+
+    def renew(
+        self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
+    ) -> None:
+        parameters = {"worker": worker, "abilities": abilities, "slot": slot, "until": until}
+        parameters |= {"run_ids": json.dumps(run_ids), "now": self.clock.seconds()}
+        self._query(self.statements["renew"], parameters)
+
+    def close(self) -> None:
+        super().close()
+        self._pool.close()
+
+    def _server_time(self) -> float:
+        return float(self._query(self.statements["now"], {})[0][0])
+
+    def _query(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        def execute(connection: Connection) -> list[Any]:
+            cursor = connection.execute(_with_placeholders(text), parameters, binary=True)
+            return cursor.fetchall() if cursor.rownumber is not None else []
+
+        return self._use(execute)
+
+    def _use(self, action: Callable[[Connection], Result]) -> Result:
+        try:
+            return self._pool.use(action)
+        except psycopg.Error as cause:
+            error = connecting.translated(cause, self.location)
+            if isinstance(error, DatabaseUnavailableError):
+                self._pool.close()  # The other connections most likely went with this one.
+            raise error from None
+
+    def _listen(self, channel: str, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                with self._open() as connection:
+                    connection.execute(f"LISTEN {channel}")
+                    self.wakeups.publish(channel, None)  # Anything may have been missed till now.
+                    while not stop.is_set():
+                        for notice in connection.notifies(timeout=_RELISTEN_SECONDS):
+                            self.wakeups.publish(channel, notice.payload)
+            except psycopg.Error:
+                stop.wait(_RELISTEN_SECONDS)  # The subscribers' own queries report the outage.
+
+    def _open(self) -> Connection:
+        return psycopg.connect(self._settings, autocommit=True, prepare_threshold=None)
+
+    def _connect(self) -> Connection:
+        connection = self._open()
+        try:
+            self._require_fresh_reads(connection)
+            self._migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._is_ready = True
+        return connection
+
+    @staticmethod
+    def _require_fresh_reads(connection: Connection) -> None:
+        """A commit checks its conditions after waiting for the lock, and must see what came first."""
+        if connection.execute("SHOW default_transaction_isolation").fetchall() != [
+            ("read committed",)
+        ]:
+            connection.execute("SET default_transaction_isolation = 'read committed'")
+
+    def _migrate(self, connection: Connection) -> None:
+        def upgrade() -> list[str]:
+            ((has_format,),) = connection.execute(self.statements["has_format"])
+            ((version,),) = connection.execute(self.statements["format"]) if has_format else [[0]]
+            return migrations.upgrade(
+                __package__, version, self.location, may_create=self.may_create
+            )
+
+        if upgrade():
+            with connection.transaction():
+                connection.execute(self.statements["lock_for_migration"])
+                if scripts := upgrade():  # Another process may have got there first.
+                    for script in scripts + [sql.script(__package__, name) for name in _ROUTINES]:
+                        connection.execute(script)
+
+
+@lru_cache(maxsize=256)
+def _with_placeholders(text: str) -> str:
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", text)

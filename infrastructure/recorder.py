@@ -1,0 +1,68 @@
+"""The log, as the eventsourcing library's event store and notification log expect it."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from eventsourcing.persistence import (
+    ApplicationRecorder,
+    Notification,
+    NotSupportedError,
+    StoredEvent,
+    Subscription,
+)
+
+from .database import Database
+
+_NO_LIMIT = 2**62
+
+
+class Recorder(ApplicationRecorder):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def select_events(
+        self,
+        originator_id: UUID | str,
+        *,
+        gt: int | None = None,
+        lte: int | None = None,
+        desc: bool = False,
+        limit: int | None = None,
+    ) -> list[StoredEvent]:
+        rows = self._database.fetch(
+            "latest_events" if desc else "events",
+            id=str(originator_id),
+            after=gt or 0,
+            up_to=_NO_LIMIT if lte is None else lte,
+            limit=_NO_LIMIT if limit is None else limit,
+        )
+        return [StoredEvent(originator_id, *row) for row in rows]
+
+    def select_notifications(
+        self,
+        start: int | None,
+        limit: int,
+        stop: int | None = None,
+        topics: Sequence[str] = (),
+        *,
+        inclusive_of_start: bool = True,
+    ) -> list[Notification]:
+        after, found = (start or 0) - inclusive_of_start, list[Notification]()
+        up_to = _NO_LIMIT if stop is None else stop
+        while len(found) < limit and (
+            rows := self._database.fetch("log", after=after, up_to=up_to, limit=limit)
+        ):
+            found += [Notification(*row) for row in rows if not topics or row[2] in topics]
+            after = rows[-1][-1]
+        return found[:limit]
+
+    def max_notification_id(self) -> int | None:
+        position: int | None = self._database.fetch("last_position")[0][0]
+        return position
+
+    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> None:
+        raise NotSupportedError("Events are appended only together with their projections.")
+
+    def subscribe(self, gt: int | None = None, topics: Sequence[str] = ()) -> Subscription[Any]:
+        raise NotSupportedError("Read the log by position, with select_notifications.")

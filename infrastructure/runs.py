@@ -1,0 +1,173 @@
+"""Loading runs from their streams, and turning their new events into a write."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from eventsourcing.application import AggregateNotFoundError, Repository
+from eventsourcing.domain import OriginatorVersionError
+from eventsourcing.persistence import EventStore
+
+from ..domain.definition import Definition
+from ..domain.errors import DatabaseError, RunNotFoundError
+from ..domain.events.base import RunEvent
+from ..domain.events.lifecycle import Dispatched
+from ..domain.run import Run
+from . import mapper, projections, snapshots
+from .database import Database
+from .projections import Footprint
+from .writes import Stored, Write
+
+_EVENT_WEIGHT = 100  # Folding an event costs about as much as reading so many bytes of snapshot.
+_LEAST_WEIGHT_PER_SNAPSHOT = 48 * 1024
+_WITHOUT_SNAPSHOT = -1
+
+
+@dataclass
+class Tracked:
+    """A run, and what the database holds for it. After a write is refused, load it again."""
+
+    run: Run
+    weight: int = 0
+    """Of the events since the last snapshot."""
+    snapshot_size: int = 0
+
+    @cached_property
+    def stored(self) -> Footprint:
+        return Footprint.of(self.run)
+
+    @classmethod
+    def new(cls, run: Run) -> "Tracked":
+        tracked = cls(run)
+        tracked.stored = Footprint()
+        return tracked
+
+    def edit(self) -> Run:
+        """The run, to be changed by commands."""
+        _ = self.stored
+        return self.run
+
+    def copy(self) -> "Tracked":
+        return Tracked(self.run.copy(), self.weight, self.snapshot_size)
+
+    def save(
+        self,
+        write: Write,
+        *,
+        claimed: Collection[str] = (),
+        lease_seconds: float = 0,
+        turn: tuple[str, float] | None = None,
+    ) -> list[RunEvent]:
+        run, before = self.run, self.stored
+        events = run.collect_events()
+        after = self.stored = Footprint.of(run)
+        write.expect(run.id, before.version, turn)
+        projections.queue_work(write, run, before, after, claimed, lease_seconds)
+        if events:
+            for event in events:
+                write.events.append(row := mapper.to_row(event))
+                self.weight += len(row.state) + _EVENT_WEIGHT
+            projections.summarise(write, run, before)
+            projections.tell_others(write, run, before, after)
+            projections.draw(write, run, events, before, after)
+        # A snapshot waits until it saves as much as it costs, so all of them together stay linear.
+        size = max(self.snapshot_size, 2 * run.progress.state.size, _LEAST_WEIGHT_PER_SNAPSHOT)
+        if events and self.weight > size:
+            write.snapshots.append(snapshot := snapshots.take(run))
+            self.weight, self.snapshot_size = 0, len(snapshot.state)
+        return events
+
+
+class Runs:
+    def __init__(
+        self, database: Database, events: EventStore[str], definition: Callable[[str], Definition]
+    ) -> None:
+        self._database = database
+        self._events = events
+        self._repository = Repository(events)
+        self._definition = definition
+
+    def get(self, run_id: str, known: Tracked | None = None) -> Tracked:
+        found = self.get_many({run_id: known}).get(run_id)
+        if found is None:
+            raise not_found(run_id)
+        if isinstance(found, DatabaseError):
+            raise found
+        return found
+
+    def get_many(self, known: dict[str, Tracked | None]) -> dict[str, Tracked | DatabaseError]:
+        """Load the runs, or catch up those in hand, in one query. Damage stays with its run."""
+        rows = self._fetch(
+            {run_id: held.run.version if held else 0 for run_id, held in known.items()}
+        )
+        found: dict[str, Tracked | DatabaseError] = {}
+        for run_id, held in known.items():
+            try:
+                if tracked := self._fold(held, rows[run_id]):
+                    found[run_id] = tracked
+            except mapper.DamagedStreamError as error:
+                found[run_id] = error
+        return found
+
+    def replay(self, run_id: str, version: int | None) -> Run:
+        """From the events alone."""
+        try:
+            return self._repository.get(run_id, version=version, projector_func=self._project)  # type: ignore[arg-type]
+        except AggregateNotFoundError:
+            raise not_found(run_id) from None
+
+    def history(self, run_id: str, after: int = 0) -> list[RunEvent]:
+        events = [
+            event for event in self._events.get(run_id, gt=after) if isinstance(event, RunEvent)
+        ]
+        if not events and not after:
+            raise not_found(run_id)
+        return events
+
+    def _fetch(self, after: dict[str, int]) -> dict[str, list[Stored]]:
+        by_run = defaultdict(list)
+        for row in self._database.fetch("load", after=json.dumps(after)):
+            by_run[row[0]].append(row)
+        return by_run
+
+    def _fold(self, held: Tracked | None, rows: list[Stored]) -> Tracked | None:
+        if not rows:
+            return held
+        rows.sort()
+        run, weight, snapshot_size = (
+            (held.run, held.weight, held.snapshot_size) if held else (None, 0, 0)
+        )
+        if rows[0][2].startswith(snapshots.PREFIX):
+            snapshot = Stored(*rows.pop(0))
+            run, snapshot_size = snapshots.restore(snapshot, self._definition), len(snapshot.state)
+            if run is None:
+                rows = sorted(
+                    self._fetch({snapshot.stream_id: _WITHOUT_SNAPSHOT})[snapshot.stream_id]
+                )
+        run = self._project(run, [mapper.to_event(*row) for row in rows])
+        weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
+        return run and Tracked(run, weight, snapshot_size)
+
+    def _project(self, run: Run | None, events: Iterable[RunEvent]) -> Run | None:
+        for event in events:
+            try:
+                if run is not None:
+                    run.fold(event)
+                elif isinstance(event, Dispatched):
+                    run = Run.begin(event, self._definition(event.definition_hash))
+                elif isinstance(event, RunEvent):
+                    raise OriginatorVersionError(event.originator_version, 1)
+                else:
+                    return None
+            except (OriginatorVersionError, LookupError, AttributeError) as error:
+                cause = f"it does not follow from the events before it ({error!r})"
+                raise mapper.DamagedStreamError(
+                    event.originator_id, event.version, cause
+                ) from error
+        return run
+
+
+def not_found(run_id: str) -> RunNotFoundError:
+    return RunNotFoundError(f"There is no run {run_id}.")

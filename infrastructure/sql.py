@@ -1,0 +1,23 @@
+"""SQL lives in `.sql` files, where a line `-- name: x` begins the statement `x`."""
+
+import re
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+
+
+def script(package: str, name: str) -> str:
+    return files(package).joinpath(name).read_text(encoding="utf-8")
+
+
+def statements(package: str, name: str) -> dict[str, str]:
+    _, *parts = re.split(r"^-- name: (\S+)\n", script(package, name), flags=re.MULTILINE)
+    return dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+
+
+def split(text: str, is_complete: Callable[[str], bool]) -> Iterator[str]:
+    statement = ""
+    for line in text.splitlines(keepends=True):
+        statement += line
+        if is_complete(statement):
+            yield statement
+            statement = ""

@@ -1,0 +1,197 @@
+"""SQLite, in WAL mode with every commit synced. A writer that freezes blocks all other writers."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
+from .. import migrations, sql
+from ..clock import Clock
+from ..database import Claim, Database, Result
+from ..pool import Pool
+from ..wakeups import NEW_WORK, WORK
+from ..writes import Objection, Write, notice_rows
+from . import batches
+
+_BUSY_SECONDS = 30.0
+_QUICKEST_POLL_SECONDS = 0.002
+_SLOWEST_POLL_SECONDS = 0.05
+
+
+class SQLiteDatabase(Database):
+    def __init__(self, path: str, *, may_create: bool) -> None:
+        if path in ("", ":memory:") or "\0" in path:
+            raise ArgumentError(
+                "A sqlite:/// URL needs the path of a file, as in sqlite:///reins.db."
+            )
+        self._path = Path(path).absolute()  # The process may change directory before first use.
+        super().__init__(__package__, str(self._path), Clock(), may_create=may_create)
+        self._pool = Pool(self._connect, close_before_fork=True)
+
+    def commit(self, batch: Write, now: float) -> list[Objection]:
+        def apply(connection: sqlite3.Connection) -> list[Objection]:
+            with _transaction(connection):
+                return batches.apply(connection, batch, now)
+
+        objections = self._use(apply)
+        if not objections:
+            for notice in notice_rows(batch):
+                self.wakeups.publish(notice["channel"], notice["message"])
+            if "ended_runs" in batch.rows or "watches" in batch.rows:
+                self.wakeups.publish(WORK, NEW_WORK)
+        return objections
+
+    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
+        def claim(connection: sqlite3.Connection) -> Claim:
+            outlook = self._outlook(connection, [])
+            is_due = outlook.next_due_at is not None and outlook.next_due_at <= now
+            if not is_due and wanted.keys().isdisjoint(outlook.ready_lanes):
+                return outlook  # An idle worker takes no write lock.
+            with _forgettable_transaction(connection):
+                if is_due:
+                    connection.execute(self.statements["promote"], {"now": now})
+                chores: list[Any] = []
+                tasks: list[Any] = []
+                for lane, most in wanted.items():
+                    found = connection.execute(
+                        self.statements["candidates"], {"lane": lane, "most": most}
+                    )
+                    (tasks if lane else chores).extend(found)
+                taken = [row[2:] for row in sorted(chores + sorted(tasks)[:slots])]
+                rows = [{"id": stream, "slot": slot, "until": until} for stream, slot in taken]
+                connection.executemany(self.statements["hide"], rows)
+                return self._outlook(connection, taken)
+
+        return self._use(claim)
+
+    def renew(
+        self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
+    ) -> None:
+        def renew(connection: sqlite3.Connection) -> None:
+            with _forgettable_transaction(connection):
+                leases = [{"id": run_id, "slot": slot, "until": until} for run_id in run_ids]
+                connection.executemany(self.statements["hide"], leases)
+                row = {"worker": worker, "abilities": abilities, "until": until}
+                connection.execute(self.statements["note_worker"], row)
+                connection.execute(self.statements["forget_workers"], {"now": self.clock.seconds()})
+
+        self._use(renew)
+
+    def close(self) -> None:
+        super().close()
+        self._pool.close()
+
+    def _outlook(self, connection: sqlite3.Connection, taken: list[tuple[str, str]]) -> Claim:
+        lanes, queues, (next_due_at,) = (
+            [value for (value,) in connection.execute(self.statements[name])]
+            for name in ("ready_lanes", "paused_queues", "next_due")
+        )
+        return Claim(taken, lanes, queues, next_due_at)
+
+    def _query(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        return self._use(lambda connection: connection.execute(text, parameters).fetchall())
+
+    def _listen(self, channel: str, stop: threading.Event) -> None:
+        """SQLite cannot notify, so watch the end of the log: closely while it is moving."""
+        seen, pause = None, _QUICKEST_POLL_SECONDS
+        while not stop.wait(pause):
+            pause = min(pause * 1.1, _SLOWEST_POLL_SECONDS)
+            if not self.wakeups.is_wanted(channel):
+                continue
+            try:
+                position = self._query(self.statements["last_position"], {})
+            except DatabaseError:
+                position = None  # Whoever is woken will meet the error, and can report it.
+            if position != seen:
+                seen, pause = position, 5 * _QUICKEST_POLL_SECONDS
+                self.wakeups.publish(channel, None)
+
+    def _use(self, action: Callable[[sqlite3.Connection], Result]) -> Result:
+        try:
+            return self._pool.use(action)
+        except sqlite3.Error as error:
+            kind = DatabaseUnavailableError if _may_pass(error) else DatabaseError
+            raise kind(f"Cannot use the SQLite database {self.location}: {error}.") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        may_create = self.may_create and not self._is_ready
+        if not may_create and not self._path.exists():
+            raise migrations.no_database(self.location)
+        connection = sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")
+            self._migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._is_ready = True
+        return connection
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        def upgrade() -> list[str]:
+            (has_format,) = connection.execute(self.statements["has_format"]).fetchone()
+            (version,) = (
+                connection.execute(self.statements["format"]).fetchone() if has_format else [0]
+            )
+            return migrations.upgrade(
+                __package__, version, self.location, may_create=self.may_create
+            )
+
+        needs_upgrade = bool(upgrade())  # A newer format is refused before anything is written.
+        _use_write_ahead_log(connection)
+        if needs_upgrade:
+            with _transaction(connection):
+                for script in upgrade():  # Another process may have got there first.
+                    for statement in sql.split(script, sqlite3.complete_statement):
+                        connection.execute(statement)
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """Unlike other statements, this one does not wait when the database is busy."""
+    give_up_at = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if (
+                error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
+                or time.monotonic() > give_up_at
+            ):
+                raise
+            time.sleep(0.01)
+        else:
+            return
+
+
+def _may_pass(error: sqlite3.Error) -> bool:
+    passing = (
+        sqlite3.SQLITE_BUSY,
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR,
+        sqlite3.SQLITE_PROTOCOL,
+    )
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in passing
+
+
+@contextmanager
+def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """After an error the pool closes the connection, and that rolls back."""
+    connection.execute("BEGIN IMMEDIATE")
+    yield
+    connection.execute("COMMIT")
+
+
+@contextmanager
+def _forgettable_transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """Claims and leases need not survive a power cut, since the streams fence every result."""
+    connection.execute("PRAGMA synchronous = NORMAL")
+    with _transaction(connection):
+        yield
+    connection.execute("PRAGMA synchronous = FULL")

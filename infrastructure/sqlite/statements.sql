@@ -1,0 +1,46 @@
+-- name: has_format
+SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'reins_format')
+
+-- name: load
+SELECT a.key, s.originator_version, s.topic, s.state
+FROM json_each(:after) a CROSS JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+UNION ALL
+SELECT a.key, e.originator_version, e.topic, e.state
+FROM json_each(:after) a
+LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+CROSS JOIN reins_events e
+    ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
+
+-- name: runs_by_keys
+SELECT idempotency_key, run_id FROM reins_workflow_dispatch_keys
+WHERE idempotency_key IN (SELECT value FROM json_each(:keys))
+
+-- name: promote
+UPDATE reins_work SET due_at = NULL WHERE (stream_id, slot) IN (
+    SELECT stream_id, slot FROM reins_work WHERE due_at <= :now ORDER BY due_at LIMIT 1000
+)
+
+-- name: candidates
+SELECT -priority, since, stream_id, slot FROM reins_work INDEXED BY reins_work_ready
+WHERE lane = :lane AND due_at IS NULL ORDER BY priority DESC, since LIMIT :most
+
+-- name: hide
+UPDATE reins_work SET due_at = :until WHERE stream_id = :id AND slot = :slot
+
+-- name: ready_lanes
+WITH RECURSIVE lanes(lane) AS (
+    SELECT min(lane) FROM reins_work WHERE due_at IS NULL
+    UNION ALL
+    SELECT (SELECT min(w.lane) FROM reins_work w WHERE due_at IS NULL AND w.lane > lanes.lane)
+    FROM lanes WHERE lane IS NOT NULL
+)
+SELECT lane FROM lanes WHERE lane IS NOT NULL
+
+-- name: next_due
+SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL
+
+-- name: note_worker
+INSERT OR REPLACE INTO reins_workers VALUES (:worker, :abilities, :until)
+
+-- name: forget_workers
+DELETE FROM reins_workers WHERE expires_at <= :now

@@ -1,0 +1,53 @@
+-- The statements that are the same on both databases.
+
+-- name: format
+SELECT version FROM reins_format
+
+-- name: events
+SELECT originator_version, topic, state FROM reins_events
+WHERE originator_id = :id AND originator_version > :after AND originator_version <= :up_to
+ORDER BY originator_version LIMIT :limit
+
+-- name: latest_events
+SELECT originator_version, topic, state FROM reins_events
+WHERE originator_id = :id AND originator_version > :after AND originator_version <= :up_to
+ORDER BY originator_version DESC LIMIT :limit
+
+-- name: log
+SELECT CAST(originator_id AS text), originator_version, topic, state, notification_id FROM reins_events
+WHERE notification_id > :after AND notification_id <= :up_to ORDER BY notification_id LIMIT :limit
+
+-- name: last_position
+SELECT max(notification_id) FROM reins_events
+
+-- name: run_by_key
+SELECT CAST(run_id AS text) FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key
+
+-- name: runs_by_ending
+SELECT CAST(id AS text) FROM reins_runs WHERE CAST(id AS text) LIKE :pattern ORDER BY id DESC LIMIT 5
+
+-- name: descendants
+WITH RECURSIVE tree AS (
+    SELECT id, parent_id, status, error_type, 1 AS depth FROM reins_runs WHERE parent_id = :id
+    UNION ALL
+    SELECT r.id, r.parent_id, r.status, r.error_type, depth + 1
+    FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+)
+SELECT CAST(id AS text), CAST(parent_id AS text), status FROM tree ORDER BY depth, id
+
+-- name: live_workers
+SELECT id, abilities FROM reins_workers WHERE expires_at > :now
+
+-- name: paused_queues
+SELECT queue FROM reins_paused_queues
+
+-- name: meter
+SELECT m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
+    CAST(p.count AS bigint), p.frees_at
+FROM (
+    SELECT coalesce(sum(count), 0) AS count, min(expires_at) AS frees_at
+    FROM reins_permits WHERE meter = :name AND expires_at > :now
+) p LEFT JOIN reins_meters m ON m.name = :name
+
+-- name: meter_names
+SELECT name FROM reins_meters WHERE name > :low AND name < :high ORDER BY name

@@ -1,0 +1,85 @@
+"""The run list, read a page at a time from its projection."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ..domain import ids
+from ..domain.status import RunSummary, Status
+from .database import Database
+
+_PAGE_SIZE = 500
+_SELECT = """
+SELECT CAST(r.id AS text), name, status, step, version, definition_hash, idempotency_key,
+    CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at
+"""
+
+
+@dataclass(frozen=True)
+class Filter:
+    columns: dict[str, str] = field(default_factory=dict)
+    """What each of these columns must equal. The names are ours, never a user's."""
+    tags: dict[str, str] = field(default_factory=dict)
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+def newest_first(database: Database, chosen: Filter, limit: int | None) -> Iterator[RunSummary]:
+    # An id holds its run's time, so the order and the time filters need no index of their own.
+    below = (
+        ids.new_run_id(chosen.until, 0) if chosen.until else "ffffffff-ffff-ffff-ffff-ffffffffffff"
+    )
+    text, parameters = _query(chosen)
+    while limit is None or limit > 0:
+        size = _PAGE_SIZE if limit is None else min(limit, _PAGE_SIZE)
+        rows = database.query(text, parameters | {"below": below, "size": size})
+        yield from map(_summary, rows)
+        if len(rows) < size:
+            return
+        below, limit = rows[-1][0], None if limit is None else limit - size
+
+
+def _query(chosen: Filter) -> tuple[str, dict[str, object]]:
+    parameters: dict[str, object] = dict(chosen.columns)
+    source, order = "reins_runs r", "t0.run_id" if chosen.tags else "r.id"
+    conditions = [f"{order} < :below", *(f"r.{column} = :{column}" for column in chosen.columns)]
+    for at, (tag, value) in enumerate(chosen.tags.items()):
+        source += f" JOIN reins_run_tags t{at} ON t{at}.run_id = r.id"
+        conditions.append(f"t{at}.tag = :tag{at} AND t{at}.value = :value{at}")
+        parameters |= {f"tag{at}": tag, f"value{at}": value}
+    if chosen.since:
+        conditions.append(f"{order} >= :since")
+        parameters["since"] = ids.new_run_id(chosen.since, 0)
+    where = " AND ".join(conditions)
+    return f"{_SELECT} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT :size", parameters
+
+
+def _summary(row: tuple[Any, ...]) -> RunSummary:
+    run_id, name, status, step, version, digest, key, parent_id, tags, error_type = row[:10]
+    transitions, cost_units, created_at, updated_at = row[10:]
+    return RunSummary(
+        id=run_id,
+        name=name,
+        status=Status(status),
+        current_step=step,
+        definition_version=version,
+        definition_hash=digest,
+        idempotency_key=key,
+        parent_id=parent_id,
+        tags=json.loads(tags or "{}"),
+        error_type=error_type,
+        transitions=transitions,
+        cost_units=cost_units,
+        created_at=_moment(created_at),
+        updated_at=_moment(updated_at),
+    )
+
+
+def _moment(stored: float | datetime) -> datetime:
+    return (
+        stored.astimezone(UTC)
+        if isinstance(stored, datetime)
+        else datetime.fromtimestamp(stored, UTC)
+    )

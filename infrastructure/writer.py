@@ -1,0 +1,120 @@
+"""Group commit. Whoever finds no commit under way commits all that has piled up, with no delay."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..domain.errors import DatabaseError, DatabaseUnavailableError
+from . import meters
+from .database import Database
+from .forks import ForkAware
+from .writes import Objection, Write, merged
+
+_MAX_BATCH_BYTES = 32 * 2**20
+_MAX_BATCH_WRITES = 1000
+_EXCLUSIVE = ("stream", "key")
+
+Verdict = Objection | DatabaseError | None
+"""None if the write was committed."""
+
+
+@dataclass(slots=True)
+class _Job:
+    write: Write
+    is_done: bool = False
+    verdict: Verdict = None
+
+    def finish(self, verdict: Verdict) -> None:
+        self.verdict, self.is_done = verdict, True
+
+
+class Writer(ForkAware):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.after_fork_in_child()
+        super().__init__()
+
+    def after_fork_in_child(self) -> None:
+        self._committing = threading.Lock()
+        self._waiting: deque[_Job] = deque()
+
+    def commit(self, write: Write) -> Objection | None:
+        (verdict,) = self.commit_each([write])
+        if isinstance(verdict, DatabaseError):
+            raise verdict
+        return verdict
+
+    def commit_each(self, writes: Sequence[Write]) -> list[Verdict]:
+        """Each write stands or falls by itself."""
+        jobs = [_Job(write) for write in writes]
+        self._waiting.extend(jobs)
+        with self._committing:
+            while not all(job.is_done for job in jobs):
+                batch = self._next_batch()
+                try:
+                    self._send(batch)
+                finally:  # Even if this thread is interrupted, the others' writes are not lost.
+                    self._waiting.extendleft(job for job in reversed(batch) if not job.is_done)
+        return [job.verdict for job in jobs]
+
+    def _next_batch(self) -> list[_Job]:
+        """Two writes to one stream or key cannot be checked together, so the second waits."""
+        batch, later, size = [], [], 0
+        taken: set[tuple[str, str]] = set()
+        while self._waiting and size < _MAX_BATCH_BYTES and len(batch) < _MAX_BATCH_WRITES:
+            job = self._waiting.popleft()
+            if taken.isdisjoint(job.write.claims):
+                batch.append(job)
+                taken.update([claim for claim in job.write.claims if claim[0] in _EXCLUSIVE])
+                size += job.write.size
+            else:
+                later.append(job)
+        self._waiting.extendleft(reversed(later))
+        return batch
+
+    def _send(self, jobs: list[_Job]) -> None:
+        """Finish the jobs that were committed or objected to. The rest are left to be sent again."""
+        try:
+            objections = self._database.patiently(lambda: self._try([job.write for job in jobs]))
+            for job in jobs:
+                if not objections:
+                    job.finish(None)
+                elif found := [
+                    objection for objection in objections if objection in job.write.claims
+                ]:
+                    job.finish(None if self._has_landed(job.write) else found[0])
+        except DatabaseError as error:
+            is_everyones = len(jobs) == 1 or isinstance(error, DatabaseUnavailableError)
+            for job in jobs:
+                if is_everyones:
+                    job.finish(error)
+                elif not job.is_done:
+                    self._send([job])
+
+    def _try(self, writes: list[Write]) -> list[Objection]:
+        batch, now = merged(writes), self._database.clock.seconds()
+        while True:
+            try:
+                objections = self._database.commit(batch, now)
+            except BaseException:
+                for write in writes:
+                    write.is_in_doubt = True
+                raise
+            lapsed = [subject for kind, subject in objections if kind == "period"]
+            if not lapsed:
+                return objections
+            for name in lapsed:
+                ends_at = meters.read(self._database, name, now).reading.frees_at
+                row = {"meter": name, "period_ends_at": ends_at and ends_at.timestamp()}
+                batch.rows["new_periods"].append(row)
+
+    def _has_landed(self, write: Write) -> bool:
+        """Whether a write whose answer was lost is in conflict with nothing but itself."""
+        if not (write.is_in_doubt and write.events):
+            return False
+        stream_id, version, topic, state = write.events[-1]
+        rows = self._database.fetch(
+            "events", id=stream_id, after=version - 1, up_to=version, limit=1
+        )
+        return rows == [(version, topic, state)]
