@@ -12,6 +12,7 @@ MAX_NAME_LENGTH = 255
 MAX_SECONDS = timedelta(days=100 * 365).total_seconds()
 MAX_COUNT = 2**53  # JSON and both databases hold every integer up to here exactly.
 MAX_TAGS = 64
+MAX_REASON_LENGTH = 2000
 
 
 def shown(value: object) -> str:
@@ -33,6 +34,14 @@ def name(value: object, what: str) -> str:
         return value.encode().decode()  # Also turns a member of a str enum into plain text.
     except UnicodeEncodeError:
         raise ArgumentError(f"{what} is not valid Unicode: {shown(value)}.") from None
+
+
+def reason(value: object) -> str:
+    if not isinstance(value, str) or len(value) > MAX_REASON_LENGTH:
+        raise ArgumentError(
+            f"reason must be text of at most {MAX_REASON_LENGTH} characters, not {shown(value)}."
+        )
+    return value.encode(errors="backslashreplace").decode()
 
 
 def state_key(value: object, what: str) -> str:

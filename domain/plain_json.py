@@ -3,6 +3,7 @@
 import base64
 import math
 from datetime import date, time, timedelta
+from enum import Enum
 from typing import Any
 
 _MAX_NUMBER_BITS = 14_000  # Python refuses to write an int of more than 4,300 decimal digits.
@@ -11,6 +12,8 @@ _MAX_NUMBER_BITS = 14_000  # Python refuses to write an int of more than 4,300 d
 def plain_json(value: object) -> Any:
     """Whatever JSON has no type for becomes text, except a set (a list) and a duration (seconds)."""
     match value:
+        case Enum():
+            return plain_json(value.value)
         case None | bool() | str():
             return value
         case int():

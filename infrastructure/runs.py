@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -125,6 +125,12 @@ class Runs:
         if not events and not after:
             raise not_found(run_id)
         return events
+
+    def project(self, events: Sequence[RunEvent]) -> Run:
+        run = self._project(None, events)
+        if run is None:
+            raise not_found(events[0].originator_id)
+        return run
 
     def _fetch(self, after: dict[str, int]) -> dict[str, list[Stored]]:
         by_run = defaultdict(list)

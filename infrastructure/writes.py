@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 Row = dict[str, Any]
 
 _MAX_MESSAGES_PER_NOTICE = 200  # PostgreSQL takes 8,000 bytes, and a run id is 36.
+_CONFLICTS_BEFORE_A_TURN = 2
+_TURN_SECONDS = 0.25
 
 
 class Stored(NamedTuple):
@@ -108,3 +110,8 @@ def _summed(draws: list[Row]) -> list[Row]:
             row | {"meter": meter, "must_fit": total if strict else None, "ceiling": ceiling}
         )
     return summed
+
+
+def turn_after(conflicts: int, holder: str, now: float) -> tuple[str, float] | None:
+    """The turn to ask for after losing so many races for one stream."""
+    return (holder, now + _TURN_SECONDS) if conflicts >= _CONFLICTS_BEFORE_A_TURN else None

@@ -59,14 +59,15 @@ def hear(run: Run, child_id: str, child: Run | None) -> None:
         progression.advance_visit(run, visit)
 
 
-def failed_children(run: Run) -> list[str]:
-    """The runs that this one waited for, and heard had failed."""
+def outstanding(run: Run) -> list[str]:
+    """The runs that this one waits for, or did when it stopped, and has no result from."""
     visits = [*run.progress.visits.values(), run.progress.last_failed_visit]
     return [
-        visit.child_ids[index]
+        child_id
         for visit in visits
-        if visit and visit.child_ids
-        for index in visit.failures
+        if visit
+        for child_id, indexes in visit.child_indexes.items()
+        if indexes[0] not in visit.outputs
     ]
 
 

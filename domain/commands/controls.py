@@ -26,6 +26,11 @@ def cancel(run: Run, reason: str) -> None:
         progression.stop(run, cause)
 
 
+def cancel_with(run: Run, ancestor_id: str) -> None:
+    if not run.has_ended:
+        cancel(run, f"It is no longer wanted by run {ancestor_id}.")
+
+
 def pause(run: Run, reason: str) -> None:
     _require_unfinished(run, "paused")
     if not run.progress.is_paused:

@@ -20,6 +20,7 @@ from ..run import Run
 from ..status import Status
 from ..steps.base import Done
 from ..steps.handlers import Undo
+from ..steps.signals import SignalWait
 from ..visit import Visit
 
 REFUSALS = (BudgetExceededError, PayloadError, StepFailedError)
@@ -67,6 +68,8 @@ def advance_visit(run: Run, visit: Visit) -> None:
     step, progress = visit.step, run.progress
     if not run.is_active or visit.number not in progress.visits:
         return
+    if progress.unread_since and isinstance(step, SignalWait):
+        return  # What the function has yet to hear may end this wait, and a signal would be lost.
     try:
         if not visit.has_begun:
             step.check(visit, progress)

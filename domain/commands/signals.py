@@ -19,7 +19,7 @@ def is_repeat(run: Run, idempotency_key: str | None) -> bool:
 
 
 def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, nonce: int) -> None:
-    _require_listening(run)
+    require_listening(run)
     run.record(
         Signaled, name=name, encoded_payload=payload, idempotency_key=idempotency_key, nonce=nonce
     )
@@ -32,7 +32,7 @@ def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, non
 
 def decide(run: Run, decision: bytes, step: str | None, nonce: int) -> None:
     """A decision is never buffered, or a double click would decide the next gate too."""
-    _require_listening(run)
+    require_listening(run)
     visit = open_wait(run, DECISION)
     if (
         not visit
@@ -45,14 +45,14 @@ def decide(run: Run, decision: bytes, step: str | None, nonce: int) -> None:
 
 
 def open_wait(run: Run, name: str) -> Visit | None:
-    if run.is_active:
+    if run.is_active and not run.progress.unread_since:
         for visit in run.progress.visits.values():
             if isinstance(visit.step, SignalWait) and name in visit.step.signal_names():
                 return visit
     return None
 
 
-def _require_listening(run: Run) -> None:
+def require_listening(run: Run) -> None:
     progression.advance(run)  # A timer may have run out with no worker there to see it.
     is_cleaning_up = run.definition.code and run.progress.phase is Status.COMPENSATING
     if run.progress.phase is not Status.RUNNING and not is_cleaning_up:

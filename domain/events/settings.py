@@ -1,7 +1,7 @@
 """The streams that are not runs. Each is found by a name, and its latest event holds."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -42,9 +42,15 @@ class ScheduleSet(Event):
     cron: str
     timezone: str
     state: dict[str, Encoded] = Field(default={})
+    default_limits: dict[str, int] = Field(default={})
     next_tick_at: datetime | None = None
     """Absent once the schedule has been removed."""
     started_run_id: str | None = None
+
+    def rules(self) -> dict[str, Any]:
+        """The fields that carry over to the next event."""
+        own = type(self).model_fields.keys() - Event.model_fields.keys() - {"started_run_id"}
+        return {name: getattr(self, name) for name in own}
 
 
 class SharedBudgetSet(Event):

@@ -181,7 +181,7 @@ BEGIN
 
     IF batch ?| ARRAY['paused_queues', 'resumed_queues'] THEN
         INSERT INTO reins_paused_queues
-        SELECT * FROM jsonb_to_recordset(batch -> 'paused_queues') q(queue text);
+        SELECT * FROM jsonb_to_recordset(batch -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
         DELETE FROM reins_paused_queues p
         USING jsonb_to_recordset(batch -> 'resumed_queues') q(queue text) WHERE p.queue = q.queue;
     END IF;

@@ -105,7 +105,7 @@ DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now
 INSERT INTO reins_permits VALUES (:meter, :expires_at, :count)
 
 -- name: apply.paused_queues
-INSERT INTO reins_paused_queues VALUES (:queue)
+INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
 
 -- name: apply.resumed_queues
 DELETE FROM reins_paused_queues WHERE queue = :queue

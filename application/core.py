@@ -1,0 +1,81 @@
+"""What every part of `Reins` stands on: the app's code, its database, and changing a run."""
+
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Self
+
+from ..domain import ids
+from ..domain.errors import ArgumentError
+from ..domain.ids import RunId
+from ..domain.run import Run
+from ..infrastructure.store import Store
+from ..infrastructure.writes import Write, turn_after
+from . import options
+from .catalog import Catalog
+from .registry import Registry
+
+Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
+
+DEFAULT_URL = "sqlite:///reins.db"
+URL_VARIABLE = "REINS_DATABASE_URL"
+
+
+class Core:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        lifespan: Lifespan | None = None,
+        default_limits: Mapping[str, int] | None = None,
+    ) -> None:
+        """Nothing connects until first use.
+
+        `url` defaults to `$REINS_DATABASE_URL`, and then to `sqlite:///reins.db`. Each worker
+        enters `lifespan()` once, and what it yields is `ctx.deps`. `default_limits` fills in the
+        limits that a workflow does not set.
+        """
+        with options.defining("Reins()"):
+            if lifespan is not None and not callable(lifespan):
+                raise ArgumentError("lifespan must be a function marked @asynccontextmanager.")
+            self._default_limits = options.limits({} if default_limits is None else default_limits)
+        self._lifespan = lifespan
+        self._registry = Registry()
+        self._use(Store(os.environ.get(URL_VARIABLE) or DEFAULT_URL if url is None else url))
+
+    def close(self) -> None:
+        """Close the connections. A later call would open new ones."""
+        self._store.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Reins on {self._store.database.location}>"
+
+    def _use(self, store: Store) -> None:
+        self._store = store
+        self._catalog = Catalog(store, self._registry)
+
+    def _load(self, run_id: RunId) -> Run:
+        return self._store.runs.get(ids.run_id(run_id)).run
+
+    def _change(self, run_id: RunId, decide: Callable[[Run], object]) -> Run:
+        """Load, decide and commit. If another writer got there first, catch up and decide again."""
+        store, run_id, holder = self._store, ids.run_id(run_id), secrets.token_hex(8)
+        known, conflicts = None, 0
+        while True:
+            known = store.runs.get(run_id, known)
+            tracked, write = known.copy(), Write()
+            run = tracked.edit().at(store.clock.now())
+            decide(run)
+            if not run.new_events:
+                return run
+            tracked.save(write, turn=turn_after(conflicts, holder, store.clock.seconds()))
+            if store.writer.commit(write) is None:
+                return run
+            conflicts += 1

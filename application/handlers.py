@@ -1,0 +1,67 @@
+"""A registered function, and what its signature asks for."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+from ..domain.call import Call
+from ..domain.errors import ArgumentError
+from . import annotations, options
+from .annotations import Converter
+
+STEP_PARAMETERS = ("state", "ctx")
+ITEM_PARAMETERS = ("state", "item", "index", "ctx")
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class Handler:
+    def __init__(self, function: Callable[..., Any], call: Call) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ArgumentError("A handler must return its result, and not yield it.")
+        self.function = function
+        self.call = call
+        self.name = call.handler
+        self.is_async = inspect.iscoroutinefunction(function)
+        try:
+            self.signature = inspect.signature(function)
+        except ValueError:
+            raise ArgumentError(f"{function!r} has no signature. Wrap it in a function.") from None
+        self.parameters = {
+            name: parameter
+            for name, parameter in self.signature.parameters.items()
+            if parameter.kind not in _VARIADIC
+        }
+
+    def call_in_step(self, overrides: Mapping[str, object], offered: Collection[str]) -> Call:
+        """The options resolved for a step of the builder, which can supply only `offered`."""
+        for name, parameter in self.parameters.items():
+            if name in offered and parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ArgumentError(f"{self.name!r} must accept {name!r} by name.")
+            if name not in offered and parameter.default is parameter.empty:
+                raise ArgumentError(
+                    f"{self.name!r} needs the parameter {name!r}, "
+                    f"and this step supplies only {', '.join(offered)}."
+                )
+        return self.call_with(overrides)
+
+    def call_with(self, overrides: Mapping[str, object]) -> Call:
+        fields = options.call_fields(overrides, least_cost=0)
+        return self.call.model_copy(update=fields) if fields else self.call
+
+    @cached_property
+    def converters(self) -> dict[str, Converter]:
+        """For `state`, `item` and `return`. Late, since an annotation may name what comes later."""
+        hints = {name: parameter.annotation for name, parameter in self.parameters.items()}
+        hints["return"] = self.signature.return_annotation
+        found = {}
+        for name, noun in (("state", "state"), ("item", "item"), ("return", "result")):
+            what = f"The {noun} of {self.name!r}"
+            if name in hints and (to := annotations.converter(self.function, hints[name], what)):
+                found[name] = to
+        return found
+
+    def converted(self, name: str, value: object) -> Any:
+        convert = self.converters.get(name)
+        return value if convert is None else convert(value)

@@ -1,0 +1,86 @@
+"""The options of a handler, which a step may override."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypedDict
+
+from ..domain import arguments
+from ..domain.arguments import Duration, shown
+from ..domain.budget import LIMITS
+from ..domain.errors import ArgumentError, DefinitionError
+
+_MAX_PRIORITY = 2**31 - 1
+
+
+class CallOptions(TypedDict, total=False):
+    cost_units: int
+    max_attempts: int
+    backoff: Sequence[Duration] | None
+    timeout: Duration | None
+    concurrency_group: str | None
+    concurrency_limit: int | None
+    rate_limit: float | tuple[int, Duration] | None
+
+
+@contextmanager
+def defining(call: str) -> Iterator[None]:
+    """Report a bad argument as a wrong definition, naming the call."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise DefinitionError(f"{call}: {error}") from None
+
+
+def call_fields(options: Mapping[str, object], *, least_cost: int) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for option, value in options.items():
+        if option == "cost_units":
+            fields[option] = arguments.count(value, option, least=least_cost)
+        elif option == "max_attempts":
+            fields[option] = arguments.count(value, option)
+        elif option in _OPTIONAL:
+            fields[option] = None if value is None else _OPTIONAL[option](value, option)
+        else:
+            known = ", ".join(CallOptions.__annotations__)
+            raise ArgumentError(f"There is no option {option!r}. The options are {known}.")
+    return fields
+
+
+def limits(given: object) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"Limits must map names to numbers, not {shown(given)}.")
+    return {
+        arguments.choice(limit, "A limit", LIMITS): arguments.count(value, limit)
+        for limit, value in given.items()
+    }
+
+
+def priority(value: object) -> int:
+    return arguments.count(value, "The priority", least=-_MAX_PRIORITY, most=_MAX_PRIORITY)
+
+
+def _backoff(value: object, what: str) -> tuple[float, ...]:
+    if not isinstance(value, list | tuple) or not value:
+        raise ArgumentError(f"{what} must be a list of delays, not {shown(value)}.")
+    return tuple(arguments.seconds(delay, f"Each delay of {what}") for delay in value)
+
+
+def _rate(value: object, what: str) -> tuple[int, float]:
+    if isinstance(value, list | tuple) and len(value) == 2:
+        window = arguments.positive_seconds(value[1], f"The window of {what}")
+        return arguments.count(value[0], f"The count of {what}"), window
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 1e-9 < value < 1e9:
+        raise ArgumentError(
+            f"{what} must be starts per second, or (starts, duration), not {shown(value)}."
+        )
+    starts = max(int(value), 1)
+    return starts, starts / value
+
+
+_OPTIONAL: dict[str, Callable[[object, str], object]] = {
+    "backoff": _backoff,
+    "timeout": arguments.positive_seconds,
+    "concurrency_group": arguments.name,
+    "concurrency_limit": arguments.count,
+    "rate_limit": _rate,
+}

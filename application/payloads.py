@@ -1,0 +1,100 @@
+"""Checking a signal's payload against the wait that will use it, while its sender can be told."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from pydantic import PydanticUserError
+from pydantic.json_schema import GenerateJsonSchema
+
+from ..domain import values
+from ..domain.commands.signals import open_wait
+from ..domain.errors import ArgumentError, PayloadError
+from ..domain.plain_json import plain_json
+from ..domain.run import Run
+from ..domain.state import Update
+from ..domain.steps.signals import SignalWait, WaitForSignal
+from . import annotations
+from .registry import Registry
+
+_PROSE = ("title", "description", "examples", "default")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs")
+
+
+def declare(model: Any, workflow: str, signal: str, registry: Registry) -> str:
+    """The model's shape. Its name and its docs are left out, so that they change no hash."""
+    if not isinstance(model, type):
+        raise ArgumentError(f"model must be a pydantic model or a dataclass, not {model!r}.")
+    schema = _schema(model)
+    if (workflow, signal, schema) not in registry.payload_models:
+        what = f"The payload of the signal {signal!r}"
+        registry.payload_models[workflow, signal, schema] = annotations.validator(model, what)
+    return schema
+
+
+@lru_cache(maxsize=256)
+def _schema(model: Any) -> str:
+    try:
+        schema = annotations.adapter_for(model, "model").json_schema(schema_generator=_Anonymous)
+    except PydanticUserError as error:
+        raise ArgumentError(f"model has no JSON Schema: {error.message}") from None
+    return json.dumps(_shape(schema), sort_keys=True, separators=(",", ":"))
+
+
+def check(run: Run, name: str, payload: bytes, registry: Registry) -> None:
+    """An early signal must suit at least one of the waits for it."""
+    visit = open_wait(run, name)
+    steps = [visit.step] if visit else run.definition.steps
+    refusals = []
+    for step in steps:
+        if isinstance(step, SignalWait) and name in step.signal_names():
+            try:
+                if isinstance(step, WaitForSignal):
+                    _check_for(step, run.definition.name, payload, registry)
+            except PayloadError as refusal:
+                refusals.append(refusal)
+            else:
+                return
+    if refusals:
+        raise refusals[0]
+
+
+def _check_for(step: WaitForSignal, workflow: str, payload: bytes, registry: Registry) -> None:
+    what = f"The payload of the signal {step.signal!r}"
+    if step.result_key is None:
+        Update.of_data(values.decode(payload), what)
+    if step.payload_schema is None:
+        return
+    if validate := registry.payload_models.get((workflow, step.signal, step.payload_schema)):
+        validate(values.decode(payload))
+        return
+    # Late, because only a sender that lacks the model's class needs it.
+    from jsonschema import Draft202012Validator
+    from referencing import Registry as NoRemoteSchemas
+
+    validator = Draft202012Validator(json.loads(step.payload_schema), registry=NoRemoteSchemas())
+    for problem in validator.iter_errors(plain_json(values.decode(payload))):
+        path = ".".join(map(str, problem.absolute_path)) or "it"
+        raise PayloadError(f"{what} does not fit its model: {path}: {problem.message[:200]}.")
+
+
+class _Anonymous(GenerateJsonSchema):
+    """Numbers the nested models in the order they are met, where pydantic would name them."""
+
+    def normalize_name(self, name: str) -> str:
+        numbers: dict[str, int] = vars(self).setdefault("numbers", {})
+        return f"m{numbers.setdefault(name, len(numbers))}"
+
+
+def _shape(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_shape(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: {name: _shape(part) for name, part in value.items()}
+        if key in _NAMED_SCHEMAS
+        else (value if key in ("const", "enum") else _shape(value))
+        for key, value in schema.items()
+        if key not in _PROSE
+    }

@@ -1,0 +1,128 @@
+"""Asking about runs."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypedDict, Unpack
+
+from ..domain import arguments, ids, meters, reports
+from ..domain.arguments import Duration, shown
+from ..domain.demands import demands
+from ..domain.errors import ArgumentError
+from ..domain.events.base import RunEvent
+from ..domain.ids import RunId
+from ..domain.run import Run
+from ..domain.status import Pending, RunSummary, Status, WorkflowStatus
+from ..infrastructure import meters as stored_meters
+from ..infrastructure import presence, summaries
+from . import exports
+from .core import Core
+from .results import ResultWait
+
+_TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type")
+
+
+class Filters(TypedDict, total=False):
+    name: str | None
+    status: Status | str | None
+    version: str | None
+    definition_hash: str | None
+    step: str | None
+    error_type: str | None
+    parent_id: RunId | None
+    tags: Mapping[str, str] | None
+    since: datetime | None
+    until: datetime | None
+
+
+class Querying(Core):
+    def workflow_status(self, run_id: RunId) -> WorkflowStatus:
+        """All that is known of a run just now."""
+        run = self._load(run_id)
+        status = reports.status_of(run)
+        if run.id in run.progress.origin.trees:
+            status = replace(status, budget={**status.budget, **self._tree_usage(run)})
+        if status.pending and (missing := self._missing_worker(run)):
+            status = replace(status, pending=_without_worker(status.pending, missing))
+        return status
+
+    def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
+        """Wait for the run's final state."""
+        wait, ended = ResultWait(self._store, run_id, timeout), threading.Event()
+        with wait.subscription(ended.set):
+            while (state := wait.look()) is None:
+                ended.wait(wait.pause())
+                ended.clear()
+        return state
+
+    def list_workflows(
+        self, *, limit: int | None = None, **filters: Unpack[Filters]
+    ) -> Iterator[RunSummary]:
+        """The runs that match every filter, newest first. Pages are fetched as they are needed."""
+        limit = None if limit is None else arguments.count(limit, "limit", least=0)
+        return summaries.newest_first(self._store.database, _filter(filters), limit)
+
+    def history(self, run_id: RunId) -> list[RunEvent]:
+        """The run's events, in order."""
+        return self._store.runs.history(ids.run_id(run_id))
+
+    def replay(self, run_id: RunId, at: int | None = None) -> WorkflowStatus:
+        """The status as of the event with the version `at`, from the events alone."""
+        at = None if at is None else arguments.count(at, "at")
+        run = self._store.runs.replay(ids.run_id(run_id), at)
+        if at is not None and at > run.version:
+            raise ArgumentError(
+                f"Run {run.id} has {run.version} events, so there is no event {at}."
+            )
+        return reports.status_of(run)
+
+    def export(self, run_id: RunId) -> dict[str, Any]:
+        """The run as JSON: its status, its `definition` and its `events`."""
+        events = self.history(run_id)
+        return exports.document(self._store.runs.project(events), events)
+
+    def _tree_usage(self, run: Run) -> dict[str, int]:
+        usage = {}
+        for limit in (meters.TREE_COST, meters.TREE_WORKFLOWS):
+            meter = stored_meters.read(self._store.database, meters.meter(limit, run.id))
+            usage[limit.removeprefix("max_")] = meter.reading.amounts.spent
+        return usage
+
+    def _missing_worker(self, run: Run) -> str | None:
+        lanes = [demand.lane for demand in demands(run).values() if demand.lane.queue]
+        workers = presence.live_workers(self._store.database) if lanes else []
+        for lane in lanes:
+            if not any(worker.can_take(lane) for worker in workers):
+                needs = [f"the handler {lane.handler!r}"] if lane.handler else []
+                needs += ["code that fits this version of the workflow"] if lane.code else []
+                return f"No live worker on the queue {lane.queue!r} has {' and '.join(needs)}."
+        return None
+
+
+def _without_worker(pending: Pending, sentence: str) -> Pending:
+    return replace(pending, no_worker=True, message=f"{pending.message} {sentence}")
+
+
+def _filter(filters: Mapping[str, Any]) -> summaries.Filter:
+    given = {name: value for name, value in filters.items() if value is not None}
+    columns = {
+        name: arguments.name(given.pop(name), name) for name in _TEXT_FILTERS if name in given
+    }
+    if "status" in given:
+        statuses = tuple(status.value for status in Status)
+        columns["status"] = arguments.choice(given.pop("status"), "status", statuses)
+    if "parent_id" in given:
+        columns["parent_id"] = ids.run_id(given.pop("parent_id"))
+    tags = arguments.tags(given.pop("tags", {}))
+    since, until = (_moment(given.pop(name, None), name) for name in ("since", "until"))
+    for name in given:
+        known = ", ".join(Filters.__annotations__)
+        raise ArgumentError(f"There is no filter {name!r}. The filters are {known}.")
+    return summaries.Filter(columns, tags, since, until)
+
+
+def _moment(value: object, what: str) -> datetime | None:
+    if value is not None and not isinstance(value, datetime):
+        raise ArgumentError(f"{what} must be a datetime, not {shown(value)}.")
+    return value if value is None or value.tzinfo else value.astimezone()
