@@ -7,6 +7,7 @@ from typing import Any
 
 from ..domain.call import Call
 from ..domain.errors import ArgumentError
+from ..domain.steps.handlers import Then
 from . import annotations, options
 from .annotations import Converter
 
@@ -44,11 +45,13 @@ class Handler:
                     f"{self.name!r} needs the parameter {name!r}, "
                     f"and this step supplies only {', '.join(offered)}."
                 )
-        return self.call_with(overrides)
-
-    def call_with(self, overrides: Mapping[str, object]) -> Call:
         fields = options.call_fields(overrides, least_cost=0)
         return self.call.model_copy(update=fields) if fields else self.call
+
+    @cached_property
+    def step(self) -> Then:
+        """What a workflow written as code asks for, to call this handler."""
+        return Then(kind="then", name=self.name, call=self.call)
 
     @cached_property
     def converters(self) -> dict[str, Converter]:

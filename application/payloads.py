@@ -15,6 +15,7 @@ from ..domain.run import Run
 from ..domain.state import Update
 from ..domain.steps.signals import SignalWait, WaitForSignal
 from . import annotations
+from .annotations import Converter
 from .registry import Registry
 
 _PROSE = ("title", "description", "examples", "default")
@@ -26,10 +27,13 @@ def declare(model: Any, workflow: str, signal: str, registry: Registry) -> str:
     if not isinstance(model, type):
         raise ArgumentError(f"model must be a pydantic model or a dataclass, not {model!r}.")
     schema = _schema(model)
-    if (workflow, signal, schema) not in registry.payload_models:
-        what = f"The payload of the signal {signal!r}"
-        registry.payload_models[workflow, signal, schema] = annotations.validator(model, what)
+    registry.payload_models[workflow, signal, schema] = validator(model, signal)
     return schema
+
+
+@lru_cache(maxsize=256)
+def validator(model: Any, signal: str) -> Converter:
+    return annotations.validator(model, f"The payload of the signal {signal!r}")
 
 
 @lru_cache(maxsize=256)
@@ -72,8 +76,8 @@ def _check_for(step: WaitForSignal, workflow: str, payload: bytes, registry: Reg
     from jsonschema import Draft202012Validator
     from referencing import Registry as NoRemoteSchemas
 
-    validator = Draft202012Validator(json.loads(step.payload_schema), registry=NoRemoteSchemas())
-    for problem in validator.iter_errors(plain_json(values.decode(payload))):
+    checker = Draft202012Validator(json.loads(step.payload_schema), registry=NoRemoteSchemas())
+    for problem in checker.iter_errors(plain_json(values.decode(payload))):
         path = ".".join(map(str, problem.absolute_path)) or "it"
         raise PayloadError(f"{what} does not fit its model: {path}: {problem.message[:200]}.")
 

@@ -1,15 +1,18 @@
 """What a run needs from workers. The queue of due work is this, kept in a table."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from .commands import attempts
+from .events.code import MAX_UNFIT_WORKERS
 from .meters import Gate
 from .run import Run
 from .status import Status
 
 LEASE = "lease:"
 CHORE = "chore"
+
+_BLOCKED_PAUSE = timedelta(minutes=1)
 
 
 class Lane(NamedTuple):
@@ -40,20 +43,20 @@ def demands(run: Run) -> dict[str, Demand]:
     chores = [progress.deadline_at] if progress.phase is Status.RUNNING else []
     for worker in progress.draining.values():
         found[LEASE + worker] = Demand(ANY_WORKER)
-    queue, code, unfit = (
-        progress.origin.routing.queue,
-        run.definition.code_key,
-        progress.unfit_workers,
-    )
+    queue, code = progress.origin.routing.queue, run.definition.code_key
+    unfit = tuple(sorted(progress.unfit_workers))
     if run.is_active and (progress.unread_since or progress.mismatch):
-        found["code"] = Demand(Lane(queue, None, code, unfit))
+        # With more unfit workers than a run remembers, they would take turns without end.
+        is_crowded = progress.mismatch and len(unfit) == MAX_UNFIT_WORKERS
+        due_at = run.modified_on + _BLOCKED_PAUSE if is_crowded else None
+        found["code"] = Demand(Lane(queue, None, code, unfit), due_at)
     for visit in progress.visits.values():
         for task in visit.running.values():
             found[f"{LEASE}{task.worker}"] = Demand(ANY_WORKER)
         if progress.is_paused:
             continue
         chores.append(visit.step.due_at(visit))
-        for index, at in attempts.affordable_tasks(run, visit):
+        for index, at in () if progress.mismatch else attempts.affordable_tasks(run, visit):
             handler = visit.call(index).handler
             slot = f"run:{handler}" if visit.gate is None else f"gated:{handler}"
             if slot not in found or _is_sooner(at, found[slot].due_at):

@@ -80,6 +80,14 @@ class StepFailedError(ReinsError):
         self.failure = failure
 
 
+class SignalTimeoutError(StepFailedError, TimeoutError):
+    """In a workflow written as code: the signal did not come in time."""
+
+
+class NotDurableError(ReinsError):
+    """A workflow written as code did something that could not be replayed after a restart."""
+
+
 class ResultTimeoutError(ReinsError, TimeoutError):
     """The run had not ended when the wait ran out. The run itself goes on."""
 

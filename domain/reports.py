@@ -8,13 +8,7 @@ from .visit import Visit
 
 
 def status_of(run: Run) -> WorkflowStatus:
-    progress, origin, budget = run.progress, run.progress.origin, run.progress.budget
-    usage = {
-        "transitions": budget.transitions,
-        "cost_units": budget.cost_units,
-        "started_workflows": budget.started_workflows,
-        "public_state_bytes": progress.state.size,
-    }
+    progress, origin = run.progress, run.progress.origin
     return WorkflowStatus(
         id=run.id,
         name=run.definition.name,
@@ -31,12 +25,22 @@ def status_of(run: Run) -> WorkflowStatus:
         definition_version=run.definition.version,
         definition_hash=run.definition.hash,
         idempotency_key=origin.idempotency_key,
-        budget=budget.limits | usage,
+        budget=budget_of(run),
         queue=origin.routing.queue,
         priority=origin.routing.priority,
         shared_budget=origin.routing.charge_to,
         event_version=run.version,
     )
+
+
+def budget_of(run: Run) -> dict[str, int]:
+    budget = run.progress.budget
+    return budget.limits | {
+        "transitions": budget.transitions,
+        "cost_units": budget.cost_units,
+        "started_workflows": budget.started_workflows,
+        "public_state_bytes": run.progress.state.size,
+    }
 
 
 def _pending(run: Run) -> Pending | None:

@@ -21,10 +21,10 @@ MAX_ITEMS = 100_000
 _SET_TAG = 258
 
 
-def encode(value: object, what: str, *, max_bytes: int = MAX_VALUE_BYTES) -> bytes:
-    """The bytes of a value, which messages call `what`."""
-    encoded = cbor2.dumps(storable(value, what, max_bytes=max_bytes))
-    check_size(len(encoded), what, max_bytes)
+def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
+    """The bytes of a value, which messages call `what`, and which will stand at the path `within`."""
+    encoded = cbor2.dumps(storable(value, what, within=within))
+    check_size(len(encoded), what, MAX_VALUE_BYTES)
     return encoded
 
 
@@ -33,12 +33,12 @@ def decode(encoded: bytes) -> Any:
     return cbor2.loads(encoded, tag_hook=untagged)
 
 
-def storable(value: object, what: str, *, max_bytes: int = MAX_VALUE_BYTES) -> Any:
+def storable(value: object, what: str, *, within: tuple[object, ...] = ()) -> Any:
     """The value in types that cbor2 writes without loss."""
     try:
-        return _Walk(what, max_bytes).convert(value, 1)
+        return _Walk(what).convert(value, 1)
     except _UnstorableError as refusal:
-        path = "".join(map(_path_step, reversed(refusal.path))).removeprefix(".")
+        path = "".join(map(_path_step, [*within, *reversed(refusal.path)])).removeprefix(".")
         path = path if len(path) <= 200 else f"{path[:200]}…"
         raise PayloadError(f"{what} cannot be stored: {path or 'it'} {refusal}.") from None
 
@@ -70,9 +70,8 @@ class _UnstorableError(Exception):
 class _Walk:
     """One pass that converts a value, and stops as soon as it must be too large."""
 
-    def __init__(self, what: str, max_bytes: int) -> None:
+    def __init__(self, what: str) -> None:
         self._what = what
-        self._max_bytes = max_bytes
         self._least_bytes = 0
         self._deepest = 0
         self._open: set[int] = set()
@@ -109,8 +108,8 @@ class _Walk:
 
     def _grow(self, size: int) -> None:
         self._least_bytes += size
-        if self._least_bytes > self._max_bytes:
-            check_size(self._least_bytes, self._what, self._max_bytes)
+        if self._least_bytes > MAX_VALUE_BYTES:
+            check_size(self._least_bytes, self._what, MAX_VALUE_BYTES)
 
     def _container(self, value: object, depth: int) -> Any:
         identity = id(value)

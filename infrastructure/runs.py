@@ -118,10 +118,9 @@ class Runs:
         except AggregateNotFoundError:
             raise not_found(run_id) from None
 
-    def history(self, run_id: str, after: int = 0) -> list[RunEvent]:
-        events = [
-            event for event in self._events.get(run_id, gt=after) if isinstance(event, RunEvent)
-        ]
+    def history(self, run_id: str, after: int = 0, up_to: int | None = None) -> list[RunEvent]:
+        stored = self._events.get(run_id, gt=after, lte=up_to)
+        events = [event for event in stored if isinstance(event, RunEvent)]
         if not events and not after:
             raise not_found(run_id)
         return events

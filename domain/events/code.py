@@ -14,7 +14,7 @@ from .base import Encoded, RunEvent, VisitEvent
 if TYPE_CHECKING:
     from ..run import Run
 
-_MAX_UNFIT_WORKERS = 16
+MAX_UNFIT_WORKERS = 16
 
 
 class CodeEvent(RunEvent):
@@ -89,7 +89,7 @@ class Blocked(RunEvent):
     def apply(self, run: Run) -> None:
         progress = run.progress
         progress.mismatch = f"the history has {self.recorded}, and the code asked for {self.asked}"
-        progress.unfit_workers = (*progress.unfit_workers, self.worker)[-_MAX_UNFIT_WORKERS:]
+        progress.unfit_workers = (*progress.unfit_workers, self.worker)[-MAX_UNFIT_WORKERS:]
 
 
 class Unblocked(RunEvent):

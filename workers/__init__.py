@@ -1,0 +1,1 @@
+"""Workers: claiming due work, deciding for runs, calling handlers, and keeping leases."""

@@ -1,0 +1,140 @@
+"""One call of a handler. It runs on a thread or the loop, and talks to the engine by reports."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from ..application.handlers import Handler
+from ..domain import reports as status_reports
+from ..domain.commands import attempts
+from ..domain.commands.attempts import Ticket
+from ..domain.commands.spending import KeptOut, Refused
+from ..domain.errors import NonRetryableError, PayloadError, RetryLater
+from ..domain.failure import Failure
+from ..domain.run import Run
+from ..domain.steps.handlers import Undo
+from ..domain.visit import Visit
+from . import reports
+from .context import Context
+from .invocations import Invocation
+from .reports import Report
+
+
+class Attempt:
+    def __init__(
+        self,
+        run: Run,
+        visit: Visit,
+        ticket: Ticket,
+        handler: Handler,
+        invocation: Invocation,
+        send: Callable[[Report], None],
+    ) -> None:
+        self.run_id = run.id
+        self.ticket = ticket
+        self.handler = handler
+        self.step = visit.step.name
+        self.timeout = visit.call(ticket.task).timeout
+        self.is_cancelled = False
+        self.task: asyncio.Task[Any] | None = None
+        self.refusals: list[Refused] = []
+        self.made_way_for: KeptOut | None = None
+        self.budget: Mapping[str, int] = {}
+        self._invocation = invocation
+        self._send = send
+        self._identity: tuple[int, str, str | None] | None = None
+        if "ctx" in handler.parameters:
+            self.budget = status_reports.budget_of(run)
+            step, number = visit.step, visit.running[ticket.task].failures + 1
+            original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
+            self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
+
+    def run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
+        if (call := self._prepare(deps)) is None:
+            return
+        try:
+            result = self.handler.function(*call[0], **call[1])
+            if inspect.iscoroutine(result):  # A plain decorator has hidden that it is async.
+                asyncio.run_coroutine_threadsafe(self._await(result), loop)
+                return
+        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
+            self._send(self._failure(error))
+        else:
+            self._send(self._success(result))
+
+    async def run_async(self, deps: object) -> None:
+        if call := self._prepare(deps):
+            await self._await(self._call(*call))
+
+    def place(self, amount: int, *, may_wait: bool) -> Future[int]:
+        self._send(report := reports.Placement(self, amount, may_wait))
+        return report.answer
+
+    def settle(self, hold: int, amount: int) -> Future[None]:
+        self._send(report := reports.Settlement(self, hold, amount))
+        return report.answer
+
+    async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        return await self.handler.function(*args, **kwargs)
+
+    async def _await(self, coroutine: Any) -> None:
+        self.task = asyncio.current_task()
+        try:
+            result = await coroutine
+        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
+            self._send(self._failure(error))
+        else:
+            self._send(self._success(result))
+
+    def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if self.is_cancelled:
+            self._send(reports.Deferral(self, 0))
+            return None
+        ctx = self._identity and Context(self.run_id, self.step, *self._identity, deps, self)
+        try:
+            return self._invocation.arguments(self.handler, self.ticket.task, ctx)
+        except BaseException as error:  # noqa: BLE001 (a validator is the user's code too)
+            self._send(self._final_failure(error))
+            return None
+
+    def _success(self, result: object) -> Report:
+        try:
+            output = self._invocation.output(self.handler, self.ticket.task, result)
+        except BaseException as error:  # noqa: BLE001 (a serialiser is the user's code too)
+            return self._final_failure(error)
+        return reports.Success(self, output)
+
+    def _failure(self, error: BaseException) -> Report:
+        errors = list(_with_causes(error))
+        for refused in self.refusals:
+            if any(refused.error is other for other in errors):
+                return reports.Escape(self, refused)
+        if self.made_way_for:
+            return reports.Deferral(self, 0, self.made_way_for.gate)
+        if isinstance(error, RetryLater):
+            return reports.Deferral(self, error.after)
+        failure = Failure.of_exception(error.with_traceback(_below_us(error)), self.step)
+        return reports.Setback(self, failure, may_retry=not isinstance(error, NonRetryableError))
+
+    def _final_failure(self, error: BaseException) -> Report:
+        if isinstance(error, PayloadError):
+            error = error.with_traceback(None)
+        return reports.Setback(self, Failure.of_exception(error, self.step), may_retry=False)
+
+
+def _with_causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
+    """Libraries wrap what a callback raised, and task groups collect it."""
+    if error is not None and depth < 10:
+        yield error
+        yield from _with_causes(error.__cause__, depth + 1)
+        for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            yield from _with_causes(inner, depth + 1)
+
+
+def _below_us(error: BaseException) -> Any:
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_globals is globals():
+        traceback = traceback.tb_next
+    return traceback

@@ -1,0 +1,79 @@
+"""Starting a step's child runs, in the same write as the parent's event: all or none, once."""
+
+import json
+
+from ..application.catalog import Catalog, Entry
+from ..application.new_runs import new_run
+from ..domain import values
+from ..domain.commands import children, progression
+from ..domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
+from ..domain.gauges import Gauges
+from ..domain.run import Run
+from ..domain.steps.children import ChildRequest, Starter
+from ..domain.visit import Visit
+from ..infrastructure.runs import Tracked
+from ..infrastructure.store import Store
+from ..infrastructure.writes import Write
+
+_MAX_GROUP_BYTES = 256 * values.MIB
+
+
+def start_due(run: Run, store: Store, catalog: Catalog, gauges: Gauges, write: Write) -> None:
+    for visit, step in children.starts_due(run):
+        try:
+            run_ids, started = _group(run, visit, step, store, catalog, gauges)
+            children.started(run, visit, step, run_ids, len(started))
+        except progression.REFUSALS as refusal:
+            progression.refuse(run, visit, refusal)
+        else:
+            for child in started:
+                child.save(write)
+
+
+def _group(
+    run: Run, visit: Visit, step: Starter, store: Store, catalog: Catalog, gauges: Gauges
+) -> tuple[list[str], list[Tracked]]:
+    requests = step.requests(visit)
+    keys = {key for _, key in requests if key is not None}
+    by_key = dict(store.database.fetch("runs_by_keys", keys=json.dumps([*keys]))) if keys else {}
+    unkeyed = sum(key is None for _, key in requests)
+    children.admit(run, unkeyed + len(keys - by_key.keys()), gauges)
+    size = sum(len(value) for state, _ in requests for value in state.values())
+    values.check_size(size, "The children's input, all together,", _MAX_GROUP_BYTES)
+
+    entry, run_ids, started = _entry(run, step, catalog), [], []
+    for request in requests:
+        key = request.idempotency_key
+        if key is None or key not in by_key:
+            started.append(_child(run, step, entry, request, store))
+            by_key[key] = started[-1].run.id
+        run_ids.append(by_key[key])
+    return run_ids, started
+
+
+def _entry(run: Run, step: Starter, catalog: Catalog) -> Entry:
+    try:
+        definition, routing = catalog.resolve(step.child, step.child_hash, step.child_routing)
+        catalog.require_shared_budget(routing.charge_to)
+    except (WorkflowNotFoundError, ArgumentError) as error:
+        raise step.failed("step_failed", str(error)) from None
+    # The parent's comes first, or naming another would be a way round it.
+    charge_to = run.progress.origin.routing.charge_to or routing.charge_to
+    return Entry(definition, routing.model_copy(update={"charge_to": charge_to}))
+
+
+def _child(run: Run, step: Starter, entry: Entry, request: ChildRequest, store: Store) -> Tracked:
+    origin = run.progress.origin
+    try:
+        return new_run(
+            entry,
+            request.state,
+            store.clock.now(),
+            idempotency_key=request.idempotency_key,
+            parent_id=run.id,
+            ancestor_trees=origin.trees,
+            default_limits=origin.default_limits,
+        )
+    except BudgetExceededError as error:  # It is the child's limit, which the parent cannot raise.
+        message = f"A child's initial state does not fit {step.child!r}: {error}"
+        raise step.failed("step_failed", message) from None

@@ -1,0 +1,92 @@
+"""How a handler is called for a workflow written as code.
+
+Arguments are not stored, or a growing conversation would be written again at every turn. Whoever
+runs an attempt has replayed the function, and so has them.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from ...application.handlers import Handler
+from ...domain import values
+from ...domain.commands.progression import RESULT
+from ...domain.errors import PayloadError
+from ...domain.state import Update
+from ..context import Context
+from ..invocations import Arguments
+from ..lazy_dict import LazyDict
+
+_MOST_ITEMS_COPIED_EAGERLY = 16
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+class CodeInvocation:
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], items: Sequence[Any] | None = None
+    ) -> None:
+        self._given = args, kwargs, items
+        self._problem: str | None = None
+
+    def freeze(self) -> None:
+        """Copy the arguments as they are at the call. The function may go on to change them."""
+        args, kwargs, items = self._given
+        try:
+            self._given = tuple(map(_copied, args)), _copied(kwargs), _copied(items)
+        except Exception as error:  # noqa: BLE001 (a replay skips this, so the attempt must report it)
+            self._problem = f"{type(error).__name__}: {error}"
+
+    def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments:
+        if self._problem:
+            raise PayloadError(
+                f"The arguments of {handler.name!r} cannot be copied ({self._problem}). "
+                "A client or a connection belongs in ctx.deps."
+            )
+        args, kwargs, items = self._given
+        is_wide = items is not None and len(items) > _MOST_ITEMS_COPIED_EAGERLY
+        own = _lazily_copied if is_wide else _copied
+        positional, named = [*map(own, args)], {name: own(value) for name, value in kwargs.items()}
+        if items is not None:
+            named["item"] = _copied(items[index])
+            named |= {"index": index} if "index" in handler.parameters else {}
+        if ctx:
+            _supply(handler, ctx, positional, named)
+        if handler.converters:
+            _convert(handler, positional, named)
+        return tuple(positional), named
+
+    def output(self, handler: Handler, index: int, result: object) -> Update | bytes:
+        encoded = values.encode(result, f"The result of {handler.name!r}")
+        if "return" in handler.converters:  # Refuse now what the function could not be given.
+            handler.converted("return", values.decode(encoded))
+        return Update({RESULT: encoded}) if self._given[2] is None else encoded
+
+
+def _supply(handler: Handler, ctx: Context, positional: list[Any], named: dict[str, Any]) -> None:
+    parameter, at = handler.parameters["ctx"], list(handler.parameters).index("ctx")
+    if parameter.kind is not parameter.KEYWORD_ONLY and at <= len(positional):
+        positional.insert(at, ctx)
+    else:
+        named["ctx"] = ctx
+
+
+def _convert(handler: Handler, positional: list[Any], named: dict[str, Any]) -> None:
+    for at, (name, parameter) in enumerate(handler.parameters.items()):
+        if name in named:
+            named[name] = handler.converted(name, named[name])
+        elif at < len(positional) and parameter.kind is not parameter.KEYWORD_ONLY:
+            positional[at] = handler.converted(name, positional[at])
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy, with a short cut for the flat values that most calls pass."""
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if kind is dict and _IMMUTABLE.issuperset(map(type, value.values())):
+        return value.copy()
+    return copy.deepcopy(value)
+
+
+def _lazily_copied(value: Any) -> Any:
+    return LazyDict(value, _copied) if type(value) is dict else _copied(value)

@@ -1,0 +1,205 @@
+"""One run's function, in memory.
+
+It is told one outcome at a time, in the order of the history, and runs until all its tasks wait.
+So what it asks for depends on nothing but that order, and a replay asks for the same again.
+"""
+
+import asyncio
+import inspect
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from ...application import annotations
+from ...application.annotations import Converter
+from ...application.registry import Function, Registry
+from ...domain import values
+from ...domain.errors import NotDurableError, SignalTimeoutError, StepFailedError
+from ...domain.events.base import RunEvent
+from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested
+from ...domain.events.lifecycle import CompensationStarted, Dispatched, Retried
+from ...domain.events.steps import StepCompleted
+from ...domain.run import Run
+from ...domain.state import Update
+from ...domain.steps.flow import Delay
+from .calls import CodeInvocation
+from .handle import WorkflowRun
+from .loop import Loop
+from .requests import Abandonment, Request, Requests, described
+
+_CANCELLATIONS_ON_CLOSE = 8
+
+
+class Mismatch(Exception):
+    def __init__(self, recorded: str, asked: str) -> None:
+        super().__init__(f"the history has {recorded}, and the code asked for {asked}")
+        self.recorded = recorded
+        self.asked = asked
+
+
+class Execution:
+    def __init__(self, run: Run, registry: Registry) -> None:
+        self.run_id = run.id
+        self.seed = run.id
+        self.workflow = run.definition.name
+        self.registry = registry
+        self.revivals = run.progress.revivals
+        self.version = 0
+        """Of the last event that it has been through."""
+        self.is_ahead = False
+        """Whether it has been through events that are not yet committed."""
+        self.now: datetime = run.created_on
+        self.requests = Requests()
+        self.loop = Loop(zlib.crc32(self.seed.encode()), self.sleep)
+        self.unpublished: dict[str, bytes] = {}
+        self.new_patches: dict[str, int] = {}
+        self.fault: BaseException | None = None
+        """What stops the run without the function's knowledge, since a replay would not see it."""
+        self._function = registry.functions[run.definition.code_key or ""]
+        self._main: asyncio.Task[Any] | None = None
+        self._is_cancelled = False
+        self._is_live = False
+        self._patches: dict[str, int] = {}
+        self._patch_answers: dict[str, bool] = {}
+
+    def follow(self, events: Sequence[RunEvent], run: Run) -> None:
+        """Go through the next events. Raises `Mismatch` if they tell of another function."""
+        progress, requests, undone = run.progress, self.requests, self._look_ahead(events)
+        requests.recorded_count, requests.recorded_open = progress.visit_count, progress.visits
+        for event in events:
+            self.version = event.originator_version
+            if isinstance(event, StepRequested | StepAbandoned):
+                self._match(event)
+            elif type(event) in _TOLD and self.version not in undone:
+                self._is_live = 0 < progress.unread_since <= self.version
+                self.now, self.loop.now = event.timestamp, event.timestamp.timestamp()
+                self._tell(event)
+
+    @property
+    def ending(self) -> asyncio.Task[Any] | None:
+        """The function's task, once there is nothing more to wait for."""
+        if self._main and self._main.done() and not (self._is_cancelled and self.requests.open):
+            return self._main
+        return None
+
+    def invocation(self, visit: int) -> CodeInvocation:
+        invocation = self.requests.open[visit].request.invocation
+        assert invocation is not None
+        return invocation
+
+    def ask(self, request: Request) -> asyncio.Future[Any]:
+        if asyncio._get_running_loop() is not self.loop and not self.requests.is_closed:
+            raise NotDurableError("`run` works only in its workflow's function, not in a handler.")
+        return self.requests.ask(request, self.loop)
+
+    def sleep(self, seconds: float) -> asyncio.Future[Any]:
+        return self.ask(Request(Delay(kind="delay", name="sleep", seconds=seconds)))
+
+    def publish(self, data: object) -> None:
+        if self._is_live:
+            try:
+                self.unpublished |= Update.of_data(data, "The published state").put
+            except Exception as error:  # noqa: BLE001 (it fails the run)
+                self.fault = self.fault or error
+
+    def patched(self, patch: str) -> bool:
+        if patch not in self._patch_answers:
+            if patch not in self._patches and self._is_live:
+                self._patches[patch] = self.new_patches[patch] = self.version
+            self._patch_answers[patch] = self._patches.get(patch, self.version + 1) <= self.version
+        return self._patch_answers[patch]
+
+    def close(self) -> None:
+        """Unwind the tasks. Whatever they ask for now goes unheard, so no step can run."""
+        self.requests.is_closed = True
+        for _ in range(_CANCELLATIONS_ON_CLOSE):
+            if not self.loop.tasks:
+                break
+            for task in self.loop.tasks:
+                task.cancel()
+            self._drain()
+        self.requests.open.clear()
+
+    def _look_ahead(self, events: Sequence[RunEvent]) -> set[int]:
+        """Note the patches, and find the failures that a retry has taken back."""
+        failed_at, undone = dict[int, int](), set[int]()
+        for event in events:
+            if type(event) is Patched:
+                self._patches.setdefault(event.patch, event.since)
+            elif type(event) is StepFailed:
+                failed_at[event.visit] = event.version
+            elif type(event) is Retried and event.reopened_visit:
+                undone.add(failed_at[event.reopened_visit])
+        return undone
+
+    def _match(self, event: StepRequested | StepAbandoned) -> None:
+        asked = self.requests.asked
+        if asked and asked[0].fits(event):
+            asked.popleft()
+            return
+        if isinstance(event, StepRequested):
+            recorded = described(event.step, event.input)
+        else:
+            recorded = str(Abandonment(event.visit, event.step))
+        raise Mismatch(recorded, str(asked[0]) if asked else self._instead())
+
+    def _instead(self) -> str:
+        if not (self._main and self._main.done()):
+            return "nothing at that point"
+        error = None if self._main.cancelled() else self._main.exception()
+        return f"nothing more, since it raised {error!r:.300}" if error else "nothing more"
+
+    def _tell(self, event: RunEvent) -> None:
+        if isinstance(event, StepCompleted):
+            if outcome := self.requests.open.pop(event.visit, None):
+                outcome.set_result(None if event.result is None else values.decode(event.result))
+        elif isinstance(event, StepFailed):
+            if outcome := self.requests.open.pop(event.visit, None):
+                is_timeout = event.failure.kind == "signal_timeout"
+                outcome.set_exception(
+                    (SignalTimeoutError if is_timeout else StepFailedError)(event.failure)
+                )
+        elif isinstance(event, Dispatched):
+            self._main = self.loop.create_task(self._run(event.state))
+        else:
+            self._cancel()
+        self._drain()
+        if self._is_cancelled and self._main and self._main.done():
+            for task in self.loop.tasks:
+                if not task.cancelling():
+                    task.cancel()
+            self._drain()
+
+    def _cancel(self) -> None:
+        """The run has closed every step that was open, so none of them will be heard from."""
+        closed, self.requests.open = self.requests.open, {}
+        self._is_cancelled = True
+        if self._main:
+            self._main.cancel()
+        self._drain()
+        for outcome in closed.values():
+            outcome.cancel()
+
+    def _drain(self) -> None:
+        try:
+            self.loop.drain()
+        except (NotDurableError, SystemExit, KeyboardInterrupt) as error:
+            self.fault = self.fault or error
+
+    async def _run(self, state: dict[str, Any]) -> Any:
+        convert = _state_converter(self._function)
+        return await self._function(WorkflowRun(self), convert(state) if convert else state)
+
+
+_TOLD = frozenset({Dispatched, StepCompleted, StepFailed, CompensationStarted})
+
+
+@cache
+def _state_converter(function: Function) -> Converter | None:
+    with suppress(IndexError):
+        state = list(inspect.signature(function).parameters.values())[1]
+        return annotations.converter(function, state.annotation, "The initial state")
+    return None

@@ -1,0 +1,233 @@
+"""`run`, the first argument of a workflow written as code."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from random import Random
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, TypeVarTuple, overload
+from uuid import UUID
+
+from ...application import payloads, step_fields
+from ...application.workflow_options import WorkflowOptions
+from ...domain import arguments, ids, values
+from ...domain.arguments import Duration
+from ...domain.commands.progression import RESULT
+from ...domain.errors import ArgumentError
+from ...domain.ids import RunId
+from ...domain.steps.children import StartWorkflows, WaitForWorkflows
+from ...domain.steps.gathering import Mode
+from ...domain.steps.handlers import ForEach
+from ...domain.steps.signals import WaitForDecision, WaitForSignal
+from ..context import Context
+from .calls import CodeInvocation
+from .requests import ITEMS, Request
+
+if TYPE_CHECKING:
+    from .execution import Execution
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
+
+
+class WorkflowRun:
+    """Each call that is awaited is one transition, and gives the same answer on every replay."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    @property
+    def id(self) -> str:
+        return self._execution.run_id
+
+    @overload
+    async def step(
+        self, handler: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def step(self, handler: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    async def step(
+        self,
+        handler: Callable[Concatenate[Context, P], Awaitable[R]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R: ...
+    @overload
+    async def step(
+        self, handler: Callable[Concatenate[Context, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def step(self, handler: Callable[[*Ts, Context], Awaitable[R]], /, *args: *Ts) -> R: ...
+    @overload
+    async def step(self, handler: Callable[[*Ts, Context], R], /, *args: *Ts) -> R: ...
+
+    async def step(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a handler; `ctx` is supplied. Raises `StepFailedError` when its attempts run out."""
+        found = self._execution.registry.handler(handler)
+        request = Request(found.step, invocation=CodeInvocation(args, kwargs))
+        return found.converted("return", await self._execution.ask(request))
+
+    @overload
+    async def for_each(
+        self,
+        items: Iterable[Any],
+        handler: Callable[..., Awaitable[R]],
+        /,
+        *,
+        mode: Mode = ...,
+        quorum: int | None = ...,
+        concurrency: int | None = ...,
+        **kwargs: Any,
+    ) -> list[R]: ...
+    @overload
+    async def for_each(
+        self,
+        items: Iterable[Any],
+        handler: Callable[..., R],
+        /,
+        *,
+        mode: Mode = ...,
+        quorum: int | None = ...,
+        concurrency: int | None = ...,
+        **kwargs: Any,
+    ) -> list[R]: ...
+
+    async def for_each(
+        self,
+        items: Iterable[Any],
+        handler: Any,
+        /,
+        *,
+        mode: Mode = "all",
+        quorum: int | None = None,
+        concurrency: int | None = None,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """Call the handler with each element as `item`, and with `kwargs`. Results are in order."""
+        found, listed = self._execution.registry.handler(handler), _listed(items)
+        step = ForEach(
+            kind="for_each",
+            name=found.name,
+            call=found.call,
+            items_key=ITEMS,
+            result_key=RESULT,
+            concurrency=step_fields.optional_count(concurrency, "concurrency"),
+            **step_fields.gathering(mode, quorum),
+        )
+        # Like other arguments, the items stay with the function. The run needs only their number.
+        blanks = {ITEMS: values.encode([None] * len(listed), "The items")}
+        results = await self._execution.ask(
+            Request(step, blanks, CodeInvocation((), kwargs, listed))
+        )
+        return [found.converted("return", result) for result in results]
+
+    async def sleep(self, duration: Duration) -> None:
+        """Wait on a durable timer."""
+        await self._execution.sleep(arguments.seconds(duration, "The duration"))
+
+    async def wait_for_signal(
+        self, name: str, timeout: Duration | None = None, *, model: type | None = None
+    ) -> Any:
+        """The signal's payload, as `model` if one is given. Raises `SignalTimeoutError`."""
+        execution, name, schema = self._execution, step_fields.signal_name(name), None
+        if model is not None:
+            schema = payloads.declare(model, execution.workflow, name, execution.registry)
+        step = WaitForSignal(
+            kind="wait_for_signal",
+            name=name,
+            signal=name,
+            result_key=RESULT,
+            payload_schema=schema,
+            **step_fields.waiting(timeout),
+        )
+        payload = await execution.ask(Request(step))
+        if model is None:
+            return payload
+        return payloads.validator(model, name)(payload)
+
+    async def wait_for_decision(
+        self, name: str = "decision", timeout: Duration | None = None
+    ) -> dict[str, Any]:
+        """`{"outcome", "data"}`, from `app.approve` or `app.reject`."""
+        fields = step_fields.waiting(timeout) | {"name": arguments.name(name, "name")}
+        step = WaitForDecision(kind="wait_for_decision", result_key=RESULT, **fields)
+        return dict(await self._execution.ask(Request(step)))
+
+    async def start_workflows(
+        self,
+        items: Iterable[Any],
+        child: WorkflowOptions | str,
+        payload_key: str | None = "item",
+        *,
+        key_field: str | None = None,
+    ) -> list[str]:
+        """Start one run per item, all or none. With no `payload_key`, an item is the whole state."""
+        fields, pinned = step_fields.child(child)
+        step = StartWorkflows(
+            kind="start_workflows",
+            name=fields["child"],
+            items_key=ITEMS,
+            result_key=RESULT,
+            payload_key=step_fields.optional_key(payload_key, "payload_key"),
+            key_field=None if key_field is None else arguments.name(key_field, "key_field"),
+            **fields,
+        )
+        given = {ITEMS: values.encode(_listed(items), "The items")}
+        return list(await self._execution.ask(Request(step, given, pinned=pinned)))
+
+    async def wait_for_workflows(
+        self,
+        run_ids: Iterable[RunId],
+        *,
+        mode: Mode = "all",
+        quorum: int | None = None,
+        select: Sequence[str] | None = None,
+    ) -> list[dict[str, Any]]:
+        """The final states of the runs, in the order of their ids."""
+        step = WaitForWorkflows(
+            kind="wait_for_workflows",
+            name="wait_for_workflows",
+            ids_key=ITEMS,
+            result_key=RESULT,
+            select=step_fields.selection(select),
+            **step_fields.gathering(mode, quorum),
+        )
+        given = {ITEMS: values.encode([*map(ids.run_id, _listed(run_ids))], "The run ids")}
+        return list(await self._execution.ask(Request(step, given)))
+
+    def set_state(self, data: object = None, /, **keys: object) -> None:
+        """Merge a mapping, a model or keywords into the public state."""
+        self._execution.publish(data)
+        self._execution.publish(keys)
+
+    def now(self) -> datetime:
+        """The time, in UTC, of the last event that the function was told of."""
+        return self._execution.now
+
+    def random(self) -> float:
+        """A number from 0 up to 1. It follows from the run's id, so it is no secret."""
+        return self._random.random()
+
+    def uuid(self) -> UUID:
+        return UUID(int=self._random.getrandbits(128), version=4)
+
+    def patched(self, patch: str) -> bool:
+        """False, for good, in a run that had passed this point before the call was added."""
+        return self._execution.patched(arguments.name(patch, "The patch's id"))
+
+    @cached_property
+    def _random(self) -> Random:
+        return Random(self._execution.seed)
+
+
+def _listed(items: Iterable[Any]) -> list[Any]:
+    """A set's order differs between processes, and text is more likely a slip than a list."""
+    if isinstance(items, str | bytes | set | frozenset) or not isinstance(items, Iterable):
+        raise ArgumentError(f"The items must be a list, not {arguments.shown(items)}.")
+    is_whole = isinstance(items, list | tuple)
+    return list(items if is_whole else islice(items, values.MAX_ITEMS + 1))

@@ -1,0 +1,92 @@
+"""What a function has asked for and the run has yet to hear, and the futures of its open steps."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...application.blueprint import Blueprint
+from ...domain.events.code import StepAbandoned, StepRequested
+from ...domain.state import State
+from ...domain.steps import AnyStep
+from ...domain.steps.base import list_length
+from .calls import CodeInvocation
+
+ITEMS = "items"
+"""The key under which a step finds its list."""
+
+
+@dataclass(slots=True)
+class Request:
+    step: AnyStep
+    input: dict[str, bytes] = field(default_factory=dict)
+    invocation: CodeInvocation | None = None
+    pinned: tuple[Blueprint, ...] = ()
+
+    def fits(self, event: StepRequested | StepAbandoned) -> bool:
+        """Options and arguments may change. What is done, and to how many items, may not."""
+        if not isinstance(event, StepRequested):
+            return False
+        is_alike = (event.step.kind, event.step.name) == (self.step.kind, self.step.name)
+        return is_alike and (not self.input or _size(self.input) == _size(event.input))
+
+    def __str__(self) -> str:
+        return described(self.step, self.input)
+
+
+@dataclass(slots=True)
+class Abandonment:
+    visit: int
+    step: str
+
+    def fits(self, event: StepRequested | StepAbandoned) -> bool:
+        return isinstance(event, StepAbandoned) and event.visit == self.visit
+
+    def __str__(self) -> str:
+        return f"giving up on {self.step!r}"
+
+
+class Outcome(asyncio.Future[Any]):
+    request: Request
+    on_cancel: Callable[[], object]
+
+    def cancel(self, msg: Any = None) -> bool:
+        if was_pending := super().cancel(msg):
+            self.on_cancel()
+        return was_pending
+
+
+class Requests:
+    def __init__(self) -> None:
+        self.asked: deque[Request | Abandonment] = deque()
+        self.open: dict[int, Outcome] = {}
+        self.count = 0
+        self.recorded_count = 0
+        self.recorded_open: Container[int] = ()
+        self.is_closed = False
+
+    def ask(self, request: Request, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
+        """Steps are numbered in the order that they are asked for, as their visits will be."""
+        if self.is_closed:
+            return loop.create_future()
+        self.count = number = self.count + 1
+        if request.invocation and (number > self.recorded_count or number in self.recorded_open):
+            request.invocation.freeze()
+        outcome = self.open[number] = Outcome(loop=loop)
+        outcome.request, outcome.on_cancel = request, lambda: self._abandon(number)
+        self.asked.append(request)
+        return outcome
+
+    def _abandon(self, number: int) -> None:
+        if outcome := self.open.pop(number, None):
+            self.asked.append(Abandonment(number, outcome.request.step.name))
+
+
+def described(step: AnyStep, given: dict[str, bytes]) -> str:
+    call = {"then": "step", "delay": "sleep"}.get(step.kind, step.kind)
+    return f"{call}({step.name!r})" + (f" of {_size(given)}" if given else "")
+
+
+def _size(given: dict[str, bytes]) -> int:
+    return list_length(State(given), ITEMS)

@@ -1,0 +1,108 @@
+"""All that a worker decides for one run in one round. Nothing here is durable yet."""
+
+from dataclasses import dataclass, field
+
+from ..application.core import Core
+from ..domain.abilities import Abilities
+from ..domain.commands import attempts, children, controls, progression
+from ..domain.commands.attempts import Ticket
+from ..domain.demands import LEASE, Lane
+from ..domain.errors import DatabaseError
+from ..domain.events.base import RunEvent
+from ..domain.gauges import Gauges
+from ..domain.run import Run
+from ..infrastructure import lanes, projections
+from ..infrastructure.writes import Write
+from . import children as starting
+from .code import driving
+from .reports import Report
+from .residents import Resident
+
+_MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
+_CONFLICTS_BEFORE_CAUTION = 6
+
+
+@dataclass(slots=True)
+class Decision:
+    resident: Resident
+    run: Run
+    reports: list[Report]
+    write: Write = field(default_factory=Write)
+    tickets: list[Ticket] = field(default_factory=list)
+    events: list[RunEvent] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Decider:
+    app: Core
+    abilities: Abilities
+    gauges: Gauges
+    paused_queues: set[str]
+
+    def decide(self, resident: Resident, run: Run, slots: int) -> Decision:
+        # Spending beyond a hold must be recorded even when nothing new can fit beside it.
+        is_cautious = resident.conflicts >= _CONFLICTS_BEFORE_CAUTION and bool(resident.reports)
+        is_cautious = is_cautious and bool(run.progress.origin.cost_meters())
+        decision = Decision(resident, run, resident.reports[: 1 if is_cautious else None])
+        self.gauges.include(run)
+        for report in decision.reports:
+            report.apply(run, self.gauges)
+        if resident.claimed:
+            self._take_notes(decision)
+        if is_cautious:
+            progression.advance(run)
+        elif self._advance(decision) and slots > 0:
+            worker, handlers = self.abilities.worker, self.abilities.handlers
+            decision.tickets = attempts.start(run, worker, handlers, slots, self.gauges)
+        self.gauges.follow(run)
+        return decision
+
+    def _advance(self, decision: Decision) -> bool:
+        """Go as far as no handler is needed, and say whether this worker may start one."""
+        run, app = decision.run, self.app
+        progress, code = run.progress, run.definition.code_key
+        queue = progress.origin.routing.queue
+        is_ours = queue not in self.paused_queues and self.abilities.can_take(
+            Lane(queue, None, code, progress.unfit_workers)
+        )
+        for _ in range(_MAX_PASSES):
+            if code and is_ours:
+                is_ours = driving.drive(decision.resident, run, app, self.abilities.worker)
+            progression.advance(run)
+            version = run.version
+            starting.start_due(run, app._store, app._catalog, self.gauges, decision.write)
+            if run.version == version and not (is_ours and progress.unread_since and run.is_active):
+                return is_ours
+        progression.advance(run)
+        return False
+
+    def _take_notes(self, decision: Decision) -> None:
+        """Act on the claimed work that tells of something outside the run."""
+        run, resident = decision.run, decision.resident
+        ended = []
+        for slot in sorted(resident.claimed):
+            if slot.startswith(lanes.CANCEL):
+                controls.cancel_with(run, lanes.subject(slot))
+            elif slot.startswith(lanes.CHILD_ENDED):
+                ended.append(lanes.subject(slot))
+            elif slot.startswith(LEASE):
+                attempts.lose(run, slot.removeprefix(LEASE), keep=resident.attempts)
+        visits = run.progress.visits.values()
+        awaited = [child_id for child_id in ended if any(v.awaits(child_id) for v in visits)]
+        if awaited and not run.has_ended:
+            self._hear(decision, awaited)
+
+    def _hear(self, decision: Decision, child_ids: list[str]) -> None:
+        found = self.app._store.runs.get_many(dict.fromkeys(child_ids))
+        ended: list[tuple[str, Run | None]] = []
+        for child_id in child_ids:
+            child = found.get(child_id)
+            if isinstance(child, DatabaseError):
+                raise child
+            if child is None or child.run.has_ended:
+                ended.append((child_id, child and child.run))
+            else:  # It has been retried since.
+                projections.watch(decision.write, decision.run, [child_id])
+        ended.sort(key=lambda pair: pair[1].modified_on if pair[1] else decision.run.created_on)
+        for child_id, run in ended:
+            children.hear(decision.run, child_id, run)

@@ -1,0 +1,56 @@
+"""How a handler is called for a step of the builder, and how its result is stored."""
+
+import copy
+from typing import Any, Protocol
+
+from ..application.handlers import Handler
+from ..domain import values
+from ..domain.state import Update
+from ..domain.steps.handlers import ForEach, Parallel, branch_output
+from ..domain.visit import Visit
+from .context import Context
+from .lazy_dict import LazyDict
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_MOST_BYTES_COPIED_EAGERLY = 256 * 1024
+
+
+class Invocation(Protocol):
+    """One visit's calls. Both methods run beside the handler, so they may take their time."""
+
+    def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments: ...
+
+    def output(self, handler: Handler, index: int, result: object) -> Update | bytes: ...
+
+
+class StepInvocation:
+    def __init__(self, visit: Visit) -> None:
+        self._step = step = visit.step
+        self._state = visit.input
+        self._items = visit.input.get(step.items_key) if isinstance(step, ForEach) else None
+        is_large = visit.input.size * (visit.size - 1) > _MOST_BYTES_COPIED_EAGERLY
+        self._is_lazy = is_large and self._items is not None
+
+    def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments:
+        wanted, given = handler.parameters, dict[str, Any]()
+        if "state" in wanted:
+            lazy = self._is_lazy
+            state = LazyDict(self._state.entries, values.decode) if lazy else self._state.decoded()
+            given["state"] = handler.converted("state", state)
+        if self._items is not None and "item" in wanted:
+            given["item"] = handler.converted("item", copy.deepcopy(self._items[index]))
+        if self._items is not None and "index" in wanted:
+            given["index"] = index
+        if ctx:
+            given["ctx"] = ctx
+        return (), given
+
+    def output(self, handler: Handler, index: int, result: object) -> Update | bytes:
+        step, what = self._step, f"The result of {handler.name!r}"
+        if isinstance(step, ForEach):
+            return values.encode(result, what, within=(step.result_key, index))
+        if step.kind == "undo":
+            return Update()
+        update = Update.of_result(result, what)
+        return branch_output(update) if isinstance(step, Parallel) else update

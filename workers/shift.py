@@ -1,0 +1,94 @@
+"""A worker's life on its engine thread: publish, work in rounds, drain."""
+
+import logging
+import time
+from contextlib import ExitStack
+
+from ..application.core import Core
+from ..domain.abilities import Abilities
+from ..domain.errors import DatabaseUnavailableError
+from ..infrastructure import presence, wakeups
+from .engine import Engine
+from .heartbeat import heartbeat
+from .launcher import Launcher
+from .settings import Settings
+
+_OUTAGE_PAUSE_SECONDS = 0.2
+
+_logger = logging.getLogger("reins")
+
+
+class Shift:
+    def __init__(self, app: Core, settings: Settings, launcher: Launcher) -> None:
+        self._app = app
+        self._settings = settings
+        self._engine = Engine(app, settings, launcher)
+        self._abilities = Abilities(settings.id, frozenset(), frozenset())
+        self._revision = -1
+        self._published = 0
+        self._stop_at = float("inf")
+
+    def begin(self) -> None:
+        """A database that cannot be reached at the start is an error. Later, it is waited for."""
+        self._follow_registry()
+
+    def stop(self, grace_seconds: float) -> None:
+        """Any thread may call this."""
+        self._stop_at = min(self._stop_at, time.monotonic() + grace_seconds)
+        self._engine.slots.is_closed = True
+        self._engine.agenda.send(None)
+
+    def work(self, *, until_idle: bool) -> None:
+        engine, database = self._engine, self._app._store.database
+        with ExitStack() as stack:
+            subscribe, in_hand = database.wakeups.subscription, engine.residents.in_hand
+            lease = self._settings.lease_seconds
+            stack.enter_context(
+                heartbeat(database, lease, lambda: self._abilities, lambda: [*in_hand])
+            )
+            stack.enter_context(subscribe(wakeups.WORK, wakeups.NEW_WORK, self._hint))
+            stack.enter_context(
+                subscribe(wakeups.WORK, wakeups.INTERRUPTED, engine.agenda.check_soon)
+            )
+            stack.callback(engine.agenda.abandon_late_reports)
+            stack.callback(engine.abandon_all)
+            while time.monotonic() < self._stop_at:
+                try:
+                    if self._round(until_idle=until_idle):
+                        return
+                except DatabaseUnavailableError as error:
+                    _logger.warning("Waiting for the database: %s", error)
+                    engine.claims.is_hinted = True
+                    time.sleep(_OUTAGE_PAUSE_SECONDS)
+
+    def _round(self, *, until_idle: bool) -> bool:
+        """Returns whether the shift is over."""
+        engine = self._engine
+        may_end = (until_idle or engine.slots.is_closed) and not engine.is_working()
+        if may_end and engine.slots.is_closed:
+            return True
+        if may_end:
+            engine.claims.is_hinted = True
+        engine.agenda.collect(min(engine.next_round_at(), self._stop_at))
+        self._follow_registry()
+        looks = engine.claims.looks
+        if engine.round(self._abilities) or not may_end or engine.claims.looks == looks:
+            return False
+        return engine.claims.is_drained or engine.slots.is_over_memory
+
+    def _hint(self) -> None:
+        if not self._engine.claims.is_hinted:
+            self._engine.claims.is_hinted = True
+            self._engine.agenda.send(None)
+
+    def _follow_registry(self) -> None:
+        registry, settings = self._app._registry, self._settings
+        if (revision := registry.revision) == self._revision:
+            return
+        for blueprint in registry.workflows[self._published :]:
+            self._app._catalog.publish(blueprint)
+            self._published += 1
+        handlers, codes = frozenset([*registry.handlers]), frozenset([*registry.functions])
+        self._abilities = Abilities(settings.id, handlers, codes, settings.queues)
+        presence.renew(self._app._store.database, self._abilities, (), settings.lease_seconds)
+        self._revision, self._engine.claims.is_hinted = revision, True

@@ -1,0 +1,176 @@
+"""`Worker`: the four ways to run one."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any, Self
+
+from ..application.app import Reins
+from ..domain import arguments
+from ..domain.arguments import Duration
+from ..domain.errors import ArgumentError, ReinsError
+from .launcher import Launcher
+from .settings import Settings, new_worker_id
+from .shift import Shift
+
+_UNWIND_SECONDS = 1.0
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Worker:
+    def __init__(
+        self,
+        app: Reins,
+        concurrency: int = 32,
+        lease_seconds: Duration = 30,
+        *,
+        queues: Collection[str] | None = None,
+        grace_seconds: Duration = 25,
+        max_memory: int | None = None,
+    ) -> None:
+        """Runs `concurrency` handlers at once, from `queues`, which defaults to all of them.
+
+        If it dies, its work is taken over after `lease_seconds`. When it is stopped, handlers get
+        `grace_seconds` to finish. While it uses more than `max_memory` bytes, it starts nothing.
+        """
+        if not isinstance(app, Reins):
+            raise ArgumentError(f"A worker needs a Reins app, not {arguments.shown(app)}.")
+        self._app = app
+        self._settings = Settings(
+            arguments.count(concurrency, "concurrency"),
+            arguments.positive_seconds(lease_seconds, "lease_seconds"),
+            arguments.seconds(grace_seconds, "grace_seconds"),
+            None if queues is None else frozenset(arguments.names(queues, "queues")),
+            None if max_memory is None else arguments.count(max_memory, "max_memory"),
+        )
+        self._is_running = threading.Lock()
+        self._shift: Shift | None = None
+        self._grace: float | None = None
+        self._background: Future[None] | None = None
+
+    def run(self) -> None:
+        """Work until SIGTERM, Ctrl-C or `stop()`, and then drain. A second signal ends the drain."""
+        with self._stopping_on(_STOP_SIGNALS):
+            self._wait(self._start(until_idle=False))
+
+    def run_until_idle(self) -> None:
+        """Return when nothing that it could run is in flight or due. Timers are not waited for."""
+        self._wait(self._start(until_idle=True))
+
+    async def serve(self) -> None:
+        """Work on the caller's loop until `stop()`. Cancelling it also drains first."""
+        await self._serve(until_idle=False, on_ready=lambda: None)
+
+    def stop(self) -> None:
+        """Claim nothing more, and let running handlers finish. Any thread may call this."""
+        self._stop(self._settings.grace_seconds)
+
+    def __enter__(self) -> Self:
+        self._background = self._start(until_idle=False)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        if self._background:
+            self._wait(self._background)
+
+    def _stop(self, grace_seconds: float) -> None:
+        self._grace = grace_seconds
+        if shift := self._shift:
+            shift.stop(grace_seconds)
+
+    def _start(self, *, until_idle: bool) -> Future[None]:
+        """The loop gets a thread of its own, so this works where one is running, as in a notebook."""
+        ready = threading.Event()
+        done = _in_thread(
+            "reins-loop", lambda: _run_on_new_loop(self._serve(until_idle, ready.set))
+        )
+        done.add_done_callback(lambda _: ready.set())
+        ready.wait()
+        if done.done():
+            done.result()
+        return done
+
+    def _wait(self, done: Future[None]) -> None:
+        try:
+            done.result()
+        except BaseException:
+            if not done.done():
+                self._stop(0)
+            raise
+
+    async def _serve(self, until_idle: bool, on_ready: Callable[[], object]) -> None:
+        if not self._is_running.acquire(blocking=False):
+            raise ReinsError("This worker is already running. Make another Worker for more.")
+        try:
+            lifespan = self._app._lifespan
+            async with lifespan() if lifespan else contextlib.nullcontext() as deps:
+                await self._work(Launcher(asyncio.get_running_loop(), deps), until_idle, on_ready)
+        finally:
+            self._shift = self._grace = None
+            self._is_running.release()
+
+    async def _work(
+        self, launcher: Launcher, until_idle: bool, on_ready: Callable[[], object]
+    ) -> None:
+        shift = self._shift = Shift(
+            self._app, replace(self._settings, id=new_worker_id()), launcher
+        )
+        if self._grace is not None:
+            shift.stop(self._grace)
+
+        def work() -> None:
+            shift.begin()
+            on_ready()
+            shift.work(until_idle=until_idle)
+
+        done = asyncio.wrap_future(_in_thread("reins-engine", work))
+        try:
+            await asyncio.shield(done)
+        except asyncio.CancelledError:
+            self.stop()
+            await done
+            raise
+        finally:
+            shift.stop(0)
+            await launcher.close(_UNWIND_SECONDS)
+
+    @contextlib.contextmanager
+    def _stopping_on(self, signals: Collection[signal.Signals]) -> Iterator[None]:
+        def stop(*_: object) -> None:
+            self._stop(self._settings.grace_seconds if self._grace is None else 0)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        earlier = {number: signal.signal(number, stop) for number in signals if is_main}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def _run_on_new_loop(coroutine: Any) -> None:
+    # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(coroutine)
+        loop.run_until_complete(loop.shutdown_asyncgens())
+
+
+def _in_thread(name: str, work: Callable[[], None]) -> Future[None]:
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def target() -> None:
+        try:
+            work()
+        except BaseException as error:  # noqa: BLE001 (it is raised to whoever waits)
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    threading.Thread(target=target, name=name, daemon=True).start()
+    return done
