@@ -75,7 +75,7 @@ class Administering(Core):
         return [self.shared_budget(name) for name in names]
 
     def set_group_capacity(self, group: str, cost_units: int | None) -> None:
-        """Limit the summed cost of the group's running attempts, over all workers. None lifts it."""
+        """Limit the summed cost of the group's running attempts. None lifts the limit."""
         group = arguments.name(group, "The group")
         cost_units = None if cost_units is None else arguments.count(cost_units, "cost_units")
         stream_id = ids.stream_id(meters.CAPACITY, group)

@@ -78,9 +78,10 @@ class Catalog:
                 blueprint.definition.version,
             ):
                 return self.record(blueprint)
+        at = "" if version is None else f" at the version {version!r}"
         raise WorkflowNotFoundError(
-            f"There is no workflow named {name!r}{f' at the version {version!r}' if version else ''}"
-            ". Register it with app.register, and start a worker, which publishes it."
+            f"There is no workflow named {name!r}{at}. "
+            "Register it with app.register, and start a worker, which publishes it."
         )
 
     def resolve(self, name: str, definition_hash: str | None, routing: Routing | None) -> Entry:

@@ -43,7 +43,7 @@ class Controlling(Core):
                 self._change(descendant_id, lambda child: controls.retry(child, reason))
         self._change(run.id, lambda run: controls.retry(run, reason))
 
-    def raise_budget(self, run_id: RunId, reason: str = "", **limits: int) -> None:
+    def raise_budget(self, /, run_id: RunId, reason: str = "", **limits: int) -> None:
         """Record higher limits. A run that failed on one of them goes on from where it stopped."""
         reason, limits = arguments.reason(reason), options.limits(limits)
         if not limits:

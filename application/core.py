@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
 from typing import Any, Self
 
 from ..domain import ids
@@ -20,6 +21,13 @@ Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 
 DEFAULT_URL = "sqlite:///reins.db"
 URL_VARIABLE = "REINS_DATABASE_URL"
+
+redirected_url: ContextVar[str | None] = ContextVar("redirected_url", default=None)
+"""The command line sets this while it imports an app, to choose the database that the app opens."""
+
+
+def default_url() -> str:
+    return os.environ.get(URL_VARIABLE) or DEFAULT_URL
 
 
 class Core:
@@ -42,7 +50,8 @@ class Core:
             self._default_limits = options.limits({} if default_limits is None else default_limits)
         self._lifespan = lifespan
         self._registry = Registry()
-        self._use(Store(os.environ.get(URL_VARIABLE) or DEFAULT_URL if url is None else url))
+        self._url = default_url() if url is None else url
+        self._use(Store(redirected_url.get() or self._url))
 
     def close(self) -> None:
         """Close the connections. A later call would open new ones."""

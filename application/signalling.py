@@ -33,7 +33,7 @@ class Signalling(Core):
         self._change(run_id, send)
 
     def approve(self, run_id: RunId, data: object = None, *, step: str | None = None) -> None:
-        """Decide the open `wait_for_decision`. Give `step` to be sure that it is the one you mean."""
+        """Decide the open `wait_for_decision`. Give `step` to be sure of which one it is."""
         self._decide(run_id, "approved", data, step)
 
     def reject(self, run_id: RunId, data: object = None, *, step: str | None = None) -> None:

@@ -93,7 +93,7 @@ class WorkflowSteps(WorkflowOptions):
         with self._defining("repeat_until"):
             if arguments.name(step_name, "step_name") not in self._blueprint.step_names:
                 raise ArgumentError(f"There is no earlier step named {step_name!r}.")
-            fields = {
+            fields: dict[str, Any] = {
                 "step_name": step_name,
                 "state_key": arguments.state_key(state_key, "state_key"),
                 "max_iterations": optional_count(max_iterations, "max_iterations"),

@@ -66,6 +66,14 @@ class Budget:
         needed = self.transitions + self.underway + 1
         return needed <= self.limits.get("max_transitions", needed)
 
+    def shown(self, state_size: int) -> dict[str, int]:
+        return self.limits | {
+            "transitions": self.transitions,
+            "cost_units": self.cost_units,
+            "started_workflows": self.started_workflows,
+            "public_state_bytes": state_size,
+        }
+
     def require(self, limit: str, needed: int) -> None:
         allowed = self.limits.get(limit)
         if allowed is not None and needed > allowed:

@@ -3,18 +3,15 @@
 import base64
 import math
 from datetime import date, time, timedelta
-from enum import Enum
 from typing import Any
 
 _MAX_NUMBER_BITS = 14_000  # Python refuses to write an int of more than 4,300 decimal digits.
 
 
 def plain_json(value: object) -> Any:
-    """Whatever JSON has no type for becomes text, except a set (a list) and a duration (seconds)."""
+    """What JSON has no type for becomes text, except a set (a list) and a duration (seconds)."""
     match value:
-        case Enum():
-            return plain_json(value.value)
-        case None | bool() | str():
+        case None | bool():
             return value
         case int():
             return value if value.bit_length() <= _MAX_NUMBER_BITS else hex(value)

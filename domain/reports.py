@@ -34,13 +34,7 @@ def status_of(run: Run) -> WorkflowStatus:
 
 
 def budget_of(run: Run) -> dict[str, int]:
-    budget = run.progress.budget
-    return budget.limits | {
-        "transitions": budget.transitions,
-        "cost_units": budget.cost_units,
-        "started_workflows": budget.started_workflows,
-        "public_state_bytes": run.progress.state.size,
-    }
+    return run.progress.budget.shown(run.progress.state.size)
 
 
 def _pending(run: Run) -> Pending | None:

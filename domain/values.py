@@ -22,7 +22,7 @@ _SET_TAG = 258
 
 
 def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
-    """The bytes of a value, which messages call `what`, and which will stand at the path `within`."""
+    """The bytes of a value, which messages call `what` and place at the path `within`."""
     encoded = cbor2.dumps(storable(value, what, within=within))
     check_size(len(encoded), what, MAX_VALUE_BYTES)
     return encoded

@@ -28,7 +28,7 @@ def from_text(text: str) -> Lane:
     if not text:
         return ANY_WORKER
     queue, handler, code, unfit_workers, gate = [*json.loads(text), None, None, None, None][:5]
-    return Lane(queue, handler, code, tuple(unfit_workers or ()), gate and Gate(*gate))
+    return Lane(str(queue), handler, code, tuple(unfit_workers or ()), gate and Gate(*gate))
 
 
 def child_ended_slot(child_id: str) -> str:

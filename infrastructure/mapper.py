@@ -1,4 +1,4 @@
-"""Events to CBOR and back. Topics resolve through a closed table, so a row never names an import."""
+"""Events to CBOR and back. Topics resolve through a closed table, so no row names an import."""
 
 from typing import Any
 

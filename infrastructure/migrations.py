@@ -16,7 +16,7 @@ def scripts(package: str) -> list[str]:
 
 
 def upgrade(package: str, version: int, where: str, *, may_create: bool) -> list[str]:
-    """What brings a database up to date from this version, in one transaction. 0 is an empty one."""
+    """What brings a database up to date from this version, in one transaction. 0 is empty."""
     known = scripts(package)
     if version > len(known):
         raise DatabaseError(

@@ -114,7 +114,7 @@ class Runs:
     def replay(self, run_id: str, version: int | None) -> Run:
         """From the events alone."""
         try:
-            return self._repository.get(run_id, version=version, projector_func=self._project)  # type: ignore[arg-type]
+            return self._repository.get(run_id, version=version, projector_func=self._project)
         except AggregateNotFoundError:
             raise not_found(run_id) from None
 
@@ -153,7 +153,7 @@ class Runs:
                 )
         run = self._project(run, [mapper.to_event(*row) for row in rows])
         weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
-        return run and Tracked(run, weight, snapshot_size)
+        return Tracked(run, weight, snapshot_size) if run else None
 
     def _project(self, run: Run | None, events: Iterable[RunEvent]) -> Run | None:
         for event in events:

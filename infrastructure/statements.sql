@@ -51,3 +51,9 @@ FROM (
 
 -- name: meter_names
 SELECT name FROM reins_meters WHERE name > :low AND name < :high ORDER BY name
+
+-- name: next_due
+SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL
+
+-- name: waiting_lanes
+SELECT DISTINCT lane FROM reins_work WHERE due_at IS NULL

@@ -60,7 +60,7 @@ class Writer(ForkAware):
 
     def _next_batch(self) -> list[_Job]:
         """Two writes to one stream or key cannot be checked together, so the second waits."""
-        batch, later, size = [], [], 0
+        batch, later, size = list[_Job](), list[_Job](), 0
         taken: set[tuple[str, str]] = set()
         while self._waiting and size < _MAX_BATCH_BYTES and len(batch) < _MAX_BATCH_WRITES:
             job = self._waiting.popleft()
@@ -74,7 +74,7 @@ class Writer(ForkAware):
         return batch
 
     def _send(self, jobs: list[_Job]) -> None:
-        """Finish the jobs that were committed or objected to. The rest are left to be sent again."""
+        """Finish the jobs that were committed or objected to. The rest are to be sent again."""
         try:
             objections = self._database.patiently(lambda: self._try([job.write for job in jobs]))
             for job in jobs:

@@ -19,7 +19,9 @@ class Ledger(Protocol):
     """The attempt's side of a context."""
 
     is_cancelled: bool
-    budget: Mapping[str, int]
+
+    @property
+    def budget(self) -> Mapping[str, int]: ...
 
     def place(self, amount: int, *, may_wait: bool) -> Future[int]: ...
 
@@ -48,7 +50,7 @@ class Context:
 
     @property
     def cancelled(self) -> bool:
-        """True once this attempt's result is no longer wanted. A long handler should then return."""
+        """True once this attempt's result is no longer wanted. A long handler may then return."""
         return self._ledger.is_cancelled
 
     def spend(self, up_to: int) -> "Hold":
@@ -57,7 +59,7 @@ class Context:
 
 
 class Hold:
-    """Entering raises `BudgetExceededError` if it does not fit. Unsettled, it is charged in full."""
+    """Entering raises `BudgetExceededError` if it does not fit. Unsettled, it is all charged."""
 
     def __init__(self, ledger: Ledger, up_to: int) -> None:
         self.up_to = up_to

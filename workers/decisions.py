@@ -100,7 +100,7 @@ class Decider:
             if isinstance(child, DatabaseError):
                 raise child
             if child is None or child.run.has_ended:
-                ended.append((child_id, child and child.run))
+                ended.append((child_id, child.run if child else None))
             else:  # It has been retried since.
                 projections.watch(decision.write, decision.run, [child_id])
         ended.sort(key=lambda pair: pair[1].modified_on if pair[1] else decision.run.created_on)

@@ -25,7 +25,6 @@ from .agenda import Agenda
 from .attempt import Attempt
 from .claims import Claims
 from .decisions import Decider, Decision
-from .invocations import StepInvocation
 from .launcher import Launcher
 from .residents import Resident, Residents
 from .settings import Settings
@@ -201,15 +200,10 @@ class Engine:
         return opened
 
     def _open(self, resident: Resident, run: Run, tickets: list[attempts.Ticket]) -> list[Attempt]:
-        opened, known, visits = [], resident.invocations, run.progress.visits
-        for number in [number for number in known if number not in visits]:
-            del known[number]
+        opened = []
         for ticket in tickets:
             if visit := attempts.open_visit(run, ticket):
-                if resident.execution:
-                    invocation = resident.execution.invocation(visit.number)
-                elif (invocation := known.get(visit.number)) is None:
-                    invocation = known[visit.number] = StepInvocation(visit)
+                invocation = resident.invocation(visit)
                 handler = self._app._registry.handlers[visit.call(ticket.task).handler]
                 opened.append(Attempt(run, visit, ticket, handler, invocation, self.agenda.send))
                 resident.attempts[ticket.token] = opened[-1]

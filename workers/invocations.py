@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ..application.handlers import Handler
 from ..domain import values
 from ..domain.state import Update
-from ..domain.steps.handlers import ForEach, Parallel, branch_output
+from ..domain.steps.handlers import ForEach, Parallel, Undo, branch_output
 from ..domain.visit import Visit
 from .context import Context
 from .lazy_dict import LazyDict
@@ -50,7 +50,7 @@ class StepInvocation:
         step, what = self._step, f"The result of {handler.name!r}"
         if isinstance(step, ForEach):
             return values.encode(result, what, within=(step.result_key, index))
-        if step.kind == "undo":
+        if isinstance(step, Undo):
             return Update()
         update = Update.of_result(result, what)
         return branch_output(update) if isinstance(step, Parallel) else update

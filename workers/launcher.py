@@ -31,7 +31,7 @@ class Launcher:
             self._loop.call_soon_threadsafe(self._spawn, on_loop)
 
     def cancel(self, attempt: Attempt) -> None:
-        """A thread cannot be stopped. It sees `ctx.cancelled`, and keeps its slot till it returns."""
+        """A thread cannot be stopped. It sees `ctx.cancelled`, and keeps its slot meanwhile."""
         if not attempt.is_cancelled:
             attempt.is_cancelled = True
             self._loop.call_soon_threadsafe(lambda: attempt.task and attempt.task.cancel())

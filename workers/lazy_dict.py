@@ -37,7 +37,7 @@ class LazyDict(dict[Any, Any]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    __hash__ = None  # type: ignore[assignment]
+    __hash__ = None
 
     def get(self, key: Any, default: Any = None, /) -> Any:
         return self[key] if key in self else default  # noqa: SIM401 (this is `get`)

@@ -107,7 +107,7 @@ class Placement(Report):
     def apply(self, run: Run, gauges: Gauges) -> None:
         ticket = self.attempt.ticket
         visit = attempts.open_visit(run, ticket)
-        self.outcome = visit and spending.place(run, ticket, visit, self.amount, gauges)
+        self.outcome = spending.place(run, ticket, visit, self.amount, gauges) if visit else None
 
     def confirm(self, run: Run) -> bool:
         match self.outcome:

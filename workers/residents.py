@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from ..domain.visit import Visit
 from ..infrastructure.runs import Tracked
 from .attempt import Attempt
 from .code.execution import Execution
-from .invocations import Invocation
+from .invocations import Invocation, StepInvocation
 from .reports import Report
 
 _MAX_CACHED_RUNS = 1000
@@ -21,7 +22,7 @@ class Resident:
     """Others may have added events, so the run is caught up before the next decision."""
     backup: Tracked | None = None
     execution: Execution | None = None
-    invocations: dict[int, Invocation] = field(default_factory=dict)
+    latest_invocation: tuple[int, Invocation] | None = None
 
     attempts: dict[int, Attempt] = field(default_factory=dict)
     """By token: those whose handlers have not returned."""
@@ -35,6 +36,13 @@ class Resident:
     is_contended: bool = False
     streak: int = 0
     streak_began_at: float = 0.0
+
+    def invocation(self, visit: Visit) -> Invocation:
+        if self.execution:
+            return self.execution.invocation(visit.number)
+        if not self.latest_invocation or self.latest_invocation[0] != visit.number:
+            self.latest_invocation = visit.number, StepInvocation(visit)
+        return self.latest_invocation[1]
 
     def roll_back(self) -> None:
         """Forget the decisions that were not committed."""
@@ -56,16 +64,15 @@ class Residents:
         self._cached_bytes = 0
 
     def take(self, run_id: str) -> Resident:
-        resident = self.in_hand.get(run_id)
-        if resident is None:
-            resident, size = self._cached.pop(run_id, None) or (Resident(run_id), 0)
+        if run_id not in self.in_hand:
+            resident, size = self._cached.pop(run_id, (Resident(run_id), 0))
             self._cached_bytes -= size
             self.in_hand[run_id], resident.is_stale = resident, True
-        return resident
+        return self.in_hand[run_id]
 
     def release(self, resident: Resident) -> None:
         del self.in_hand[resident.id]
-        resident.invocations.clear()
+        resident.latest_invocation = None
         resident.streak, resident.is_contended, tracked = 0, False, resident.tracked
         if tracked is None or tracked.run.has_ended:
             resident.drop_execution()

@@ -53,7 +53,7 @@ class Worker:
         self._background: Future[None] | None = None
 
     def run(self) -> None:
-        """Work until SIGTERM, Ctrl-C or `stop()`, and then drain. A second signal ends the drain."""
+        """Work until SIGTERM, Ctrl-C or `stop()`, then drain. A second signal ends the drain."""
         with self._stopping_on(_STOP_SIGNALS):
             self._wait(self._start(until_idle=False))
 
@@ -84,7 +84,7 @@ class Worker:
             shift.stop(grace_seconds)
 
     def _start(self, *, until_idle: bool) -> Future[None]:
-        """The loop gets a thread of its own, so this works where one is running, as in a notebook."""
+        """The loop has its own thread, so this works beside a running one, as in a notebook."""
         ready = threading.Event()
         done = _in_thread(
             "reins-loop", lambda: _run_on_new_loop(self._serve(until_idle, ready.set))

@@ -1,4 +1,4 @@
-"""What a workflow written as code asked for, and was told. Replaying these rebuilds its function."""
+"""What a workflow written as code asked for, and was told. These rebuild its function."""
 
 from __future__ import annotations
 

@@ -124,7 +124,7 @@ class PostgresDatabase(Database):
 
     @staticmethod
     def _require_fresh_reads(connection: Connection) -> None:
-        """A commit checks its conditions after waiting for the lock, and must see what came first."""
+        """A commit checks its conditions once it has the lock, and must see what came first."""
         if connection.execute("SHOW default_transaction_isolation").fetchall() != [
             ("read committed",)
         ]:

@@ -36,9 +36,6 @@ WITH RECURSIVE lanes(lane) AS (
 )
 SELECT lane FROM lanes WHERE lane IS NOT NULL
 
--- name: next_due
-SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL
-
 -- name: note_worker
 INSERT OR REPLACE INTO reins_workers VALUES (:worker, :abilities, :until)
 

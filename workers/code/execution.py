@@ -53,7 +53,7 @@ class Execution:
         """Whether it has been through events that are not yet committed."""
         self.now: datetime = run.created_on
         self.requests = Requests()
-        self.loop = Loop(zlib.crc32(self.seed.encode()), self.sleep)
+        self.loop = Loop(zlib.crc32(self.seed.encode()), self.sleep)  # type: ignore[abstract]
         self.unpublished: dict[str, bytes] = {}
         self.new_patches: dict[str, int] = {}
         self.fault: BaseException | None = None

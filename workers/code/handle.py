@@ -66,7 +66,7 @@ class WorkflowRun:
     @overload
     async def step(self, handler: Callable[[*Ts, Context], R], /, *args: *Ts) -> R: ...
 
-    async def step(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def step(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
         """Call a handler; `ctx` is supplied. Raises `StepFailedError` when its attempts run out."""
         found = self._execution.registry.handler(handler)
         request = Request(found.step, invocation=CodeInvocation(args, kwargs))
@@ -154,8 +154,8 @@ class WorkflowRun:
         self, name: str = "decision", timeout: Duration | None = None
     ) -> dict[str, Any]:
         """`{"outcome", "data"}`, from `app.approve` or `app.reject`."""
-        fields = step_fields.waiting(timeout) | {"name": arguments.name(name, "name")}
-        step = WaitForDecision(kind="wait_for_decision", result_key=RESULT, **fields)
+        name, fields = arguments.name(name, "name"), step_fields.waiting(timeout)
+        step = WaitForDecision(kind="wait_for_decision", name=name, result_key=RESULT, **fields)
         return dict(await self._execution.ask(Request(step)))
 
     async def start_workflows(
@@ -166,7 +166,7 @@ class WorkflowRun:
         *,
         key_field: str | None = None,
     ) -> list[str]:
-        """Start one run per item, all or none. With no `payload_key`, an item is the whole state."""
+        """Start one run per item, all or none. With no `payload_key`, an item is its state."""
         fields, pinned = step_fields.child(child)
         step = StartWorkflows(
             kind="start_workflows",

@@ -58,15 +58,15 @@ class Loop(asyncio.AbstractEventLoop):
         ready.clear()
         raise NotDurableError("The workflow spins without awaiting a step, a timer or a signal.")
 
-    def call_soon(
+    def call_soon(  # type: ignore[override]
         self, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.Handle:  # type: ignore[override]
+    ) -> asyncio.Handle:
         self._ready.append(handle := asyncio.Handle(callback, args, self, context))
         return handle
 
-    def call_later(
+    def call_later(  # type: ignore[override]
         self, delay: float, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         """`asyncio.sleep`, `wait_for` and `timeout` come here, and so get durable timers."""
         handle = asyncio.TimerHandle(self.now + delay, callback, args, self, context)
         timer = self._timers[id(handle)] = self._sleep(max(delay, 0))
@@ -78,9 +78,9 @@ class Loop(asyncio.AbstractEventLoop):
         timer.add_done_callback(ring)
         return handle
 
-    def call_at(
+    def call_at(  # type: ignore[override]
         self, when: float, callback: Any, *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         return self.call_later(round(when - self.now, 6), callback, *args, context=context)
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:

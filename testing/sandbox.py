@@ -1,0 +1,107 @@
+"""An app on a temporary database, with a clock that the test advances."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from ..application.app import Reins
+from ..application.core import Lifespan
+from ..application.handlers import Handler
+from ..application.registry import HandlerRef
+from ..domain import arguments
+from ..domain.arguments import Duration
+from ..domain.errors import ArgumentError, ResultTimeoutError
+from ..domain.ids import RunId
+from ..infrastructure import lanes, meters
+from ..infrastructure.store import Store
+from ..workers.worker import Worker
+
+_MAX_TIMERS_FOR_A_RESULT = 10_000
+_JUST_PAST_SECONDS = 1e-5  # Times are rounded to microseconds.
+
+
+class Sandbox:
+    def __init__(
+        self, app: Reins, url: str | None = None, *, lifespan: Lifespan | None = None
+    ) -> None:
+        """Inside the `with` block the app uses an empty SQLite file, or `url`, and `lifespan`."""
+        self._app = app
+        self._url = url
+        self._lifespan = lifespan
+        self._undo = ExitStack()
+        self._is_open = False
+
+    def __enter__(self) -> Self:
+        app, undo = self._app, self._undo
+        folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="reins-")))
+        store = Store(self._url or f"sqlite:///{folder / 'reins.db'}")
+        undo.callback(store.database.close)
+        undo.callback(app._use, app._store)
+        undo.callback(setattr, app, "_lifespan", app._lifespan)
+        app._use(store)
+        app._lifespan = self._lifespan or app._lifespan
+        self._is_open = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._is_open = False
+        self._undo.close()
+
+    def replace(self, handler: HandlerRef, stand_in: Callable[..., Any]) -> None:
+        """Call this function in the handler's place. Its name, cost and options stay the same."""
+        self._require_open()
+        handlers, real = self._app._registry.handlers, self._app._registry.handler(handler)
+        self._undo.callback(handlers.__setitem__, real.name, real)
+        handlers[real.name] = replacement = Handler(stand_in, real.call)
+        if "return" in real.converters:
+            replacement.converters["return"] = real.converters["return"]
+
+    def now(self) -> datetime:
+        return self._app._store.clock.now()
+
+    def run_until_idle(self) -> None:
+        """Run all that is due now."""
+        self._require_open()
+        Worker(self._app).run_until_idle()
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock on, stopping at each timer on the way to run what it starts."""
+        until = self._app._store.clock.seconds() + arguments.seconds(duration, "The duration")
+        self.run_until_idle()
+        while (at := self._next_timer()) is not None and at <= until:
+            self._skip_to(at)
+        self._skip_to(until)
+
+    def result(self, run_id: RunId) -> dict[str, Any]:
+        """Skip from timer to timer until the run ends, and return what `app.result` would."""
+        self.run_until_idle()
+        for _ in range(_MAX_TIMERS_FOR_A_RESULT):
+            if self._app._load(run_id).has_ended:
+                return self._app.result(run_id)
+            if (at := self._next_timer()) is None:
+                break
+            self._skip_to(at)
+        status = self._app.workflow_status(run_id)
+        raise ResultTimeoutError(f"Time alone will not end run {status.id}. {status.pending}")
+
+    def _skip_to(self, at: float) -> None:
+        clock = self._app._store.clock
+        clock.advance(max(at - clock.seconds(), 0) + _JUST_PAST_SECONDS)
+        self.run_until_idle()
+
+    def _next_timer(self) -> float | None:
+        """A new period and a rate's window count too, for the work that waits on them."""
+        database = self._app._store.database
+        times = [at for (at,) in database.fetch("next_due") if at is not None]
+        for (text,) in database.fetch("waiting_lanes"):
+            gate = lanes.from_text(text).gate
+            if gate and (frees_at := meters.read(database, gate.meter).reading.frees_at):
+                times.append(frees_at.timestamp())
+        return min(times, default=None)
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise ArgumentError("Use the sandbox in a block: with Sandbox(app) as sandbox.")
