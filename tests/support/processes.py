@@ -1,0 +1,145 @@
+"""Real worker processes, on an app module that the test writes.
+
+    def test_something(url, tmp_path):
+        with Deployment(tmp_path, url, SOURCE) as deployment:
+            run_id = deployment.app.dispatch(deployment.module.flow)
+            worker = deployment.worker(lease_seconds=1)
+            eventually(lambda: deployment.notes())
+            worker.kill()
+
+The source finds `app`, on the test's database, and `note(text)` already defined.
+"""
+
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import textwrap
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Self
+
+from .waiting import eventually
+
+PATIENCE_SECONDS = 60
+
+PRELUDE = """\
+import os
+import time
+from pathlib import Path
+
+from reins import Reins
+
+app = Reins({url!r})
+folder = Path({folder!r})
+
+
+def note(text):
+    with (folder / "notes.txt").open("a") as file:
+        file.write(f"{{os.getpid()}} {{text}}\\n")
+
+
+def wait_at(gate):
+    while not (folder / f"{{gate}}.open").exists():
+        time.sleep(0.01)
+
+
+"""
+
+
+class Process:
+    """A Python process whose standard output and error go to one file."""
+
+    def __init__(self, arguments: list[str], folder: Path, environment: dict[str, str]) -> None:
+        self._log = folder / f"{uuid.uuid4().hex}.log"
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", *arguments],
+                cwd=folder,
+                env=os.environ | environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self.pid = self._process.pid
+
+    @property
+    def output(self) -> str:
+        return self._log.read_text()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    def wait(self) -> int:
+        """The exit status."""
+        return self._process.wait(PATIENCE_SECONDS)
+
+    def finish(self) -> str:
+        """The output, once it has exited with status 0."""
+        assert self.wait() == 0, self.output
+        return self.output
+
+    def kill(self) -> None:
+        self._process.kill()
+        self.wait()
+
+
+class Deployment:
+    """A module called `name` in `folder`, loaded here too. Leaving the block kills its processes."""
+
+    def __init__(self, folder: Path, url: str, source: str, name: str = "deployed") -> None:
+        self.folder = folder
+        self.name = name
+        path = folder / f"{name}.py"
+        path.write_text(PRELUDE.format(url=url, folder=str(folder)) + textwrap.dedent(source))
+        self.module = SimpleNamespace(**runpy.run_path(str(path), run_name=name))
+        self.app = self.module.app
+        self._processes: list[Process] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process in self._processes:
+            process.kill()
+            print(process.output, end="")  # pytest shows it if the test fails.
+        self.app.close()
+
+    def start(self, *arguments: str, **environment: str) -> Process:
+        """Run `python *arguments` in the folder."""
+        self._processes.append(Process(list(arguments), self.folder, environment))
+        return self._processes[-1]
+
+    def script(self, code: str, **environment: str) -> Process:
+        """Run code that sees the module's names."""
+        return self.start(
+            "-c", f"from {self.name} import *\n{textwrap.dedent(code)}", **environment
+        )
+
+    def worker(self, **options: object) -> Process:
+        """Start `Worker(app, **options).run()`, without waiting for it to be ready."""
+        return self.script(f"from reins import Worker\nWorker(app, **{options!r}).run()")
+
+    def open(self, gate: str) -> None:
+        """Let through every `wait_at(gate)`, now and later."""
+        (self.folder / f"{gate}.open").touch()
+
+    def notes(self) -> list[tuple[int, str]]:
+        """The process id and the text of each `note(text)` so far."""
+        path = self.folder / "notes.txt"
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [(int(pid), text) for pid, _, text in (line.partition(" ") for line in lines)]
+
+    def noted(self, text: str) -> list[int]:
+        """Wait for a note, and return the ids of the processes that have made it."""
+        return eventually(
+            lambda: [pid for pid, each in self.notes() if each == text],
+            PATIENCE_SECONDS,
+            message=f"the note {text!r}",
+        )
