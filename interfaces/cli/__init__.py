@@ -1,1 +1,5 @@
-"""The command line."""
+"""The command line. `commands.py` lists every command."""
+
+from .entry import main
+
+__all__ = ["main"]

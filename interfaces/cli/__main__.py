@@ -1,0 +1,5 @@
+"""`python -m reins.interfaces.cli`."""
+
+from .entry import main
+
+main()

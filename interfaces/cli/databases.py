@@ -1,0 +1,57 @@
+"""Which database a command works on, and which run an id's ending names."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from ...application.app import Reins
+from ...domain import ids
+from ...domain.arguments import shown
+from ...domain.errors import ArgumentError, RunNotFoundError
+from ...infrastructure.store import Store
+
+_ENDING = re.compile(r"[0-9a-f-]{1,35}")
+
+
+def _innermost(context: typer.Context, url: str | None) -> str | None:
+    """Every level of a command takes --db, and hands it down."""
+    if url is not None:
+        context.meta["db"] = url
+    return context.meta.get("db")
+
+
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="URL",
+        callback=_innermost,
+        help="The database. Default: $REINS_DATABASE_URL, or else sqlite:///reins.db.",
+    ),
+]
+RunEnding = Annotated[
+    str, typer.Argument(metavar="ID", help="A run's id, or any ending that only it has.")
+]
+
+
+def connect(url: str | None, *, may_create: bool = False) -> Reins:
+    app = Reins(url)
+    app._use(Store(app._url, may_create=may_create))
+    return app
+
+
+def full_id(app: Reins, given: str) -> str:
+    ending = given.strip().lower()
+    if not _ENDING.fullmatch(ending) or len(ending.replace("-", "")) == 32:
+        return ids.run_id(ending)
+    match [row[0] for row in app._store.database.fetch("runs_by_ending", pattern=f"%{ending}")]:
+        case []:
+            raise RunNotFoundError(f"There is no run whose id ends in {shown(ending)}.")
+        case [run_id]:
+            return str(run_id)
+        case several:
+            raise ArgumentError(
+                f"Several ids end in {shown(ending)}, such as {', '.join(several)}. "
+                "Give a longer ending."
+            )

@@ -1,0 +1,70 @@
+"""Importing a user's app from `MODULE:APP`."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+import typer
+
+from ...application.app import Reins
+from ...application.core import redirected_url
+from ...domain.errors import ArgumentError
+
+
+def _well_formed(target: str) -> str:
+    module, _, name = target.partition(":")
+    if module.endswith(".py") or "/" in module:
+        meant = f"{module.removesuffix('.py').strip('./').replace('/', '.')}:{name or 'app'}"
+        raise typer.BadParameter(f"name the module and not its file, as in {meant}.")
+    if not name.isidentifier() or not all(module.split(".")):
+        raise typer.BadParameter(f"{target!r} must look like package.module:app.")
+    return target
+
+
+Target = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODULE:APP",
+        callback=_well_formed,
+        help="A module, found from the current directory, and the name of the app in it.",
+    ),
+]
+
+
+def load_app(target: str, url: str | None) -> Reins:
+    """With a `url`, the app opens that database in place of its own, from its first line on."""
+    module_name, _, name = target.partition(":")
+    sys.path.insert(0, str(Path.cwd()))
+    token = redirected_url.set(url)
+    try:
+        module = _import(module_name)
+    finally:
+        redirected_url.reset(token)
+    if isinstance(app := getattr(module, name, None), Reins):
+        return app
+    apps = [key for key, value in vars(module).items() if isinstance(value, Reins)]
+    advice = f" Did you mean {module_name}:{apps[0]}?" if apps else ""
+    raise ArgumentError(f"The module {module_name!r} has no Reins app named {name!r}.{advice}")
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ArgumentError(f"There is no module {name!r} in {Path.cwd()}.") from None
+        reason = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
+        raise ArgumentError(
+            f"Importing {name!r} failed{_place(error)}: {type(error).__name__}: {reason}"
+        ) from error
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line of a module's body: deeper ones are, as a rule, a library's."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f" at {error.filename}, line {error.lineno}"
+    bodies = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    return f" at {bodies[-1].filename}, line {bodies[-1].lineno}" if bodies else ""

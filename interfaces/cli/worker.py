@@ -1,0 +1,75 @@
+"""`reins worker`."""
+
+import logging
+import signal
+import sys
+from typing import Annotated, Literal
+
+import typer
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from ...workers.worker import Worker
+from . import terminal
+from .databases import Db
+from .loading import Target, load_app
+
+_logger = logging.getLogger("reins")
+
+
+def _bytes(size: str) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except ValidationError:
+        raise typer.BadParameter(f"{size!r} is not a size, such as 512MiB or 2GB.") from None
+
+
+def worker(
+    target: Target,
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many handlers run at once.")
+    ] = 32,
+    lease_seconds: Annotated[
+        float, typer.Option(metavar="S", help="How soon its work is taken over if it dies.")
+    ] = 30,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Serve this queue; may be repeated. Default: all."),
+    ] = None,
+    grace_seconds: Annotated[
+        float, typer.Option(min=0, metavar="S", help="How long handlers get after SIGTERM.")
+    ] = 25,
+    max_memory: Annotated[
+        int | None,
+        typer.Option(parser=_bytes, metavar="SIZE", help="Start nothing above this, as in 512MiB."),
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        typer.Option(case_sensitive=False, help="Unless the app sets up logging itself."),
+    ] = "info",
+    db: Db = None,
+) -> None:
+    """Run an app's handlers until SIGTERM or Ctrl-C."""
+    # Until the worker takes the signal over, there is nothing to drain.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with load_app(target, db) as app:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)-7s %(message)s"))
+        logging.basicConfig(level=log_level.upper(), handlers=[handler])
+        chosen = Worker(
+            app,
+            concurrency,
+            lease_seconds,
+            queues=queue or None,
+            grace_seconds=grace_seconds,
+            max_memory=max_memory,
+        )
+        app._store.database.fetch("format")  # Report a wrong database before claiming to work.
+        _logger.info("Working for %s on %s", target, app._store.database.location)
+        chosen.run()
+        _logger.info("Stopped")
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Further lines are indented, so that none can pass for a record of its own."""
+        return "\n    ".join(map(terminal.safe, super().format(record).split("\n")))
