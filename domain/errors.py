@@ -26,6 +26,10 @@ class DefinitionError(ArgumentError):
     """A workflow or a handler is defined wrongly."""
 
 
+class InvalidExportError(ArgumentError):
+    """A document is not an export, was changed, or tells of a run that could not have happened."""
+
+
 class PayloadError(ReinsError, ValueError):
     """A value cannot be stored, or passes a hard limit."""
 

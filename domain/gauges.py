@@ -13,10 +13,15 @@ def shares(run: Run) -> dict[str, Amounts]:
     """The run's part in each meter. A commit draws the difference between two of these."""
     progress = run.progress
     budget, taken = progress.budget, {}
-    for head in progress.origin.trees:
-        taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(budget.started_workflows)
-    for name in progress.origin.cost_meters():
-        taken[name] = Amounts(budget.cost_units, budget.reserved, budget.held)
+    origin, usage = progress.origin, (budget.cost_units, budget.started_workflows)
+    for head in origin.trees:
+        lineage = origin.lineage
+        cost, started = (lineage.tree_usage if head == run.id else lineage.own_usage)(*usage)
+        taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(started)
+        taken[meters.meter(meters.TREE_COST, head)] = Amounts(cost, budget.reserved, budget.held)
+    if name := origin.routing.charge_to:
+        cost, _ = origin.lineage.own_usage(*usage)
+        taken[meters.meter(meters.SHARED, name)] = Amounts(cost, budget.reserved, budget.held)
     for visit in progress.visits.values():
         if not (visit.running and any(call.is_grouped for call in visit.step.calls())):
             continue

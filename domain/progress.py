@@ -7,6 +7,7 @@ from typing import NamedTuple
 from . import meters
 from .budget import Budget
 from .failure import Failure
+from .lineage import NO_LINEAGE, Lineage
 from .routing import Routing
 from .state import State
 from .status import Status
@@ -37,6 +38,7 @@ class Origin:
     trees: tuple[str, ...] = ()
     """The runs, among this one and its ancestors, that limit their whole tree."""
     default_limits: dict[str, int] = field(default_factory=dict)
+    lineage: Lineage = NO_LINEAGE
 
     def cost_meters(self) -> list[str]:
         names = [meters.meter(meters.TREE_COST, head) for head in self.trees]
@@ -55,6 +57,8 @@ class Progress:
     phase: Status = Status.RUNNING
     """Running, compensating, or how the run ended. Pauses and waits are not phases."""
     is_paused: bool = False
+    is_imported: bool = False
+    """From its import until it is resumed. Its children may not have arrived yet."""
     failure: Failure | None = None
     ended_at: datetime | None = None
     revivals: int = 0

@@ -41,7 +41,9 @@ class Footprint(NamedTuple):
         child_waits = {
             (visit.number, progress.revivals): visit
             for visit in progress.visits.values()
-            if visit.child_indexes and isinstance(visit.step, ChildWait)
+            if visit.child_indexes
+            and isinstance(visit.step, ChildWait)
+            and not (progress.is_imported and progress.is_paused)
         }
         is_cancelled = progress.failure is not None and progress.failure.kind == "cancelled"
         return cls(

@@ -50,7 +50,7 @@ FROM (
 ) p LEFT JOIN reins_meters m ON m.name = :name
 
 -- name: meter_names
-SELECT name FROM reins_meters WHERE name > :low AND name < :high ORDER BY name
+SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL ORDER BY name
 
 -- name: next_due
 SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL

@@ -40,6 +40,8 @@ class Attempt:
         self.is_cancelled = False
         self.task: asyncio.Task[Any] | None = None
         self.refusals: list[Refused] = []
+        self.holds: dict[int, int] = {}
+        """The amount of each that it has placed, by number."""
         self.made_way_for: KeptOut | None = None
         self.budget: Mapping[str, int] = {}
         self._invocation = invocation

@@ -15,7 +15,7 @@ from ..infrastructure import lanes, projections
 from ..infrastructure.writes import Write
 from . import children as starting
 from .code import driving
-from .reports import Report
+from .reports import Placement, Report
 from .residents import Resident
 
 _MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
@@ -45,7 +45,8 @@ class Decider:
         is_cautious = is_cautious and bool(run.progress.origin.cost_meters())
         decision = Decision(resident, run, resident.reports[: 1 if is_cautious else None])
         self.gauges.include(run)
-        for report in decision.reports:
+        # Holds come last, so that they see what the others settled, or that the run has ended.
+        for report in sorted(decision.reports, key=lambda report: type(report) is Placement):
             report.apply(run, self.gauges)
         if resident.claimed:
             self._take_notes(decision)
