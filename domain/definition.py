@@ -32,6 +32,12 @@ class Definition(Frozen):
         return {step.name: at for at, step in enumerate(self.steps)} | {END: len(self.steps)}
 
     @cached_property
+    def may_use_groups(self) -> bool:
+        calls = (call for step in self.steps for call in step.calls())
+        undos = (getattr(step, "compensate", None) for step in self.steps)
+        return bool(self.code) or any(call and call.is_grouped for call in (*calls, *undos))
+
+    @cached_property
     def code_key(self) -> str | None:
         """What a worker must have to run this workflow's function: its name and version."""
         return None if self.code is None else f"{self.name!r} {self.version!r}"

@@ -51,9 +51,12 @@ class Gauges:
 
     def include(self, run: Run) -> None:
         """Call this before deciding for a run, while the meters still agree with it."""
-        self._counted.setdefault(run.id, shares(run))
+        if run.is_metered and run.id not in self._counted:
+            self._counted[run.id] = shares(run)
 
     def follow(self, run: Run) -> None:
+        if not run.is_metered:
+            return
         now = shares(run)
         for name, change in difference(self._counted[run.id], now).items():
             self.add(name, change)

@@ -12,7 +12,7 @@ from .routing import Routing
 from .state import State
 from .status import Status
 from .steps import AnyStep
-from .steps.handlers import Undo
+from .steps.handlers import Then, Undo
 from .visit import Task, Visit
 
 
@@ -93,6 +93,18 @@ class Progress:
         if not visit.has_begun:
             visit.has_begun = True
             self.budget.underway += 1
+
+    def start_attempt(
+        self, number: int, index: int, worker: str, token: int, now: datetime
+    ) -> None:
+        visit = self.visits[number]
+        step = visit.step
+        if not visit.has_begun and type(step) is Then and step.compensate:
+            undo = Undo(kind="undo", name=step.name, call=step.compensate, original_visit=number)
+            self.to_undo.append(undo)
+        self.begin(visit)
+        visit.start(index, now, worker, token)
+        self.budget.reserved += visit.call(index).cost_units
 
     def close(self, number: int, now: datetime) -> Visit:
         visit = self.visits.pop(number)

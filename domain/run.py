@@ -91,6 +91,12 @@ class Run(BaseAggregate[str]):
         return not (self.progress.is_paused or self.progress.phase.has_ended)
 
     @property
+    def is_metered(self) -> bool:
+        """Whether it may count on a meter that other runs share. Most runs do not."""
+        origin = self.progress.origin
+        return bool(origin.trees or origin.routing.charge_to) or self.definition.may_use_groups
+
+    @property
     def status(self) -> Status:
         progress = self.progress
         if progress.is_paused:
@@ -111,4 +117,6 @@ class Run(BaseAggregate[str]):
         progress = self.progress
         if progress.phase.has_ended:
             return progress.failure.step if progress.failure else None
-        return next((visit.step.name for visit in progress.visits.values()), None)
+        for visit in progress.visits.values():
+            return visit.step.name
+        return None

@@ -1,20 +1,13 @@
 """The rows that follow from a run's events, found by comparing the run before and after them."""
 
 import json
-from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ..domain import gauges, meters
-from ..domain.budget import TREE_LIMITS
+from ..domain import gauges
 from ..domain.demands import LEASE, Demand, demands
-from ..domain.events.base import RunEvent
-from ..domain.events.lifecycle import BudgetRaised, Dispatched
-from ..domain.events.steps import WorkflowsStarted
-from ..domain.events.tasks import AttemptStarted, HoldPlaced
 from ..domain.meters import Amounts
 from ..domain.run import Run
-from ..domain.status import Status
 from ..domain.steps.children import ChildWait
 from ..domain.visit import Visit
 from . import lanes, wakeups
@@ -38,18 +31,17 @@ class Footprint(NamedTuple):
     @classmethod
     def of(cls, run: Run) -> "Footprint":
         progress = run.progress
-        child_waits = {
-            (visit.number, progress.revivals): visit
-            for visit in progress.visits.values()
-            if visit.child_indexes
-            and isinstance(visit.step, ChildWait)
-            and not (progress.is_imported and progress.is_paused)
-        }
+        child_waits = {}
+        for visit in (
+            () if progress.is_imported and progress.is_paused else progress.visits.values()
+        ):
+            if visit.child_indexes and isinstance(visit.step, ChildWait):
+                child_waits[visit.number, progress.revivals] = visit
         is_cancelled = progress.failure is not None and progress.failure.kind == "cancelled"
         return cls(
             run.version,
             demands(run),
-            gauges.shares(run),
+            gauges.shares(run) if run.is_metered else {},
             child_waits,
             run.has_ended,
             is_cancelled,
@@ -155,69 +147,3 @@ def cancel_descendants(write: Write, run: Run, only_under: str | None = None) ->
         row = {"parent_id": run.id, "low": low, "high": high, "slot": lanes.CANCEL + run.id}
         write.rows["cancellations"].append(row)
         write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
-
-
-def draw(
-    write: Write, run: Run, events: list[RunEvent], before: Footprint, after: Footprint
-) -> None:
-    """New work must fit under every meter's ceiling, and start only on a queue that is open."""
-    origin = run.progress.origin
-    starts = [event for event in events if type(event) is AttemptStarted]
-    if starts:
-        write.rows["open_queues"].append({"queue": origin.routing.queue})
-        write.claims.add(("queue", origin.routing.queue))
-    if run.id in origin.trees and any(type(e) in (Dispatched, BudgetRaised) for e in events):
-        for limit in TREE_LIMITS:
-            set_ceiling(write, meters.meter(limit, run.id), run.progress.budget.limits.get(limit))
-    changes = (
-        gauges.difference(before.shares, after.shares) if before.shares or after.shares else {}
-    )
-    ceilings, permits = _group_limits(write, run, starts)
-    if not (changes or permits):
-        return
-    takes_more = any(type(e) in (AttemptStarted, HoldPlaced, WorkflowsStarted) for e in events)
-    is_undoing = run.progress.phase is Status.COMPENSATING and not run.definition.code
-    exempt = origin.cost_meters() if is_undoing or run.has_ended else []
-    for name in changes.keys() | permits:
-        change = changes.get(name, Amounts())
-        growth = sum(change) + permits[name]
-        is_strict = takes_more and growth > 0 and name not in exempt
-        row = {"meter": name, "permits": permits[name], "ceiling": ceilings.get(name)}
-        write.rows["draws"].append(row | change._asdict() | {"is_strict": is_strict})
-        if is_strict:
-            write.claims.add(("meter", name))
-        elif growth < 0 or change.held < 0:
-            write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
-
-
-def _group_limits(
-    write: Write, run: Run, starts: list[AttemptStarted]
-) -> tuple[dict[str, int | None], Counter[str]]:
-    ceilings: dict[str, int | None] = {}
-    permits = _NO_PERMITS
-    for event in starts:
-        visit = run.progress.visits.get(event.visit)
-        if visit and (call := visit.call(event.index)).is_grouped:
-            gates = meters.group_gates(call)
-            ceilings |= {gate.meter: gate.ceiling for gate in gates}
-            if call.rate_limit:
-                permits = permits + Counter([gates[-1].meter])
-                expires_at = run.now.timestamp() + call.rate_limit[1]
-                row = {"meter": gates[-1].meter, "expires_at": expires_at, "count": 1}
-                write.rows["permits"].append(row)
-    return ceilings, permits
-
-
-_NO_PERMITS: Counter[str] = Counter()
-
-
-def set_ceiling(write: Write, meter: str, ceiling: int | None, **period: object) -> None:
-    row = {
-        "meter": meter,
-        "ceiling": ceiling,
-        "per": None,
-        "timezone": None,
-        "period_ends_at": None,
-    }
-    write.rows["ceilings"].append(row | period)
-    write.notices.add((wakeups.WORK, wakeups.NEW_WORK))

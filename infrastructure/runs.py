@@ -15,7 +15,7 @@ from ..domain.errors import DatabaseError, RunNotFoundError
 from ..domain.events.base import RunEvent
 from ..domain.events.lifecycle import Dispatched
 from ..domain.run import Run
-from . import mapper, projections, snapshots
+from . import draws, mapper, projections, snapshots
 from .database import Database
 from .projections import Footprint
 from .writes import Stored, Write
@@ -71,7 +71,7 @@ class Tracked:
                 self.weight += len(row.state) + _EVENT_WEIGHT
             projections.summarise(write, run, before)
             projections.tell_others(write, run, before, after)
-            projections.draw(write, run, events, before, after)
+            draws.draw(write, run, events, before, after)
         # A snapshot waits until it saves as much as it costs, so all of them together stay linear.
         size = max(self.snapshot_size, 2 * run.progress.state.size, _LEAST_WEIGHT_PER_SNAPSHOT)
         if events and self.weight > size:

@@ -4,7 +4,7 @@ from ..domain import calendar, meters
 from ..domain.events.base import Event
 from ..domain.events.settings import GroupCapacitySet, QueueSet, ScheduleSet, SharedBudgetSet
 from . import lanes, wakeups
-from .projections import set_ceiling
+from .draws import set_ceiling
 from .writes import Write
 
 

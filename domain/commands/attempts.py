@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from .. import meters
 from ..call import Call
+from ..events.code import StepRequested
+from ..events.steps import StepCompleted
 from ..events.tasks import (
     AttemptDeferred,
     AttemptDrained,
@@ -64,17 +66,28 @@ def start(
                 break
             if not _passes_gates(run, visit, visit.call(index), gauges):
                 break
-            earlier = visit.waiting.get(index)
-            run.record(
-                AttemptStarted,
-                step=visit.step.name,
-                visit=visit.number,
-                index=index,
-                attempt=earlier.failures + 1 if earlier else 1,
-                worker=worker,
-            )
+            _open(run, visit, index, worker)
             tickets.append(Ticket(visit.number, index, run.version))
     return tickets
+
+
+def _open(run: Run, visit: Visit, index: int, worker: str) -> None:
+    last = run.new_events[-1] if run.new_events else None
+    opener = StepRequested if run.definition.code else StepCompleted
+    is_first = index == 0 and not visit.has_begun and visit.number == run.progress.visit_count
+    if is_first and isinstance(last, opener):
+        run.new_events[-1] = amended = last.model_copy(update={"started_by": worker})
+        amended.start_attempt(run)
+        return
+    earlier = visit.waiting.get(index)
+    run.record(
+        AttemptStarted,
+        step=visit.step.name,
+        visit=visit.number,
+        index=index,
+        attempt=earlier.failures + 1 if earlier else 1,
+        worker=worker,
+    )
 
 
 def _passes_gates(run: Run, visit: Visit, call: Call, gauges: Gauges) -> bool:
@@ -131,6 +144,7 @@ def succeed(run: Run, ticket: Ticket, output: Update | bytes) -> None:
         )
     except progression.REFUSALS as refusal:
         progression.refuse(run, visit, refusal)
+        drain(run, ticket)
     else:
         progression.advance_visit(run, visit)
 
@@ -184,7 +198,12 @@ def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:
                 fail(run, Ticket(visit.number, index, task.token), failure)
 
 
-def _ending(run: Run, ticket: Ticket) -> Visit | None:
+def drain(run: Run, ticket: Ticket) -> None:
+    """The handler has returned, so a compensation need no longer wait for it."""
     if ticket.token in run.progress.draining:
         run.record(AttemptDrained, token=ticket.token)
+
+
+def _ending(run: Run, ticket: Ticket) -> Visit | None:
+    drain(run, ticket)
     return open_visit(run, ticket)

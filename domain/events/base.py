@@ -48,6 +48,18 @@ class RunEvent(Event):
         raise NotImplementedError
 
 
+class StepOpener(RunEvent):
+    """An event that leads into a step. Carrying its first start halves the events of most runs."""
+
+    started_by: str | None = None
+    """The worker that began that step's first attempt at once, in place of an `AttemptStarted`."""
+
+    def start_attempt(self, run: Run) -> None:
+        if self.started_by is not None:
+            progress, token = run.progress, self.originator_version
+            progress.start_attempt(progress.visit_count, 0, self.started_by, token, self.timestamp)
+
+
 class VisitEvent(RunEvent):
     step: str
     visit: int

@@ -9,7 +9,7 @@ from pydantic import Field
 from ..failure import Failure
 from ..state import State
 from ..steps import AnyStep
-from .base import Encoded, RunEvent, VisitEvent
+from .base import Encoded, RunEvent, StepOpener, VisitEvent
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -25,13 +25,14 @@ class CodeEvent(RunEvent):
         run.progress.last_failed_visit = None
 
 
-class StepRequested(CodeEvent):
+class StepRequested(CodeEvent, StepOpener):
     step: AnyStep
     input: dict[str, Encoded] = Field(default={})
 
     def apply(self, run: Run) -> None:
         super().apply(run)
         run.progress.open(self.step, State(self.input), self.timestamp)
+        self.start_attempt(run)
 
 
 class StepAbandoned(CodeEvent, VisitEvent):
@@ -46,19 +47,23 @@ class StepAbandoned(CodeEvent, VisitEvent):
         run.progress.budget.cost_units += self.cost_units
 
 
-class StatePublished(CodeEvent):
+class StatePublished(RunEvent):
+    """It leaves the news unread, so that a run which fails next can still be retried."""
+
     put: dict[str, Encoded] = Field(default={})
     extend: dict[str, Encoded] = Field(default={})
 
     def apply(self, run: Run) -> None:
-        super().apply(run)
         run.progress.state = run.progress.state.changed(self.put, self.extend, ())
 
 
-class Patched(CodeEvent):
+class Patched(RunEvent):
     patch: str
     since: int
     """The patch is true from when the function was given the event of this version."""
+
+    def apply(self, run: Run) -> None:
+        pass
 
 
 class Suspended(CodeEvent):

@@ -9,13 +9,13 @@ from pydantic import Field
 from ..failure import Failure
 from ..steps.children import ChildWait
 from ..steps.flow import RepeatUntil
-from .base import Encoded, VisitEvent
+from .base import Encoded, StepOpener, VisitEvent
 
 if TYPE_CHECKING:
     from ..run import Run
 
 
-class StepCompleted(VisitEvent):
+class StepCompleted(StepOpener, VisitEvent):
     """One transition. It holds only what changed: a list that grew has just its new tail."""
 
     put: dict[str, Encoded] = Field(default={})
@@ -53,6 +53,7 @@ class StepCompleted(VisitEvent):
         position = positions[self.next_step] if self.next_step else positions[self.step] + 1
         if position < len(steps):
             progress.open(steps[position], progress.state, self.timestamp)
+            self.start_attempt(run)
 
 
 class StepUndone(VisitEvent):

@@ -11,7 +11,6 @@ from .. import values
 from ..failure import Failure
 from ..meters import Gate
 from ..progress import OpenHold
-from ..steps.handlers import Then, Undo
 from ..visit import Task
 from .base import Encoded, RunEvent, TaskEvent, VisitEvent
 
@@ -20,23 +19,15 @@ if TYPE_CHECKING:
 
 
 class AttemptStarted(TaskEvent):
-    """Durable before the handler is called."""
+    """Durable before the handler is called. See `StepOpener` for the starts that need no event."""
 
     attempt: int = 1
     worker: str
 
     def apply(self, run: Run) -> None:
-        progress = run.progress
-        visit = progress.visits[self.visit]
-        step = visit.step
-        if not visit.has_begun and isinstance(step, Then) and step.compensate:
-            undo = Undo(
-                kind="undo", name=step.name, call=step.compensate, original_visit=self.visit
-            )
-            progress.to_undo.append(undo)
-        progress.begin(visit)
-        visit.start(self.index, self.timestamp, self.worker, self.originator_version)
-        progress.budget.reserved += visit.call(self.index).cost_units
+        run.progress.start_attempt(
+            self.visit, self.index, self.worker, self.version, self.timestamp
+        )
 
 
 class AttemptFailed(TaskEvent):
