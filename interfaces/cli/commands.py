@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import typer
 
-from . import worker
+from . import budgets, controls, demo, deploys, queries, sending, worker
 from .databases import Db
 
 
@@ -17,7 +17,37 @@ class Group(NamedTuple):
 REINS = Group(
     "Durable workflows whose budgets hold.",
     {
+        "demo": demo.demo,
         "worker": worker.worker,
+        "check": deploys.check,
+        "workflow": Group(
+            "Start, inspect and steer runs.",
+            {
+                "dispatch": sending.dispatch,
+                "status": queries.status,
+                "list": queries.list_runs,
+                "timeline": queries.timeline,
+                "replay": queries.replay,
+                "export": queries.export,
+                "signal": sending.signal,
+                "approve": sending.approve,
+                "reject": sending.reject,
+                "cancel": controls.cancel,
+                "pause": controls.pause,
+                "resume": controls.resume,
+                "retry": controls.retry,
+                "raise-budget": budgets.raise_budget,
+                "set-current": deploys.set_current,
+            },
+        ),
+        "queue": Group(
+            "Hold back a queue's work, and let it go again.",
+            {"pause": deploys.pause_queue, "resume": deploys.resume_queue},
+        ),
+        "budget": Group(
+            "Cap what many runs spend together.",
+            {"set": budgets.set_budget, "show": budgets.show, "list": budgets.list_budgets},
+        ),
     },
 )
 

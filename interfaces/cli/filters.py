@@ -1,0 +1,84 @@
+"""The options that choose runs, for `list` and for the controls."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from ...application.app import Reins
+from ...domain.status import RunSummary, Status
+from .databases import full_id
+from .options import Tags, read_tags
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _time(given: str) -> datetime:
+    """A time with no offset is UTC, like every time that is printed."""
+    try:
+        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", given):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        time = datetime.fromisoformat(given.removesuffix(" UTC"))
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(
+            f"{given!r} is neither an age such as 2h nor a time such as 2026-03-01T14:30."
+        ) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _option(flag: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, **more)
+
+
+@dataclass(frozen=True)
+class Filters:
+    name: Annotated[str | None, _option("--name", "NAME", "Runs of this workflow.")] = None
+    status: Annotated[
+        Status | None, _option("--status", "STATUS", f"One of: {', '.join(Status)}.")
+    ] = None
+    version: Annotated[str | None, _option("--version", "VERSION", "Runs of this version.")] = None
+    definition_hash: Annotated[
+        str | None, _option("--definition-hash", "HASH", "Runs pinned to this definition.")
+    ] = None
+    step: Annotated[str | None, _option("--step", "NAME", "Runs at this step.")] = None
+    error_type: Annotated[
+        str | None, _option("--error-type", "TYPE", "Such as TimeoutError or budget_exceeded.")
+    ] = None
+    parent_id: Annotated[str | None, _option("--parent-id", "ID", "This run's children.")] = None
+    tags: Tags = None
+    since: Annotated[
+        datetime | None,
+        _option("--since", "TIME", "Dispatched from then on: 2h, or ISO 8601 (UTC).", parser=_time),
+    ] = None
+    until: Annotated[
+        datetime | None, _option("--until", "TIME", "Dispatched before then.", parser=_time)
+    ] = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self == Filters()
+
+    def runs(self, app: Reins, limit: int | None = None) -> Iterator[RunSummary]:
+        parent_id = None if self.parent_id is None else full_id(app, self.parent_id)
+        read: dict[str, Any] = {"parent_id": parent_id, "tags": read_tags(self.tags)}
+        return app.list_workflows(limit=limit, **(vars(self) | read))
+
+
+def takes_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer each field of `Filters` as an option, in place of the command's first parameter."""
+    fields = inspect.signature(Filters).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        command(Filters(**{name: given.pop(name) for name in fields}), **given)
+
+    parameters = [*fields.values(), *own]
+    vars(gathered)["__signature__"] = inspect.Signature(parameters)
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered

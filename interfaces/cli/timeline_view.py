@@ -1,0 +1,81 @@
+"""A run's events, for people: one line each."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...domain.events.base import RunEvent
+from ...domain.events.code import StepRequested
+from ...domain.events.lifecycle import BudgetExceeded, Dispatched
+from ...domain.events.tasks import AttemptStarted
+from ...domain.failure import Failure
+from . import terminal
+from .status_view import preview
+from .terminal import Row, Styled
+
+_STYLES = {
+    **dict.fromkeys(("StepCompleted", "ItemCompleted"), "green"),
+    **dict.fromkeys(("AttemptFailed", "AttemptDeferred", "HeldBack", "Blocked"), "yellow"),
+    **dict.fromkeys(("BudgetExceeded", "Failed", "StepFailed", "Cancelled"), "bold red"),
+    **dict.fromkeys(("Signaled", "Paused", "Resumed", "Retried", "BudgetRaised"), "cyan"),
+    **dict.fromkeys(("AttemptStarted", "StepRequested", "Suspended"), "dim"),
+    "Dispatched": "bold",
+    "Completed": "bold green",
+}
+_IN_COLUMNS = {"originator_id", "originator_version", "timestamp", "step", "index"}
+_BOOKKEEPING = {"visit", "nonce", "token", "hold", "ancestor_trees", "default_limits"}
+_USERS_VALUES = {"state", "put", "extend", "payload", "output", "result", "input"}
+_PREVIEW_LENGTH = 60
+
+
+def show_timeline(events: Sequence[RunEvent]) -> None:
+    first = events[0]
+    if isinstance(first, Dispatched):
+        since = Styled(f"from {terminal.moment(first.timestamp)}", "dim")
+        terminal.say(Styled(first.workflow, "bold"), "  ", first.originator_id, "  ", since)
+    terminal.table(_rows(events), ["#", "TIME", "EVENT", "STEP", "DETAIL"])
+
+
+def _rows(events: Sequence[RunEvent]) -> Iterator[Row]:
+    with_items = {vars(event).get("visit") for event in events if vars(event).get("index")}
+    for event in events:
+        fields = vars(event)
+        step = event.step.name if isinstance(event, StepRequested) else fields.get("step") or ""
+        if "index" in fields and fields["visit"] in with_items:
+            step += f"[{fields['index']}]"
+        yield [
+            Styled(str(event.version), "dim"),
+            Styled(_elapsed((event.timestamp - events[0].timestamp).total_seconds()), "dim"),
+            Styled(event.type, _STYLES.get(event.type, "")),
+            step,
+            _detail(event),
+        ]
+
+
+def _elapsed(seconds: float) -> str:
+    if seconds < 60:
+        return f"+{seconds:.3f}s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"+{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def _detail(event: RunEvent) -> str:
+    """Most events need no wording of their own: their fields say it."""
+    match event:
+        case AttemptStarted():
+            return f"attempt {event.attempt} on {event.worker}"
+        case BudgetExceeded():
+            return f"{event.limit} allows {event.allowed}, and it needs {event.needed}"
+    failures = {name: value for name, value in event if isinstance(value, Failure)}
+    hidden = _IN_COLUMNS | _BOOKKEEPING | failures.keys()
+    if isinstance(event, Dispatched):
+        hidden |= {"workflow", "definition_hash"}
+    fields = event.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=hidden)
+    return "  ".join([*map(str, failures.values()), *(_field(*field) for field in fields.items())])
+
+
+def _field(name: str, value: Any) -> str:
+    if name in _USERS_VALUES:
+        return f"{name} {preview(value, _PREVIEW_LENGTH)}"
+    if isinstance(value, dict):
+        return f"{name} {', '.join(f'{key}={inner}' for key, inner in value.items())}"
+    return f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}"
