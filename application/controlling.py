@@ -19,9 +19,13 @@ class Controlling(Core):
         reason = arguments.reason(reason)
         run = self._change(run_id, lambda run: controls.cancel(run, reason))
         # That commit also left this as due work, so a crash here leaves no descendant running.
-        for descendant_id, status in self._descendants(run):
-            if not status.has_ended:
-                self._change(descendant_id, lambda child: controls.cancel_with(child, run.id))
+        seen: set[str] = set()
+        # A descendant may start more runs just before it is reached, hence the second look.
+        while unseen := [row for row in self._descendants(run) if row[0] not in seen]:
+            for descendant_id, status in unseen:
+                seen.add(descendant_id)
+                if not status.has_ended:
+                    self._change(descendant_id, lambda child: controls.cancel_with(child, run.id))
 
     def pause(self, run_id: RunId, reason: str = "") -> None:
         """Start nothing more. Handlers that are running finish, and signals are kept."""

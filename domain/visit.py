@@ -99,8 +99,10 @@ class Visit:
         return filter(self.awaits, self.child_indexes)
 
     def afresh(self, now: datetime) -> None:
-        """Forget every failure, and keep every output."""
-        indexes = [*self.waiting, *self.failures] if self.step.calls() else []
+        """Forget every failure, and keep every output that can be used."""
+        unusable = self.step.unusable_outputs(self)
+        self.outputs_size -= sum(len(self.outputs.pop(index)) for index in unusable)
+        indexes = [*self.waiting, *self.failures, *unusable] if self.step.calls() else []
         self.waiting = dict.fromkeys(indexes, Task(now))
         self.waiting_order = sorted((now, index) for index in indexes)
         self.failures = {}

@@ -51,13 +51,19 @@ class Sandbox:
         self._undo.close()
 
     def replace(self, handler: HandlerRef, stand_in: Callable[..., Any]) -> None:
-        """Call this function in the handler's place. Its name, cost and options stay the same."""
+        """Call this function in the handler's place. Its name, cost and options stay the same.
+
+        It gets the handler's types and, if it takes `**kwargs` as a mock does, all its arguments.
+        """
         self._require_open()
+        if not callable(stand_in):
+            raise ArgumentError(f"A stand-in must be a function, not {arguments.shown(stand_in)}.")
         handlers, real = self._app._registry.handlers, self._app._registry.handler(handler)
         self._undo.callback(handlers.__setitem__, real.name, real)
         handlers[real.name] = replacement = Handler(stand_in, real.call)
-        if "return" in real.converters:
-            replacement.converters["return"] = real.converters["return"]
+        replacement.converters = real.converters | replacement.converters
+        if any(p.kind is p.VAR_KEYWORD for p in replacement.signature.parameters.values()):
+            replacement.parameters = real.parameters | replacement.parameters
 
     def now(self) -> datetime:
         return self._app._store.clock.now()
@@ -69,11 +75,18 @@ class Sandbox:
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, stopping at each timer on the way to run what it starts."""
-        until = self._app._store.clock.seconds() + arguments.seconds(duration, "The duration")
+        left = arguments.seconds(duration, "The duration")
         self.run_until_idle()
-        while (at := self._next_timer()) is not None and at <= until:
-            self._skip_to(at)
-        self._skip_to(until)
+        # Only skipped time counts, or the time that handlers take would make a timer just miss.
+        while (wait := self._next_timer()) is not None and wait <= left:
+            self._skip(wait)
+            left -= wait
+        self._skip(left)
+
+    def jump(self, duration: Duration) -> None:
+        """Move the clock on and run nothing, as if every worker were down."""
+        self._require_open()
+        self._app._store.clock.advance(arguments.seconds(duration, "The duration"))
 
     def result(self, run_id: RunId) -> dict[str, Any]:
         """Skip from timer to timer until the run ends, and return what `app.result` would."""
@@ -81,26 +94,25 @@ class Sandbox:
         for _ in range(_MAX_TIMERS_FOR_A_RESULT):
             if self._app._load(run_id).has_ended:
                 return self._app.result(run_id)
-            if (at := self._next_timer()) is None:
+            if (wait := self._next_timer()) is None:
                 break
-            self._skip_to(at)
+            self._skip(wait)
         status = self._app.workflow_status(run_id)
         raise ResultTimeoutError(f"Time alone will not end run {status.id}. {status.pending}")
 
-    def _skip_to(self, at: float) -> None:
-        clock = self._app._store.clock
-        clock.advance(max(at - clock.seconds(), 0) + _JUST_PAST_SECONDS)
+    def _skip(self, seconds: float) -> None:
+        self._app._store.clock.advance(seconds + _JUST_PAST_SECONDS)
         self.run_until_idle()
 
     def _next_timer(self) -> float | None:
-        """A new period and a rate's window count too, for the work that waits on them."""
+        """In how many seconds. A new period or a rate's window counts, if work waits on it."""
         database = self._app._store.database
         times = [at for (at,) in database.fetch("next_due") if at is not None]
         for (text,) in database.fetch("waiting_lanes"):
             gate = lanes.from_text(text).gate
             if gate and (frees_at := meters.read(database, gate.meter).reading.frees_at):
                 times.append(frees_at.timestamp())
-        return min(times, default=None)
+        return max(min(times) - database.clock.seconds(), 0) if times else None
 
     def _require_open(self) -> None:
         if not self._is_open:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .. import meters
+from .. import meters, values
 from ..budget import Work
 from ..events.steps import ChildEnded, WorkflowsStarted
 from ..failure import Failure
@@ -51,12 +51,19 @@ def hear(run: Run, child_id: str, child: Run | None) -> None:
         else:
             output = step.output_of(child.progress.state)
             try:
+                _check_depth(output, child_id)
                 if not run.definition.code:
                     run.progress.budget.admit_state(step.size_with(visit, run.progress, output))
                 run.record(ChildEnded, output=output, **about)
             except progression.REFUSALS as refusal:
                 progression.refuse(run, visit, refusal)
         progression.advance_visit(run, visit)
+
+
+def _check_depth(output: bytes, child_id: str) -> None:
+    """Each generation nests its children's states, so a deep tree could outgrow the decoder."""
+    if len(output) >= values.MAX_DEPTH - 2:  # Every level takes a byte.
+        values.storable([[values.decode(output)]], f"The final state of run {child_id}")
 
 
 def outstanding(run: Run) -> list[str]:

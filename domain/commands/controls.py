@@ -24,6 +24,8 @@ def cancel(run: Run, reason: str) -> None:
         run.record(CompensationStarted, cause=cause)
     elif progress.phase is Status.RUNNING:
         progression.stop(run, cause)
+    else:  # It is being undone already, and only a pause could keep it from ending.
+        resume(run, reason)
 
 
 def cancel_with(run: Run, ancestor_id: str) -> None:

@@ -19,6 +19,7 @@ from ..failure import Failure
 from ..run import Run
 from ..status import Status
 from ..steps.base import Done
+from ..steps.children import Starter
 from ..steps.handlers import Undo
 from ..steps.signals import SignalWait
 from ..visit import Visit
@@ -56,12 +57,18 @@ def advance(run: Run) -> None:
             conclude(run)
         version = run.version
         for visit in tuple(progress.visits.values()):
-            if rounds >= _MAX_ROUNDS and visit.step.due_at(visit):
+            if rounds >= _MAX_ROUNDS and _is_left_to_a_worker(run, visit):
                 return
             advance_visit(run, visit)
         if run.version == version or run.definition.code:
             return
         rounds += 1
+
+
+def _is_left_to_a_worker(run: Run, visit: Visit) -> bool:
+    """Whether a loop can stop here and be taken up at once. A start must be checked first."""
+    due_at = visit.step.due_at(visit)
+    return due_at is not None and due_at <= run.now and not isinstance(visit.step, Starter)
 
 
 def advance_visit(run: Run, visit: Visit) -> None:
@@ -73,6 +80,8 @@ def advance_visit(run: Run, visit: Visit) -> None:
     try:
         if not visit.has_begun:
             step.check(visit, progress)
+            if visit.awaits(run.id):
+                raise step.failed("step_failed", f"Run {run.id} cannot wait for itself.")
         if done := step.outcome(visit, progress, run.now):
             complete(run, visit, done)
         elif not visit.running and not isinstance(step, Undo) and (work := step.work(visit)):

@@ -4,10 +4,11 @@ A sender is there to be told, so a signal whose own transition would break a bud
 caller throws this run away unsaved.
 """
 
-from ..errors import RunEndedError, RunStateError
+from ..errors import BudgetExceededError, RunEndedError, RunStateError
 from ..events.lifecycle import Signaled
 from ..run import Run
 from ..status import Status
+from ..steps.base import Done
 from ..steps.handlers import ForEach
 from ..steps.signals import DECISION, SignalWait, WaitForDecision
 from ..visit import Visit
@@ -25,8 +26,13 @@ def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, non
     )
     visit = open_wait(run, name)
     if visit and (done := visit.step.outcome(visit, run.progress, run.now)):
-        progression.complete(run, visit, done)
-        _check_width_of_next_step(run)
+        try:
+            progression.complete(run, visit, done)
+        except BudgetExceededError as error:
+            if not _is_down_to_earlier_signals(error, done, payload):
+                raise
+        else:
+            _check_width_of_next_step(run)
     progression.advance(run)
 
 
@@ -57,6 +63,12 @@ def require_listening(run: Run) -> None:
     is_cleaning_up = run.definition.code and run.progress.phase is Status.COMPENSATING
     if run.progress.phase is not Status.RUNNING and not is_cleaning_up:
         raise RunEndedError(f"Run {run.id} takes no more signals: it is {run.status}.")
+
+
+def _is_down_to_earlier_signals(error: BudgetExceededError, done: Done, payload: bytes) -> bool:
+    """Then no payload, even of one byte, would fit, and refusing would leave the run stuck."""
+    is_too_big = error.limit == "max_state_bytes" and len(done.used_signals) > 1
+    return is_too_big and error.needed - len(payload) + 1 > error.allowed
 
 
 def _check_width_of_next_step(run: Run) -> None:

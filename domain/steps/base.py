@@ -56,6 +56,10 @@ class Step(Frozen):
         """The size of the state if the step ended now, with this output added to its others."""
         raise NotImplementedError
 
+    def unusable_outputs(self, visit: Visit) -> set[int]:
+        """The tasks that a retry must run again, though they returned."""
+        return set()
+
     def due_at(self, visit: Visit) -> datetime | None:
         """When any worker should look at the visit, though nothing else has happened."""
         return None

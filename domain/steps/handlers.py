@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -9,13 +10,15 @@ from .. import cbor, values
 from ..budget import Work
 from ..call import Call
 from ..errors import StepFailedError
-from ..state import Update
+from ..state import State, Update
 from .base import Done, Step, list_length
 from .gathering import Gathering
 
 if TYPE_CHECKING:
     from ..progress import Progress
     from ..visit import Visit
+
+_DROPPED = b"\xf7"  # CBOR's "undefined", which no storable value is.
 
 
 class Then(Step):
@@ -90,17 +93,18 @@ class Parallel(Step):
             raise StepFailedError(failure)
         if visit.unresolved:
             return None
-        merged: dict[str, tuple[bytes, str]] = {}
-        for index, call in enumerate(self.branches):
-            for key, value in _entries(visit.outputs[index]).items():
-                first, writer = merged.setdefault(key, (value, call.handler))
-                if key != "_drop" and not values.is_same(first, value):
-                    message = f"{writer!r} and {call.handler!r} gave {key!r} different values."
-                    raise self.failed("step_failed", message)
-        return Done(_combined([visit.outputs[index] for index in range(visit.size)]))
+        for first, second, key in _clashes(visit.outputs):
+            writers = f"{self.branches[first].handler!r} and {self.branches[second].handler!r}"
+            raise self.failed("step_failed", f"{writers} gave {key!r} different values.")
+        return Done(_combined(visit.outputs[index] for index in range(visit.size)))
 
     def size_with(self, visit: Visit, progress: Progress, output: bytes) -> int:
-        return progress.state.size_after(_combined([*visit.outputs.values(), output]))
+        # A branch that has yet to end may drop any key, so till then only the new ones count.
+        state = progress.state if visit.unresolved == 1 else State()
+        return state.size_after(_combined([*visit.outputs.values(), output]))
+
+    def unusable_outputs(self, visit: Visit) -> set[int]:
+        return {index for clash in _clashes(visit.outputs) for index in clash[:2]}
 
 
 def branch_output(update: Update) -> bytes:
@@ -111,15 +115,28 @@ def branch_output(update: Update) -> bytes:
     )
 
 
-def _entries(output: bytes) -> dict[str, bytes]:
-    return {key: values.encode(value, key) for key, value in values.decode(output).items()}
+def _update(output: bytes) -> Update:
+    return Update.of_result(values.decode(output), "A branch's result")
 
 
-def _combined(outputs: list[bytes]) -> Update:
+def _clashes(outputs: dict[int, bytes]) -> Iterator[tuple[int, int, str]]:
+    """Two branches, and a key on which they differ. Dropping a key differs from any value."""
+    written: dict[str, tuple[int, bytes]] = {}
+    for index in sorted(outputs):
+        update = _update(outputs[index])
+        writes = update.put | dict.fromkeys(update.drop, _DROPPED)
+        if update.next_step:
+            writes["_next_step"] = values.encode(update.next_step, "_next_step")
+        for key, value in writes.items():
+            writer, first = written.setdefault(key, (index, value))
+            if not values.is_same(first, value):
+                yield writer, index, key
+
+
+def _combined(outputs: Iterable[bytes]) -> Update:
     combined = Update()
-    for output in outputs:
-        update = Update.of_result(values.decode(output), "A branch's result")
+    for update in map(_update, outputs):
         combined.put = combined.put | update.put
-        combined.drop += update.drop
+        combined.drop += tuple(key for key in update.drop if key not in combined.drop)
         combined.next_step = combined.next_step or update.next_step
     return combined
