@@ -4,22 +4,24 @@ import ast
 import hashlib
 import inspect
 from collections.abc import Callable
+from tokenize import TokenError
 from typing import Any
 
 import cbor2
 
-_WITH_DOCSTRINGS = (ast.AsyncFunctionDef, ast.FunctionDef, ast.ClassDef)
+_FUNCTIONS = (ast.AsyncFunctionDef, ast.FunctionDef)
+_WITH_DOCSTRINGS = (*_FUNCTIONS, ast.ClassDef)
 _LAYOUT_FIELDS = ("kind", "type_comment")
 
 
 def source_digest(function: Callable[..., Any]) -> str:
     try:
         source = inspect.getsource(function)
-    except (OSError, TypeError):  # Typed at a prompt: runs still find it by its name and version.
-        return "unavailable"
-    # Dedenting the text would also change the strings that span lines.
-    tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
-    node = next(node for node in ast.walk(tree) if isinstance(node, ast.AsyncFunctionDef))
+        # Dedenting the text would also change the strings that span lines.
+        tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
+        node = next(node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
+    except (OSError, TypeError, SyntaxError, TokenError, StopIteration):
+        return "unavailable"  # Typed at a prompt: runs still find it by its name and version.
     node.decorator_list = []  # They hold the options, whose order must not matter.
     return hashlib.sha256(cbor2.dumps(_outline(node))).hexdigest()
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from ..application.app import Reins
 from ..domain.definition import Definition
-from ..domain.errors import DatabaseError
+from ..domain.errors import RunNotFoundError
 from ..domain.events.steps import StepCompleted
 from ..domain.run import Run
 from ..domain.status import RunSummary, Status
 from ..domain.steps import AnyStep
 from ..domain.steps.children import Starter
 from ..domain.steps.handlers import Then
+from ..infrastructure.mapper import DamagedStreamError
 from .code.execution import Execution, Mismatch
 
 
@@ -23,12 +24,21 @@ class Finding:
 
 
 def check(app: Reins) -> Iterator[Finding]:
-    for status in Status:
-        for summary in () if status.has_ended else app.list_workflows(status=status):
-            try:
-                yield Finding(summary, _problem(app, app._load(summary.id)))
-            except DatabaseError as error:
-                yield Finding(summary, str(error))
+    # All are listed before any is replayed, since live runs keep changing their status.
+    unfinished = {
+        summary.id: summary
+        for status in Status
+        if not status.has_ended
+        for summary in app.list_workflows(status=status)
+    }
+    for summary in unfinished.values():
+        try:
+            problem = _problem(app, app._load(summary.id))
+        except DamagedStreamError as error:
+            problem = str(error)
+        except RunNotFoundError:  # It has ended, and been purged, meanwhile.
+            continue
+        yield Finding(summary, problem)
 
 
 def _problem(app: Reins, run: Run) -> str | None:

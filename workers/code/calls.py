@@ -32,7 +32,8 @@ class CodeInvocation:
         """Copy the arguments as they are at the call. The function may go on to change them."""
         args, kwargs, items = self._given
         try:
-            self._given = tuple(map(_copied, args)), _copied(kwargs), _copied(items)
+            named = {name: _copied(value) for name, value in kwargs.items()}
+            self._given = tuple(map(_copied, args)), named, _copied(items)
         except Exception as error:  # noqa: BLE001 (a replay skips this, so the attempt must report it)
             self._problem = f"{type(error).__name__}: {error}"
 
@@ -79,7 +80,11 @@ def _convert(handler: Handler, positional: list[Any], named: dict[str, Any]) -> 
 
 
 def _copied(value: Any) -> Any:
-    """A deep copy, with a short cut for the flat values that most calls pass."""
+    """A deep copy, with short cuts for what most calls pass: flat values, and lists of them."""
+    return list(map(_copied_whole, value)) if type(value) is list else _copied_whole(value)
+
+
+def _copied_whole(value: Any) -> Any:
     kind = type(value)
     if kind in _IMMUTABLE:
         return value

@@ -22,6 +22,8 @@ from ...domain.failure import Failure
 from ...domain.run import Run
 from ...domain.state import Update
 from ...domain.status import Status
+from .catching_up import catch_up
+from .drafts import Draft
 from .execution import Execution, Mismatch
 from .requests import Request
 
@@ -37,13 +39,7 @@ def drive(resident: Resident, run: Run, app: Core, worker: str) -> bool:
     has_tasks = any(visit.step.calls() for visit in progress.visits.values())
     if not (progress.unread_since or progress.mismatch or has_tasks):
         return True
-    if resident.execution and resident.execution.revivals != progress.revivals:
-        resident.drop_execution()
-    execution = resident.execution = resident.execution or Execution(run, app._registry)
-    committed, events = run.version - len(run.new_events), []
-    if execution.version < committed:
-        events = app._store.runs.history(run.id, execution.version, committed)
-    events += run.new_events[max(execution.version - committed, 0) :]
+    execution, draft, events = catch_up(resident, run, app)
     try:
         execution.follow(events, run)
     except Mismatch as mismatch:
@@ -52,12 +48,12 @@ def drive(resident: Resident, run: Run, app: Core, worker: str) -> bool:
         return False
     if progress.mismatch:
         run.record(Unblocked)
-    _record(execution, run, app)
-    execution.version, execution.is_ahead = run.version, run.version > committed
+    _record(execution, draft, run, app)
+    execution.version, execution.is_ahead = run.version, bool(run.new_events)
     return True
 
 
-def _record(execution: Execution, run: Run, app: Core) -> None:
+def _record(execution: Execution, draft: Draft, run: Run, app: Core) -> None:
     ending, requests = execution.ending, execution.requests
     error = execution.fault or (ending and _error_of(ending))
     if not (error or ending or requests.open):
@@ -65,6 +61,8 @@ def _record(execution: Execution, run: Run, app: Core) -> None:
             "The workflow awaits something that is not durable, and that nothing will ever finish. "
             "Await only the calls of `run`, and tasks that are made of them."
         )
+    draft.published |= execution.unpublished
+    draft.is_repeatable &= not execution.new_patches
     if not _publish(execution, run, None if error else ending):
         return
     for patch, since in execution.new_patches.items():
@@ -77,6 +75,7 @@ def _record(execution: Execution, run: Run, app: Core) -> None:
             _abandon(run, number, run.progress.visits[number].step.name)
         progression.conclude(run)
     else:
+        draft.asked += requests.asked
         _ask(execution, run, app)
 
 

@@ -19,18 +19,17 @@ from ...application.registry import Function, Registry
 from ...domain import values
 from ...domain.errors import NotDurableError, SignalTimeoutError, StepFailedError
 from ...domain.events.base import RunEvent
-from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested
-from ...domain.events.lifecycle import CompensationStarted, Dispatched, Retried
+from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested, Suspended
+from ...domain.events.lifecycle import Dispatched, Retried
 from ...domain.events.steps import StepCompleted
 from ...domain.run import Run
 from ...domain.state import Update
 from ...domain.steps.flow import Delay
 from .calls import CodeInvocation
+from .drafts import OUTCOMES, Draft
 from .handle import WorkflowRun
 from .loop import Loop
 from .requests import Abandonment, Request, Requests, described
-
-_CANCELLATIONS_ON_CLOSE = 8
 
 
 class Mismatch(Exception):
@@ -43,14 +42,14 @@ class Mismatch(Exception):
 class Execution:
     def __init__(self, run: Run, registry: Registry) -> None:
         self.run_id = run.id
-        self.seed = run.id
+        self.seed = run.progress.origin.lineage.seed or run.id
         self.workflow = run.definition.name
         self.registry = registry
         self.revivals = run.progress.revivals
         self.version = 0
         """Of the last event that it has been through."""
+        self.draft: Draft | None = None
         self.is_ahead = False
-        """Whether it has been through events that are not yet committed."""
         self.now: datetime = run.created_on
         self.requests = Requests()
         self.loop = Loop(zlib.crc32(self.seed.encode()), self.sleep)  # type: ignore[abstract]
@@ -61,6 +60,7 @@ class Execution:
         self._function = registry.functions[run.definition.code_key or ""]
         self._main: asyncio.Task[Any] | None = None
         self._is_cancelled = False
+        self._bystanders: list[asyncio.Task[Any]] = []
         self._is_live = False
         self._patches: dict[str, int] = {}
         self._patch_answers: dict[str, bool] = {}
@@ -71,12 +71,30 @@ class Execution:
         requests.recorded_count, requests.recorded_open = progress.visit_count, progress.visits
         for event in events:
             self.version = event.originator_version
-            if isinstance(event, StepRequested | StepAbandoned):
+            if type(event) is StepRequested or type(event) is StepAbandoned:
                 self._match(event)
+            elif type(event) is Suspended and (self.ending or self.fault):
+                raise Mismatch("the function still waiting", self._instead())
             elif type(event) in _TOLD and self.version not in undone:
                 self._is_live = 0 < progress.unread_since <= self.version
                 self.now, self.loop.now = event.timestamp, event.timestamp.timestamp()
+                readings = self.loop.clock_readings
                 self._tell(event)
+                if self.draft and self.version > self.draft.base:
+                    self.draft.heard.append(event)
+                    self.draft.is_repeatable &= self.loop.clock_readings == readings
+
+    def confirm(self) -> None:
+        """The round was committed."""
+        if self.draft and not self.draft.is_refused:
+            self.draft = None
+
+    def roll_back(self) -> None:
+        """The round was not committed, so what the function said in it is yet to be recorded."""
+        if (draft := self.draft) and not draft.is_refused:
+            draft.is_refused, self.version = True, draft.base
+            self.requests.asked.extendleft(reversed(draft.asked))
+            self.unpublished = draft.published | self.unpublished
 
     @property
     def ending(self) -> asyncio.Task[Any] | None:
@@ -91,14 +109,18 @@ class Execution:
         return invocation
 
     def ask(self, request: Request) -> asyncio.Future[Any]:
+        self.require_inside()
+        return self.requests.ask(request, self.loop)
+
+    def require_inside(self) -> None:
         if asyncio._get_running_loop() is not self.loop and not self.requests.is_closed:
             raise NotDurableError("`run` works only in its workflow's function, not in a handler.")
-        return self.requests.ask(request, self.loop)
 
     def sleep(self, seconds: float) -> asyncio.Future[Any]:
         return self.ask(Request(Delay(kind="delay", name="sleep", seconds=seconds)))
 
     def publish(self, data: object) -> None:
+        self.require_inside()
         if self._is_live:
             try:
                 self.unpublished |= Update.of_data(data, "The published state").put
@@ -106,6 +128,7 @@ class Execution:
                 self.fault = self.fault or error
 
     def patched(self, patch: str) -> bool:
+        self.require_inside()
         if patch not in self._patch_answers:
             if patch not in self._patches and self._is_live:
                 self._patches[patch] = self.new_patches[patch] = self.version
@@ -115,12 +138,7 @@ class Execution:
     def close(self) -> None:
         """Unwind the tasks. Whatever they ask for now goes unheard, so no step can run."""
         self.requests.is_closed = True
-        for _ in range(_CANCELLATIONS_ON_CLOSE):
-            if not self.loop.tasks:
-                break
-            for task in self.loop.tasks:
-                task.cancel()
-            self._drain()
+        self.loop.unwind()
         self.requests.open.clear()
 
     def _look_ahead(self, events: Sequence[RunEvent]) -> set[int]:
@@ -137,16 +155,19 @@ class Execution:
 
     def _match(self, event: StepRequested | StepAbandoned) -> None:
         asked = self.requests.asked
-        if asked and asked[0].fits(event):
+        is_over = type(event) is StepRequested and (self.ending or self.fault)
+        if asked and asked[0].fits(event) and not is_over:
             asked.popleft()
             return
         if isinstance(event, StepRequested):
             recorded = described(event.step, event.input)
         else:
             recorded = str(Abandonment(event.visit, event.step))
-        raise Mismatch(recorded, str(asked[0]) if asked else self._instead())
+        raise Mismatch(recorded, str(asked[0]) if asked and not is_over else self._instead())
 
     def _instead(self) -> str:
+        if self.fault:
+            return f"nothing more, since it raised {self.fault!r:.300}"
         if not (self._main and self._main.done()):
             return "nothing at that point"
         error = None if self._main.cancelled() else self._main.exception()
@@ -167,16 +188,18 @@ class Execution:
         else:
             self._cancel()
         self._drain()
-        if self._is_cancelled and self._main and self._main.done():
-            for task in self.loop.tasks:
+        if self._bystanders and self._main and self._main.done():
+            # As `asyncio.run` would. Tasks that were started since are part of the cleanup.
+            for task in self._bystanders:
                 if not task.cancelling():
                     task.cancel()
+            self._bystanders = []
             self._drain()
 
     def _cancel(self) -> None:
         """The run has closed every step that was open, so none of them will be heard from."""
         closed, self.requests.open = self.requests.open, {}
-        self._is_cancelled = True
+        self._is_cancelled, self._bystanders = True, list(self.loop.tasks)
         if self._main:
             self._main.cancel()
         self._drain()
@@ -194,7 +217,7 @@ class Execution:
         return await self._function(WorkflowRun(self), convert(state) if convert else state)
 
 
-_TOLD = frozenset({Dispatched, StepCompleted, StepFailed, CompensationStarted})
+_TOLD = OUTCOMES | {Dispatched}
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from functools import cached_property
 from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, TypeVarTuple, overload
@@ -38,6 +37,7 @@ class WorkflowRun:
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
+        self._random: Random | None = None
 
     @property
     def id(self) -> str:
@@ -65,6 +65,8 @@ class WorkflowRun:
     async def step(self, handler: Callable[[*Ts, Context], Awaitable[R]], /, *args: *Ts) -> R: ...
     @overload
     async def step(self, handler: Callable[[*Ts, Context], R], /, *args: *Ts) -> R: ...
+    @overload
+    async def step(self, handler: str, /, *args: Any, **kwargs: Any) -> Any: ...
 
     async def step(self, handler: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
         """Call a handler; `ctx` is supplied. Raises `StepFailedError` when its attempts run out."""
@@ -129,6 +131,13 @@ class WorkflowRun:
     async def sleep(self, duration: Duration) -> None:
         """Wait on a durable timer."""
         await self._execution.sleep(arguments.seconds(duration, "The duration"))
+
+    @overload
+    async def wait_for_signal(
+        self, name: str, timeout: Duration | None = ..., *, model: type[R]
+    ) -> R: ...
+    @overload
+    async def wait_for_signal(self, name: str, timeout: Duration | None = ...) -> Any: ...
 
     async def wait_for_signal(
         self, name: str, timeout: Duration | None = None, *, model: type | None = None
@@ -207,22 +216,24 @@ class WorkflowRun:
 
     def now(self) -> datetime:
         """The time, in UTC, of the last event that the function was told of."""
+        self._execution.loop.clock_readings += 1
         return self._execution.now
 
     def random(self) -> float:
         """A number from 0 up to 1. It follows from the run's id, so it is no secret."""
-        return self._random.random()
+        return self._generator().random()
 
     def uuid(self) -> UUID:
-        return UUID(int=self._random.getrandbits(128), version=4)
+        return UUID(int=self._generator().getrandbits(128), version=4)
 
     def patched(self, patch: str) -> bool:
         """False, for good, in a run that had passed this point before the call was added."""
         return self._execution.patched(arguments.name(patch, "The patch's id"))
 
-    @cached_property
-    def _random(self) -> Random:
-        return Random(self._execution.seed)
+    def _generator(self) -> Random:
+        self._execution.require_inside()
+        self._random = self._random or Random(self._execution.seed)
+        return self._random
 
 
 def _listed(items: Iterable[Any]) -> list[Any]:

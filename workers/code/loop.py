@@ -5,12 +5,15 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from typing import Any, NoReturn
 
+from ...domain import arguments
 from ...domain.errors import NotDurableError
 
 _MAX_CALLBACKS = 1_000_000
+_MAX_CANCELLATIONS = 10_000
 _OUTSIDE_WORLD = (
     "add_reader add_signal_handler add_writer call_soon_threadsafe connect_read_pipe "
     "connect_write_pipe create_connection create_datagram_endpoint create_server "
@@ -34,9 +37,17 @@ class _Task(asyncio.Task[Any]):
         return self._number
 
 
+class _Future(asyncio.Future[Any]):
+    number: int
+
+    def __hash__(self) -> int:
+        return self.number
+
+
 class Loop(asyncio.AbstractEventLoop):
     def __init__(self, first_number: int, sleep: Callable[[float], asyncio.Future[Any]]) -> None:
         self.now = 0.0
+        self.clock_readings = 0
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self._number = first_number
         self._sleep = sleep
@@ -58,6 +69,16 @@ class Loop(asyncio.AbstractEventLoop):
         ready.clear()
         raise NotDurableError("The workflow spins without awaiting a step, a timer or a signal.")
 
+    def unwind(self) -> None:
+        """End every task. Each `finally` that awaits takes one more cancellation."""
+        for _ in range(_MAX_CANCELLATIONS):
+            if not self.tasks:
+                break
+            for task in self.tasks:
+                task.cancel()
+            with suppress(NotDurableError, SystemExit, KeyboardInterrupt):
+                self.drain()
+
     def call_soon(  # type: ignore[override]
         self, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
@@ -68,8 +89,9 @@ class Loop(asyncio.AbstractEventLoop):
         self, delay: float, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         """`asyncio.sleep`, `wait_for` and `timeout` come here, and so get durable timers."""
+        timer = self._sleep(arguments.seconds(max(delay, 0), "A timer's duration"))
         handle = asyncio.TimerHandle(self.now + delay, callback, args, self, context)
-        timer = self._timers[id(handle)] = self._sleep(max(delay, 0))
+        self._timers[id(handle)] = timer
 
         def ring(_: object) -> None:
             if self._timers.pop(id(handle), None) and not timer.cancelled():
@@ -88,7 +110,9 @@ class Loop(asyncio.AbstractEventLoop):
             timer.cancel()
 
     def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)
+        future = _Future(loop=self)
+        future.number = self._number = self._number + 1
+        return future
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         if _is_inside_as_completed():
@@ -104,6 +128,7 @@ class Loop(asyncio.AbstractEventLoop):
         return task
 
     def time(self) -> float:
+        self.clock_readings += 1
         return self.now
 
     def get_debug(self) -> bool:
