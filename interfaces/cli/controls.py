@@ -44,8 +44,9 @@ class Control:
 def _command(control: Control, summary: str) -> Callable[..., None]:
     def command(
         filters: Filters,
+        context: typer.Context,
         runs: Annotated[
-            list[str] | None, typer.Argument(metavar="[ID]...", help="Or give filters.")
+            list[str] | None, typer.Argument(metavar="ID", help="Or give filters.")
         ] = None,
         limit: Annotated[
             int | None, typer.Option(min=0, metavar="N", help="Only the newest N that match.")
@@ -57,7 +58,7 @@ def _command(control: Control, summary: str) -> Callable[..., None]:
         db: Db = None,
     ) -> None:
         if bool(runs) != filters.is_empty:
-            raise typer.BadParameter("give either ids or filters, such as --name.", param_hint="ID")
+            context.fail("Give either ids or filters, such as --name.")
         reason = arguments.reason(reason)
         with connect(db) as app:
             if runs:

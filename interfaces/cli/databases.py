@@ -16,6 +16,8 @@ _ENDING = re.compile(r"[0-9a-f-]{1,35}")
 
 def _innermost(context: typer.Context, url: str | None) -> str | None:
     """Every level of a command takes --db, and hands it down."""
+    if url == "":  # An unset shell variable must not choose another database.
+        raise typer.BadParameter("it is empty.")
     if url is not None:
         context.meta["db"] = url
     return context.meta.get("db")

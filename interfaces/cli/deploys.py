@@ -1,12 +1,15 @@
 """Checking a deploy beforehand, and containing a bad one."""
 
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...application import exports
+from ...application.app import Reins
 from ...domain.errors import ReinsError
 from ...infrastructure.store import Store
 from ...workers import checking
@@ -21,13 +24,9 @@ Queue = Annotated[str, typer.Argument(metavar="NAME", help="The queue.")]
 
 def check(target: Target, as_json: AsJson = False, db: Db = None) -> None:
     """List the unfinished runs that an app's code would strand."""
-    # A module may write as it is imported, as by setting a schedule. That goes to a decoy.
-    with tempfile.TemporaryDirectory(prefix="reins-") as folder:
-        app = load_app(target, f"sqlite:///{Path(folder) / 'decoy.db'}")
-        app.close()
-    app._use(Store(app._url if db is None else db, may_create=False))
     count, stranded = 0, []
-    with app:
+    # What the user's code prints is no part of the answer.
+    with redirect_stdout(sys.stderr), _load_without_writing(target, db) as app:
         for finding in checking.check(app):
             count += 1
             stranded += [finding] if finding.problem else []
@@ -69,3 +68,12 @@ def resume_queue(name: Queue, reason: Reason = "", db: Db = None) -> None:
     with connect(db) as app:
         app.resume_queue(name, reason)
     terminal.say(f"Resumed the queue {name!r}.")
+
+
+def _load_without_writing(target: str, url: str | None) -> Reins:
+    """A module may write as it is imported, as by setting a schedule. That goes to a decoy."""
+    with tempfile.TemporaryDirectory(prefix="reins-") as folder:
+        app = load_app(target, f"sqlite:///{Path(folder) / 'decoy.db'}")
+        app.close()
+    app._use(Store(url or app._url, may_create=False))
+    return app

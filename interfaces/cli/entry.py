@@ -25,8 +25,8 @@ def _run(arguments: Sequence[str] | None) -> int:
         return command.main(arguments, prog_name="reins", standalone_mode=False) or 0
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
-        advice = f" See: {context.command_path} --help" if context else ""
-        terminal.complain(error.format_message() + advice)
+        advice = f" (see {context.command_path} --help)" if context else ""
+        terminal.complain(error.format_message().replace("Value error, ", "") + advice)
         return error.exit_code
     except (ReinsError, OSError) as error:
         terminal.complain(str(error))

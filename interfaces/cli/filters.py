@@ -78,7 +78,7 @@ def takes_filters(command: Callable[..., None]) -> Callable[..., None]:
     def gathered(**given: Any) -> None:
         command(Filters(**{name: given.pop(name) for name in fields}), **given)
 
-    parameters = [*fields.values(), *own]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*fields.values(), *own)]
     vars(gathered)["__signature__"] = inspect.Signature(parameters)
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered

@@ -58,13 +58,18 @@ def _import(name: str) -> ModuleType:
             raise ArgumentError(f"There is no module {name!r} in {Path.cwd()}.") from None
         reason = error.msg if isinstance(error, SyntaxError) else " ".join(str(error).split())
         raise ArgumentError(
-            f"Importing {name!r} failed{_place(error)}: {type(error).__name__}: {reason}"
+            f"Importing {name!r} failed{_place(error, name)}: {type(error).__name__}: {reason}"
         ) from error
 
 
-def _place(error: BaseException) -> str:
-    """The innermost line of a module's body: deeper ones are, as a rule, a library's."""
+def _place(error: BaseException, module: str) -> str:
+    """The innermost line that is the user's own, and not a library's."""
     if isinstance(error, SyntaxError) and error.filename:
         return f" at {error.filename}, line {error.lineno}"
-    bodies = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-    return f" at {bodies[-1].filename}, line {bodies[-1].lineno}" if bodies else ""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").split(".")[0]
+        is_library = package in {"reins", *sys.stdlib_module_names} or "-packages" in file
+        if package == module.partition(".")[0] or not is_library:
+            place = f" at {file}, line {line}"
+    return place

@@ -76,7 +76,9 @@ def gauge(used: int, limit: int | None) -> Row:
 
 
 def preview(plain: object, length: int = 100) -> str:
-    """The beginning of a value's JSON, without encoding the rest."""
+    """A value as JSON: all of it for a script, and for a person only the beginning."""
+    if not terminal.is_watched():
+        return json.dumps(plain, ensure_ascii=False)
     text = ""
     for piece in json.JSONEncoder(ensure_ascii=False).iterencode(plain):
         text += piece
@@ -109,7 +111,8 @@ def _facts(status: WorkflowStatus) -> Iterator[tuple[str, str | None]]:
 
 
 def _state_rows(state: Mapping[str, object]) -> Iterator[Row]:
-    for key in list(state)[:_KEYS_SHOWN]:
+    keys = list(state)[: _KEYS_SHOWN if terminal.is_watched() else None]
+    for key in keys:
         yield [Styled(key, "dim"), preview(plain_json(state[key]))]
-    if len(state) > _KEYS_SHOWN:
-        yield [f"and {terminal.counted(len(state) - _KEYS_SHOWN, 'more key')}: see --json"]
+    if more := len(state) - len(keys):
+        yield ["...", f"and {terminal.counted(more, 'more key')}: see --json"]

@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 
 # Control characters, line separators, and the marks that reverse the order of what follows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_PASSWORD = re.compile(r"(://[^\s:/]*:)\S+(?=@)|([?&]password=)[^\s&'\"]+")
 _ROWS_AT_ONCE = 500
 _WIDEST_COLUMN = 48
 
@@ -48,7 +49,9 @@ def note(text: str) -> None:
 
 
 def complain(reason: str) -> None:
-    note(f"Error: {reason}")
+    """A reason may quote an argument, and a URL may have been typed in the wrong place."""
+    hidden = _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", reason)
+    note(f"Error: {hidden}")
 
 
 def table(rows: Iterable[Row], headings: Sequence[str] = (), indent: str = "") -> None:

@@ -6,8 +6,9 @@ from typing import Any
 from ...domain.events.base import RunEvent
 from ...domain.events.code import StepRequested
 from ...domain.events.lifecycle import BudgetExceeded, Dispatched
-from ...domain.events.tasks import AttemptStarted
+from ...domain.events.tasks import AttemptFailed, AttemptStarted, HoldSettled
 from ...domain.failure import Failure
+from ...domain.meters import Gate
 from . import terminal
 from .status_view import preview
 from .terminal import Row, Styled
@@ -22,7 +23,16 @@ _STYLES = {
     "Completed": "bold green",
 }
 _IN_COLUMNS = {"originator_id", "originator_version", "timestamp", "step", "index"}
-_BOOKKEEPING = {"visit", "nonce", "token", "hold", "ancestor_trees", "default_limits"}
+_BOOKKEEPING = {
+    *("visit", "reopened_visit", "nonce", "token", "hold", "used_signals", "started"),
+    *("workflow", "definition_hash", "ancestor_trees", "default_limits"),
+}
+_LABELS = {
+    **dict.fromkeys(("name", "limits", "routing", "run_ids", "child_id"), ""),
+    "definition_version": "version",
+    "idempotency_key": "key",
+    "reason": "reason:",
+}
 _USERS_VALUES = {"state", "put", "extend", "payload", "output", "result", "input"}
 _PREVIEW_LENGTH = 60
 
@@ -63,19 +73,25 @@ def _detail(event: RunEvent) -> str:
     match event:
         case AttemptStarted():
             return f"attempt {event.attempt} on {event.worker}"
+        case AttemptFailed():
+            sequel = f"again at {terminal.moment(event.retry_at)}" if event.retry_at else "gave up"
+            return f"attempt {event.attempt}: {event.failure}; {sequel}"
         case BudgetExceeded():
             return f"{event.limit} allows {event.allowed}, and it needs {event.needed}"
-    failures = {name: value for name, value in event if isinstance(value, Failure)}
-    hidden = _IN_COLUMNS | _BOOKKEEPING | failures.keys()
-    if isinstance(event, Dispatched):
-        hidden |= {"workflow", "definition_hash"}
+    phrases = {name: str(value) for name, value in event if isinstance(value, Failure | Gate)}
+    hidden = _IN_COLUMNS | _BOOKKEEPING | {"cost_units", *phrases}
     fields = event.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=hidden)
-    return "  ".join([*map(str, failures.values()), *(_field(*field) for field in fields.items())])
+    if isinstance(event, HoldSettled) or vars(event).get("cost_units"):
+        fields = {"cost": vars(event)["cost_units"]} | fields
+    return "; ".join([*phrases.values(), *(_field(*field) for field in fields.items())])
 
 
 def _field(name: str, value: Any) -> str:
     if name in _USERS_VALUES:
-        return f"{name} {preview(value, _PREVIEW_LENGTH)}"
-    if isinstance(value, dict):
-        return f"{name} {', '.join(f'{key}={inner}' for key, inner in value.items())}"
-    return f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}"
+        text = preview(value, _PREVIEW_LENGTH)
+    elif isinstance(value, dict):
+        text = ", ".join(f"{key}={inner}" for key, inner in value.items())
+    else:
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    label = _LABELS.get(name, name.replace("_", " "))
+    return label if value is True and name not in _USERS_VALUES else f"{label} {text}".lstrip()
