@@ -1,5 +1,6 @@
 """The built package is whole, and importing it is cheap."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -70,6 +71,17 @@ def test_the_wheel_carries_the_licence(wheel):
 def test_the_wheel_offers_the_command_and_the_extra_all(wheel):
     assert "reins = reins.interfaces.cli:main" in metadata(wheel, "entry_points.txt")
     assert "Provides-Extra: all" in metadata(wheel, "METADATA")
+
+
+def test_the_demo_runs_from_the_wheel_alone(wheel, tmp_path):
+    wheel.extractall(installed := tmp_path / "installed")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(installed)}, "text": True}
+
+    def python(*arguments):
+        return subprocess.check_output([sys.executable, *arguments], **options)
+
+    assert python("-c", "import reins; print(reins.__file__)").startswith(str(installed))
+    assert python("-m", "reins.interfaces.cli", "demo").count(" completed.") == 2
 
 
 def test_importing_reins_loads_no_command_line_web_or_postgres_module(tmp_path):

@@ -80,6 +80,15 @@ def test_a_used_key_yields_the_existing_run_and_is_not_counted(app, child, settl
     assert (status.status, status.budget["started_workflows"]) == ("completed", 1)
 
 
+def test_a_key_that_the_step_before_used_yields_the_same_child(app, child, settled):
+    workflow = app.workflow("parent").start_workflows("items", child, "first", key_field="id")
+    workflow = workflow.start_workflows("items", child, "second", key_field="id")
+
+    status = settled(workflow.dispatch({"items": [{"id": "k"}]}))
+
+    assert status.state["first"] == status.state["second"] == [app.find_run("k")]
+
+
 def test_parents_that_race_for_one_key_share_one_child(app, child, settled):
     parent = app.workflow("parent").start_workflows("items", child, key_field="id")
     run_ids = [parent.wait_for_workflows().dispatch({"items": [{"id": "k"}]}) for _ in range(5)]

@@ -13,10 +13,12 @@ The source finds `app`, on the test's database, and `note(text)` already defined
 import os
 import runpy
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import uuid
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Self
@@ -91,10 +93,11 @@ class Process:
 
 
 class Deployment:
-    """A module called `name` in `folder`, loaded here too. Leaving the block kills its processes."""
+    """A module `name` in `folder`, loaded here too. Leaving the block kills its processes."""
 
     def __init__(self, folder: Path, url: str, source: str, name: str = "deployed") -> None:
         self.folder = folder
+        self.url = url
         self.name = name
         path = folder / f"{name}.py"
         path.write_text(PRELUDE.format(url=url, folder=str(folder)) + textwrap.dedent(source))
@@ -126,6 +129,16 @@ class Deployment:
         """Start `Worker(app, **options).run()`, without waiting for it to be ready."""
         return self.script(f"from reins import Worker\nWorker(app, **{options!r}).run()")
 
+    def freeze(self, process: Process) -> None:
+        """Send SIGSTOP, but not within a write to SQLite, which would block all other writers."""
+        with ExitStack() as stack:
+            if self.url.startswith("sqlite:///"):
+                path = self.url.removeprefix("sqlite:///")
+                writer = stack.enter_context(closing(sqlite3.connect(path, PATIENCE_SECONDS)))
+                writer.execute("BEGIN IMMEDIATE")
+            process.send(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+
     def open(self, gate: str) -> None:
         """Let through every `wait_at(gate)`, now and later."""
         (self.folder / f"{gate}.open").touch()
@@ -136,10 +149,11 @@ class Deployment:
         lines = path.read_text().splitlines() if path.exists() else []
         return [(int(pid), text) for pid, _, text in (line.partition(" ") for line in lines)]
 
-    def noted(self, text: str) -> list[int]:
-        """Wait for a note, and return the ids of the processes that have made it."""
-        return eventually(
-            lambda: [pid for pid, each in self.notes() if each == text],
-            PATIENCE_SECONDS,
-            message=f"the note {text!r}",
-        )
+    def noted(self, text: str, times: int = 1) -> list[int]:
+        """Wait until a note has been made so often, and return the id of the process of each."""
+
+        def makers() -> list[int]:
+            return [pid for pid, each in self.notes() if each == text]
+
+        eventually(lambda: len(makers()) >= times, PATIENCE_SECONDS, message=f"the note {text!r}")
+        return makers()

@@ -1,0 +1,79 @@
+"""Set REINS_TEST_EXAMPLES to try more workflows than the usual few."""
+
+import os
+from collections import defaultdict
+
+from hypothesis import HealthCheck, event, given, settings
+from properties import rules
+from properties.building import DEFAULT_LIMITS
+from properties.generators import Move, scenarios
+from properties.world import World
+
+from reins import Reins
+from reins.testing import Sandbox
+from support.databases import scratch_database
+
+_MOST_NUDGES = 300
+
+
+def examples(count):
+    return settings(
+        max_examples=int(os.environ.get("REINS_TEST_EXAMPLES", count)),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+
+
+@examples(200)
+@given(scenarios())
+def test_any_workflow_keeps_its_budgets_replays_and_ends_on_sqlite(scenario):
+    play(scenario, url=None)
+
+
+@examples(20)
+@given(scenario=scenarios())
+def test_any_workflow_keeps_its_budgets_replays_and_ends_on_postgres(postgres_server_url, scenario):
+    with scratch_database(postgres_server_url) as url:
+        play(scenario, url)
+
+
+def play(scenario, url):
+    with Reins(default_limits=DEFAULT_LIMITS) as app, Sandbox(app, url) as sandbox:
+        world, seen = World(app, sandbox, scenario), defaultdict(dict)
+
+        def make(move):
+            began = sandbox.now()
+            is_idle = world.play(move)
+            statuses = world.statuses()
+            rules.no_budget_is_passed(world, statuses)
+            if is_idle:
+                rules.nothing_is_stuck(world, statuses, began)
+            for status in statuses:
+                seen[status.id][status.event_version] = status
+            if move.value == "cancel":
+                rules.a_cancellation_reaches_every_descendant(statuses)
+            return [status for status in statuses if not status.status.has_ended]
+
+        for move in (*scenario.moves, Move("queue", value="resume_queue")):
+            make(move)
+        for _ in range(_MOST_NUDGES):
+            if not (unfinished := make(Move("work"))):
+                break
+            for status in unfinished:
+                world.help_along(status)
+        assert unfinished == []
+
+        for status in world.statuses():
+            rules.what_was_started_is_undone(world, status)
+            rules.replay_agrees(world, status, seen[status.id])
+            _note_coverage(app, status)
+
+
+def _note_coverage(app, status):
+    """For `--hypothesis-show-statistics`."""
+    event("ending", status.failure and (status.failure.limit or status.failure.kind))
+    for recorded in app.history(status.id):
+        event("event", recorded.type)
