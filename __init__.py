@@ -2,6 +2,7 @@
 
 from .application.administering import SharedBudget
 from .application.app import Reins
+from .application.event_stream import LoggedEvent
 from .application.workflow import Workflow
 from .domain.errors import (
     ArgumentError,
@@ -46,6 +47,7 @@ __all__ = [
     "Hold",
     "IdempotencyConflictError",
     "InvalidExportError",
+    "LoggedEvent",
     "NonRetryableError",
     "NotDurableError",
     "PayloadError",

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from ..domain.arguments import Duration
 from ..domain.ids import RunId
 from ..domain.status import RunSummary
+from ..infrastructure import drivers
 from .app import Reins
+from .event_stream import EventStream
 from .querying import Filters
 from .results import ResultWait
 
@@ -24,7 +26,12 @@ def _threaded(
     async def coroutine(
         self: "AsyncCalls", /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> Result:
-        return await asyncio.to_thread(call, self._app, *args, **kwargs)
+        def in_thread() -> Result:
+            drivers.calling_loop.set(loop)
+            return call(self._app, *args, **kwargs)
+
+        loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(in_thread)
 
     return coroutine
 
@@ -34,6 +41,7 @@ class AsyncCalls:
         self._app = app
 
     dispatch = _threaded(Reins.dispatch)
+    dispatch_many = _threaded(Reins.dispatch_many)
     register = _threaded(Reins.register)
     find_run = _threaded(Reins.find_run)
     signal = _threaded(Reins.signal)
@@ -48,6 +56,8 @@ class AsyncCalls:
     history = _threaded(Reins.history)
     replay = _threaded(Reins.replay)
     export = _threaded(Reins.export)
+    import_run = _threaded(Reins.import_run)
+    fork = _threaded(Reins.fork)
     set_current = _threaded(Reins.set_current)
     pause_queue = _threaded(Reins.pause_queue)
     resume_queue = _threaded(Reins.resume_queue)
@@ -63,11 +73,17 @@ class AsyncCalls:
         self, *, limit: int | None = None, **filters: Unpack[Filters]
     ) -> list[RunSummary]:
         """As a list, since iterating would block. Page with `limit` and `until`."""
-        return await asyncio.to_thread(list, self._app.list_workflows(limit=limit, **filters))
+        return await asyncio.to_thread(lambda: [*self._app.list_workflows(limit=limit, **filters)])
+
+    def events(
+        self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False
+    ) -> EventStream:
+        """Read it with `async for`, or await it for a list."""
+        return EventStream(self._app, after, types, follow)
 
     async def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
         """Wait for the run's final state."""
-        wait, ended = ResultWait(self._app._store, run_id, timeout), asyncio.Event()
+        wait, ended = ResultWait(self._app, run_id, timeout), asyncio.Event()
         loop = asyncio.get_running_loop()
         with wait.subscription(lambda: loop.call_soon_threadsafe(ended.set)):
             while (state := await asyncio.to_thread(wait.look)) is None:

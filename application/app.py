@@ -10,7 +10,9 @@ from ..domain.errors import ArgumentError
 from .administering import Administering
 from .blueprint import Blueprint
 from .controlling import Controlling
+from .copying import Copying
 from .dispatching import Dispatching
+from .event_stream import Streaming
 from .options import CallOptions, defining
 from .querying import Querying
 from .scheduling import Scheduling
@@ -23,7 +25,9 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Reins(Dispatching, Signalling, Controlling, Querying, Administering, Scheduling):
+class Reins(
+    Dispatching, Signalling, Controlling, Copying, Querying, Streaming, Administering, Scheduling
+):
     """An app: its handlers and workflows, and the database that holds its runs."""
 
     @overload

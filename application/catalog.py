@@ -8,10 +8,12 @@ from ..domain.errors import ArgumentError, WorkflowNotFoundError
 from ..domain.events.settings import DefinitionPublished, SharedBudgetSet
 from ..domain.meters import SHARED
 from ..domain.routing import Routing
-from ..infrastructure.store import Store
+from ..infrastructure.store import Shelf, Store
 from ..infrastructure.writes import Write
 from .blueprint import Blueprint
 from .registry import Registry
+
+_STAND_IN = "It was the first to be used, before any was published."
 
 
 class Entry(NamedTuple):
@@ -30,24 +32,36 @@ class Catalog:
         return blueprint.definition.hash in self._recorded
 
     def record(self, blueprint: Blueprint) -> Entry:
-        """Store a definition and those that it pins. A name's very first is its current one."""
-        definition = blueprint.definition
+        """Store a definition and those that it pins."""
+        for entry in self.unrecorded(blueprint):
+            self.record_entry(entry)
+        return Entry(blueprint.definition, blueprint.routing)
+
+    def unrecorded(self, blueprint: Blueprint) -> list[Entry]:
+        """What the database may lack, each after the definitions that it pins."""
+        if self.has(blueprint):
+            return []
+        blueprint.definition.check_complete()
+        entries = [entry for child in blueprint.children for entry in self.unrecorded(child)]
+        entries.append(Entry(blueprint.definition, blueprint.routing))
+        return list({entry.definition.hash: entry for entry in entries}.values())
+
+    def record_entry(self, entry: Entry) -> None:
+        """A name's first definition is current for a start."""
+        definition, routing = entry
         if definition.hash not in self._recorded:
-            definition.check_complete()
-            for child in blueprint.children:
-                self.record(child)
             self._store.record_definition(definition)
             while not self._publications(definition.name):
-                self._publish(None, definition, blueprint.routing)
+                self._publish(None, definition, routing, _STAND_IN)
             self._recorded.add(definition.hash)
-        return Entry(definition, blueprint.routing)
 
     def publish(self, blueprint: Blueprint) -> None:
         """Only a first publication counts, so an old worker's restart changes nothing."""
         definition, routing = self.record(blueprint)
         while True:
             events = self._publications(definition.name)
-            if any((e.definition_hash, e.routing) == (definition.hash, routing) for e in events):
+            published = ((e.definition_hash, e.routing) for e in events if e.reason != _STAND_IN)
+            if (definition.hash, routing) in published:
                 return
             self._publish(events[-1], definition, routing)
 
@@ -62,27 +76,8 @@ class Catalog:
             self._publish(events[-1], definition, next(earlier, events[-1].routing), reason)
 
     def current(self, name: str, version: str | None = None) -> Entry:
-        """The name's current definition, or the latest with this version."""
-        if version is None:
-            latest = self._store.latest(_stream_id(name), DefinitionPublished)
-            events = [latest] if latest else []
-        else:
-            events = self._publications(name)
-        for event in reversed(events):
-            definition = self._store.definition(event.definition_hash)
-            if version in (None, definition.version):
-                return Entry(definition, event.routing)
-        for blueprint in reversed(self._registry.workflows):
-            if blueprint.definition.name == name and version in (
-                None,
-                blueprint.definition.version,
-            ):
-                return self.record(blueprint)
-        at = "" if version is None else f" at the version {version!r}"
-        raise WorkflowNotFoundError(
-            f"There is no workflow named {name!r}{at}. "
-            "Register it with app.register, and start a worker, which publishes it."
-        )
+        found = find(self._store, self._registry, name, version)
+        return self.record(found) if isinstance(found, Blueprint) else found
 
     def resolve(self, name: str, definition_hash: str | None, routing: Routing | None) -> Entry:
         """What a step or a schedule starts: the definition that it pins, or else the current."""
@@ -91,13 +86,8 @@ class Catalog:
         return Entry(self._store.definition(definition_hash), routing or Routing())
 
     def require_shared_budget(self, name: str | None) -> None:
-        """A misspelt name would otherwise be a budget with no limit."""
         if name is not None and name not in self._shared_budgets:
-            if not self._store.latest(ids.stream_id(SHARED, name), SharedBudgetSet):
-                raise ArgumentError(
-                    f"There is no shared budget {name!r}. "
-                    "Make it with app.set_shared_budget, or with: reins budget set"
-                )
+            require_shared_budget(self._store, name)
             self._shared_budgets.add(name)
 
     def _publications(self, name: str) -> list[DefinitionPublished]:
@@ -117,6 +107,36 @@ class Catalog:
             write, _stream_id(name), latest, DefinitionPublished, workflow=name, **fields
         )
         self._store.writer.commit(write)
+
+
+def find(shelf: Shelf, registry: Registry, name: str, version: str | None) -> Entry | Blueprint:
+    """The name's current definition, or its latest with this version, or else the app's own."""
+    if version is None:
+        latest = shelf.latest(_stream_id(name), DefinitionPublished)
+        events = [latest] if latest else []
+    else:
+        events = shelf.stream(_stream_id(name), DefinitionPublished)
+    for event in reversed(events):
+        definition = shelf.definition(event.definition_hash)
+        if version in (None, definition.version):
+            return Entry(definition, event.routing)
+    for blueprint in reversed(registry.workflows):
+        if blueprint.definition.name == name and version in (None, blueprint.definition.version):
+            return blueprint
+    at = "" if version is None else f" at the version {version!r}"
+    raise WorkflowNotFoundError(
+        f"There is no workflow named {name!r}{at}. "
+        "Register it with app.register, and start a worker, which publishes it."
+    )
+
+
+def require_shared_budget(shelf: Shelf, name: str | None) -> None:
+    """A misspelt name would otherwise be a budget with no limit."""
+    if name is not None and not shelf.latest(ids.stream_id(SHARED, name), SharedBudgetSet):
+        raise ArgumentError(
+            f"There is no shared budget {name!r}. "
+            "Make it with app.set_shared_budget, or with: reins budget set"
+        )
 
 
 def _stream_id(name: str) -> str:

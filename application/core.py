@@ -11,10 +11,13 @@ from ..domain import ids
 from ..domain.errors import ArgumentError
 from ..domain.ids import RunId
 from ..domain.run import Run
+from ..infrastructure.cipher import Cipher
+from ..infrastructure.database import open_database
 from ..infrastructure.store import Store
 from ..infrastructure.writes import Write, turn_after
 from . import options
 from .catalog import Catalog
+from .inbox import Inbox
 from .registry import Registry
 
 Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
@@ -37,12 +40,14 @@ class Core:
         *,
         lifespan: Lifespan | None = None,
         default_limits: Mapping[str, int] | None = None,
+        encryption_key: str | None = None,
     ) -> None:
         """Nothing connects until first use.
 
         `url` defaults to `$REINS_DATABASE_URL`, and then to `sqlite:///reins.db`. Each worker
         enters `lifespan()` once, and what it yields is `ctx.deps`. `default_limits` fills in the
-        limits that a workflow does not set.
+        limits that a workflow does not set. `encryption_key`, or `$REINS_ENCRYPTION_KEY`,
+        encrypts the events at rest.
         """
         with options.defining("Reins()"):
             if lifespan is not None and not callable(lifespan):
@@ -51,7 +56,8 @@ class Core:
         self._lifespan = lifespan
         self._registry = Registry()
         self._url = default_url() if url is None else url
-        self._use(Store(redirected_url.get() or self._url))
+        self._cipher = Cipher(encryption_key)
+        self._use(self._open(redirected_url.get() or self._url))
 
     def close(self) -> None:
         """Close the connections. A later call would open new ones."""
@@ -66,19 +72,23 @@ class Core:
     def __repr__(self) -> str:
         return f"<Reins on {self._store.database.location}>"
 
+    def _open(self, url: str, *, may_create: bool = True) -> Store:
+        return Store(open_database(url, self._cipher, may_create=may_create))
+
     def _use(self, store: Store) -> None:
         self._store = store
         self._catalog = Catalog(store, self._registry)
+        self._inbox = Inbox(store, self._catalog, self._registry)
 
     def _load(self, run_id: RunId) -> Run:
-        return self._store.runs.get(ids.run_id(run_id)).run
+        return self._inbox.load(ids.run_id(run_id)).run
 
     def _change(self, run_id: RunId, decide: Callable[[Run], object]) -> Run:
         """Load, decide and commit. If another writer got there first, catch up and decide again."""
         store, run_id, holder = self._store, ids.run_id(run_id), secrets.token_hex(8)
         known, conflicts = None, 0
         while True:
-            known = store.runs.get(run_id, known)
+            known = self._inbox.load(run_id, known)
             tracked, write = known.copy(), Write()
             run = tracked.edit().at(store.clock.now())
             decide(run)

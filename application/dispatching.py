@@ -1,37 +1,34 @@
 """Starting runs, once per key."""
 
-from collections.abc import Mapping
-from typing import TypedDict, Unpack
+import random
+import time
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Unpack
 
-from ..domain import arguments, cbor, values
+from ..domain import arguments
 from ..domain.errors import (
     ArgumentError,
     BudgetExceededError,
-    IdempotencyConflictError,
+    DatabaseError,
+    DatabaseUnavailableError,
     PayloadError,
     WorkflowNotFoundError,
 )
 from ..domain.events.lifecycle import Dispatched
-from ..domain.state import Update
-from ..infrastructure.runs import Tracked
+from ..domain.routing import Routing
+from ..infrastructure import letters
 from ..infrastructure.writes import Write
-from . import options as checks
-from .catalog import Entry
+from .blueprint import Blueprint
+from .catalog import Entry, find, require_shared_budget
 from .core import Core
-from .new_runs import new_run
+from .dispatch_requests import Request, RunOptions, initial
+from .new_runs import Starter
 from .workflow_options import WorkflowOptions
 
-_INITIAL_STATE = "The initial state"
-
-
-class DispatchOptions(TypedDict, total=False):
-    idempotency_key: str | None
-    strict: bool
-    version: str | None
-    tags: Mapping[str, str] | None
-    queue: str | None
-    priority: int | None
-    charge_to: str | None
+_KEY_PATIENCE_SECONDS = 60.0
+_MAX_STARTERS = 1024
+_REFUSALS = (BudgetExceededError, PayloadError, WorkflowNotFoundError)
 
 
 class Dispatching(Core):
@@ -39,26 +36,60 @@ class Dispatching(Core):
         self,
         workflow_or_name: WorkflowOptions | str,
         state: object = None,
-        **options: Unpack[DispatchOptions],
+        idempotency_key: str | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[RunOptions],
     ) -> str:
-        """Start a run, and return its id once it is durable. A used key returns the original."""
-        request = _Request(workflow_or_name, state, options)
+        """Start a run, and return its id once it is durable. A used key returns the original.
+
+        With `connection`, the run and its key exist if and only if that transaction commits.
+        """
+        request = Request(workflow_or_name, options)
+        key = request.key(idempotency_key)
+        if connection is not None:
+            return self._post(request, key, state, connection)
         is_unrecorded = request.blueprint and not self._catalog.has(request.blueprint)
-        if is_unrecorded and (original := self._original(request)):
+        if is_unrecorded and (original := request.original(self._store, key, state)):
             return original  # A repeat records nothing, not even its definition.
-        while True:
-            try:
-                tracked = self._prepare(request)
-            except (BudgetExceededError, PayloadError, WorkflowNotFoundError):
-                # A repeat gets the original, whatever has become of its input or its workflow.
-                if original := self._original(request):
-                    return original
-                raise
-            tracked.save(write := Write())
-            if self._store.writer.commit(write) is None:
-                return tracked.run.id
-            if original := self._original(request):
+        try:
+            write = self._starter(request)(initial(state), key)
+        except _REFUSALS:
+            # A repeat gets the original, whatever has become of its input or its workflow.
+            if original := request.original(self._store, key, state):
                 return original
+            raise
+        if self._store.writer.commit(write) is None:
+            return write.events[0].stream_id
+        return self._settle(request, key, state, write)
+
+    def dispatch_many(
+        self,
+        workflow_or_name: WorkflowOptions | str,
+        states: Iterable[object],
+        idempotency_keys: Iterable[str | None] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> list[str]:
+        """One run for each state, in few commits. Every state is checked before any run starts."""
+        request, states = Request(workflow_or_name, options), _listed(states, "states")
+        given = None if idempotency_keys is None else _listed(idempotency_keys, "idempotency_keys")
+        if request.key(None) or (given is not None and len(given) != len(states)):
+            raise ArgumentError("Give the keys as idempotency_keys, one for each state.")
+        keys = [None] * len(states) if given is None else [request.key(key) for key in given]
+        start = self._starter(request)
+        writes = [
+            start(initial(state, f"The initial state at index {at}"), key)
+            for at, (state, key) in enumerate(zip(states, keys, strict=True))
+        ]
+        run_ids = []
+        for at, verdict in enumerate(self._store.writer.commit_each(writes)):
+            if isinstance(verdict, DatabaseError):
+                raise verdict
+            own_id = writes[at].events[0].stream_id
+            run_ids.append(
+                self._settle(request, keys[at], states[at], writes[at]) if verdict else own_id
+            )
+        return run_ids
 
     def find_run(self, idempotency_key: str) -> str | None:
         """The id of the run that was dispatched with this key."""
@@ -66,72 +97,62 @@ class Dispatching(Core):
         rows = self._store.database.fetch("run_by_key", key=key)
         return str(rows[0][0]) if rows else None
 
-    def _prepare(self, request: "_Request") -> Tracked:
-        state = Update.of_data(request.state, _INITIAL_STATE).put
-        if request.blueprint is None:
-            definition, routing = self._catalog.current(request.name, request.version)
+    def _starter(self, request: Request) -> Callable[[dict[str, bytes], str | None], Write]:
+        catalog, clock = self._catalog, self._store.clock
+        if request.blueprint:
+            entry = request.routed(catalog.record(request.blueprint))
         else:
-            definition, routing = self._catalog.record(request.blueprint)
-        if request.routing:
-            routing = routing.model_copy(update=request.routing)
-        self._catalog.require_shared_budget(routing.charge_to)
-        return new_run(
-            Entry(definition, routing),
-            state,
-            self._store.clock.now(),
-            idempotency_key=request.key,
-            tags=request.tags,
-            default_limits=self._default_limits,
-        )
+            entry = request.routed(catalog.current(request.name, request.version))
+        catalog.require_shared_budget(entry.routing.charge_to)
+        starter = self._starter_for(entry)
+        return lambda state, key: starter.write(state, clock.now(), key, request.tags)
 
-    def _original(self, request: "_Request") -> str | None:
-        run_id = None if request.key is None else self.find_run(request.key)
-        if run_id and request.is_strict:
-            (first,) = self._store.events.get(run_id, limit=1)
-            if isinstance(first, Dispatched) and (difference := request.difference(first)):
-                raise IdempotencyConflictError(
-                    f"The key {request.key!r} belongs to run {run_id}, which had {difference}."
-                )
-        return run_id
+    def _starter_for(self, entry: Entry) -> Starter:
+        key = entry.definition.hash, entry.routing
+        if (starter := self._starters.get(key)) is None:
+            if len(self._starters) >= _MAX_STARTERS:
+                self._starters.clear()
+            starter = Starter(entry, self._default_limits, self._store.clock.now())
+            self._starters[key] = starter
+        return starter
 
+    @cached_property
+    def _starters(self) -> dict[tuple[str, Routing], Starter]:
+        return {}
 
-class _Request:
-    def __init__(
-        self, target: WorkflowOptions | str, state: object, options: DispatchOptions
-    ) -> None:
-        for option in options.keys() - DispatchOptions.__optional_keys__:
-            known = ", ".join(DispatchOptions.__annotations__)
-            raise ArgumentError(f"dispatch() has no option {option!r}. The options are {known}.")
-        self.state = state
-        self.blueprint = blueprint = (
-            target._blueprint if isinstance(target, WorkflowOptions) else None
-        )
-        self.name = (
-            blueprint.definition.name if blueprint else arguments.name(target, "The workflow")
-        )
-        self.key = _name(options.get("idempotency_key"), "The idempotency key")
-        self.is_strict = bool(options.get("strict", blueprint and blueprint.is_strict))
-        self.version = _name(options.get("version"), "version")
-        self.tags = {} if options.get("tags") is None else arguments.tags(options["tags"])
-        self.routing: dict[str, object] = {}
-        for option in ("queue", "charge_to"):
-            if (value := options.get(option)) is not None:
-                self.routing[option] = arguments.name(value, option)
-        if options.get("priority") is not None:
-            self.routing["priority"] = checks.priority(options["priority"])
-        if blueprint:
-            self.key = self.key or blueprint.idempotency_key
-            if self.version not in (None, version := blueprint.definition.version):
-                raise ArgumentError(
-                    f"{self.name!r} has the version {version!r}, not {self.version!r}."
-                )
+    def _settle(self, request: Request, key: str | None, state: object, write: Write) -> str:
+        """The key was refused: it is in use, or in someone's transaction that has yet to end."""
+        give_up_at, pause = time.monotonic() + _KEY_PATIENCE_SECONDS, 0.01
+        while not (original := request.original(self._store, key, state)):
+            if time.monotonic() > give_up_at:
+                raise DatabaseUnavailableError(f"An open transaction is holding the key {key!r}.")
+            time.sleep(random.uniform(0, pause := min(2 * pause, 0.5)))
+            if self._store.writer.commit(write) is None:
+                return write.events[0].stream_id
+        return original
 
-    def difference(self, first: Dispatched) -> str | None:
-        if first.workflow != self.name:
-            return f"the workflow {first.workflow!r}"
-        state = cbor.mapping(Update.of_data(self.state, _INITIAL_STATE).put)
-        return None if values.is_same(state, cbor.mapping(first.encoded_state)) else "other input"
+    def _post(self, request: Request, key: str | None, state: object, connection: object) -> str:
+        shelf = self._store.through(connection)
+        while not (original := request.original(shelf, key, state)):
+            found = request.blueprint or find(shelf, self._registry, request.name, request.version)
+            definitions: list[Entry] = []
+            if isinstance(found, Blueprint):
+                definitions = self._catalog.unrecorded(found)
+            entry = request.routed(Entry(found.definition, found.routing))
+            require_shared_budget(shelf, entry.routing.charge_to)
+            now = self._store.clock.now()
+            run = self._starter_for(entry).run(initial(state), now, key, request.tags).run
+            (event, *_) = run.new_events
+            assert isinstance(event, Dispatched)
+            letter = letters.DispatchLetter(
+                kind="dispatch", event=event, definitions=tuple(definitions)
+            )
+            if letters.post(shelf.reader, self._store.database.cipher, run.id, letter):
+                return run.id
+        return original
 
 
-def _name(value: object, what: str) -> str | None:
-    return None if value is None else arguments.name(value, what)
+def _listed(values: object, what: str) -> list[object]:
+    if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
+        raise ArgumentError(f"{what} must be a list, not {arguments.shown(values)}.")
+    return list(values)

@@ -1,37 +1,81 @@
-"""Runs and events as JSON. The readable fields are for people; `cbor` is the exact form."""
+"""Runs and events as JSON.
+
+The readable fields are for people and scripts. JSON has too few types, and its tools change numbers
+and the order of keys, so each event of an export also carries its exact form, in `cbor`.
+"""
 
 import base64
 import dataclasses
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import cbor2
+
 from ..domain import reports
+from ..domain.definition import Definition
 from ..domain.events.base import Event
+from ..domain.events.code import StepRequested
 from ..domain.plain_json import plain_json
 from ..domain.run import Run
-from ..infrastructure import mapper
+from ..domain.steps import AnyStep
+from ..domain.steps.children import Starter
 
 FORMAT = 1
 
-_ENVELOPE = {"originator_id", "originator_version", "timestamp"}
+ENVELOPE = {"originator_id", "originator_version", "timestamp"}
 
 
-def document(run: Run, events: Sequence[Event]) -> dict[str, Any]:
+def document(
+    run: Run, events: Sequence[Event], children: Iterable[Definition] = ()
+) -> dict[str, Any]:
+    status = record(reports.status_of(run))
     return {
         "format": FORMAT,
-        **record(reports.status_of(run)),
-        "definition": run.definition.model_dump(mode="json", exclude_defaults=True),
+        **status,
+        "wording_digest": wording_digest(status),
+        "definition": _definition_record(run.definition),
+        "child_definitions": {child.hash: _definition_record(child) for child in children},
         "events": [event_record(event) | {"cbor": _exact(event)} for event in events],
     }
 
 
-def event_record(event: Event) -> dict[str, Any]:
+def pinned_children(
+    definition: Definition, events: Iterable[Event], find: Callable[[str], Definition]
+) -> list[Definition]:
+    """Every definition that the run pins by its hash, and every one that those pin."""
+    steps: list[AnyStep] = [*definition.steps]
+    steps += [event.step for event in events if isinstance(event, StepRequested)]
+    found: dict[str, Definition] = {}
+    for step in steps:
+        if isinstance(step, Starter) and step.child_hash and step.child_hash not in found:
+            found[step.child_hash] = child = find(step.child_hash)
+            steps += child.steps  # The loop goes on to these.
+    return list(found.values())
+
+
+def wording_digest(status: dict[str, Any]) -> str:
+    """Later versions may word a status otherwise, so a replay cannot show an edit of these two."""
+    worded = json.dumps([status["pending"], status["failure"]], sort_keys=True)
+    return hashlib.sha256(worded.encode()).hexdigest()[:16]
+
+
+def event_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
+    """`brief` leaves out the fields that are at their defaults."""
     envelope = {
         "type": event.type,
         "version": event.version,
         "timestamp": plain_json(event.timestamp),
     }
-    return envelope | event.model_dump(mode="json", by_alias=True, exclude=_ENVELOPE)
+    fields = event.model_dump(mode="json", by_alias=True, exclude=ENVELOPE, exclude_defaults=brief)
+    return envelope | fields
+
+
+def exact_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
+    """The same fields, with times as they are and users' values as the bytes of their CBOR."""
+    envelope = {"type": event.type, "version": event.version, "timestamp": event.timestamp}
+    return envelope | event.model_dump(by_alias=True, exclude=ENVELOPE, exclude_defaults=brief)
 
 
 def record(value: Any) -> dict[str, Any]:
@@ -43,5 +87,10 @@ def record(value: Any) -> dict[str, Any]:
     }
 
 
+def _definition_record(definition: Definition) -> dict[str, Any]:
+    return definition.model_dump(mode="json", exclude_defaults=True)
+
+
 def _exact(event: Event) -> str:
-    return base64.b64encode(mapper.to_row(event).state).decode()
+    exact = {"run_id": event.originator_id} | exact_record(event, brief=True)
+    return base64.b64encode(cbor2.dumps(exact)).decode()

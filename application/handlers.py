@@ -1,8 +1,9 @@
 """A registered function, and what its signature asks for."""
 
 import inspect
+import sys
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ..domain.call import Call
@@ -16,6 +17,14 @@ ITEM_PARAMETERS = ("state", "item", "index", "ctx")
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # An annotation may name what is defined later, or only for type checkers.
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
+
 
 class Handler:
     def __init__(self, function: Callable[..., Any], call: Call) -> None:
@@ -26,7 +35,7 @@ class Handler:
         self.name = call.handler
         self.is_async = inspect.iscoroutinefunction(function)
         try:
-            self.signature = inspect.signature(function)
+            self.signature = _signature(function)
         except ValueError:
             raise ArgumentError(f"{function!r} has no signature. Wrap it in a function.") from None
         self.parameters = {
@@ -34,6 +43,7 @@ class Handler:
             for name, parameter in self.signature.parameters.items()
             if parameter.kind not in _VARIADIC
         }
+        self._local_types = annotations.local_types(function)
 
     def call_in_step(self, overrides: Mapping[str, object], offered: Collection[str]) -> Call:
         """The options resolved for a step of the builder, which can supply only `offered`."""
@@ -61,7 +71,8 @@ class Handler:
         found = {}
         for name, noun in (("state", "state"), ("item", "item"), ("return", "result")):
             what = f"The {noun} of {self.name!r}"
-            if name in hints and (to := annotations.converter(self.function, hints[name], what)):
+            hint = hints.get(name)
+            if to := annotations.converter(self.function, hint, what, self._local_types):
                 found[name] = to
         return found
 

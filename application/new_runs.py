@@ -1,13 +1,17 @@
 """Making a run: for a caller, for a parent, or for a schedule's tick."""
 
 import secrets
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from ..domain import ids
 from ..domain.commands import progression
+from ..domain.errors import BudgetExceededError
 from ..domain.events.lifecycle import Dispatched
+from ..infrastructure import stencils
 from ..infrastructure.runs import Tracked
+from ..infrastructure.writes import Write
 from .catalog import Entry
 
 
@@ -26,3 +30,29 @@ def new_run(entry: Entry, state: dict[str, bytes], now: datetime, **origin: Any)
         **origin,
     )
     return Tracked.new(progression.dispatch(event, definition))
+
+
+class Starter:
+    """Makes the writes that dispatch runs of one definition and routing."""
+
+    def __init__(self, entry: Entry, default_limits: dict[str, int], now: datetime) -> None:
+        self._entry = entry
+        self._default_limits = default_limits
+        self._stencil = None
+        with suppress(BudgetExceededError):  # Then so will every real state be, with its own size.
+            first = new_run(entry, {}, now, default_limits=default_limits)
+            self._stencil = stencils.Stencil(first) if stencils.fits(first.run) else None
+
+    def write(
+        self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
+    ) -> Write:
+        if self._stencil:
+            return self._stencil.stamp(state, now, key, tags)
+        self.run(state, now, key, tags).save(write := Write())
+        return write
+
+    def run(
+        self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
+    ) -> Tracked:
+        origin = {"idempotency_key": key, "tags": tags, "default_limits": self._default_limits}
+        return new_run(self._entry, state, now, **origin)

@@ -28,7 +28,9 @@ def defining(call: str) -> Iterator[None]:
     try:
         yield
     except ArgumentError as error:
-        raise DefinitionError(f"{call}: {error}") from None
+        # Where one call is made of another, it is the outer one that the user wrote.
+        reason = error.__context__ if isinstance(error.__context__, ArgumentError) else error
+        raise DefinitionError(f"{call}: {reason}") from None
 
 
 def call_fields(options: Mapping[str, object], *, least_cost: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Checking a signal's payload against the wait that will use it, while its sender can be told."""
 
 import json
+import secrets
 from functools import lru_cache
 from typing import Any
 
@@ -8,7 +9,7 @@ from pydantic import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..domain import values
-from ..domain.commands.signals import open_wait
+from ..domain.commands import signals
 from ..domain.errors import ArgumentError, PayloadError
 from ..domain.plain_json import plain_json
 from ..domain.run import Run
@@ -18,6 +19,7 @@ from . import annotations
 from .annotations import Converter
 from .registry import Registry
 
+_NONCE_BITS = 32
 _PROSE = ("title", "description", "examples", "default")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs")
 
@@ -45,9 +47,19 @@ def _schema(model: Any) -> str:
     return json.dumps(_shape(schema), sort_keys=True, separators=(",", ":"))
 
 
+def nonce() -> int:
+    return secrets.randbits(_NONCE_BITS)
+
+
+def deliver(run: Run, name: str, payload: bytes, key: str | None, registry: Registry) -> None:
+    check(run, name, payload, registry)
+    signals.signal(run, name, payload, key, nonce())
+
+
 def check(run: Run, name: str, payload: bytes, registry: Registry) -> None:
     """An early signal must suit at least one of the waits for it."""
-    visit = open_wait(run, name)
+    signals.require_listening(run)
+    visit = signals.open_wait(run, name)
     steps = [visit.step] if visit else run.definition.steps
     refusals = []
     for step in steps:

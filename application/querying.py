@@ -16,11 +16,11 @@ from ..domain.run import Run
 from ..domain.status import Pending, RunSummary, Status, WorkflowStatus
 from ..infrastructure import meters as stored_meters
 from ..infrastructure import presence, summaries
-from . import exports
 from .core import Core
 from .results import ResultWait
 
 _TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type")
+_EARLIEST, _LATEST = datetime(1970, 1, 3), datetime(3000, 1, 1)  # noqa: DTZ001 (they bound local times)
 
 
 class Filters(TypedDict, total=False):
@@ -43,13 +43,13 @@ class Querying(Core):
         status = reports.status_of(run)
         if run.id in run.progress.origin.trees:
             status = replace(status, budget={**status.budget, **self._tree_usage(run)})
-        if status.pending and (missing := self._missing_worker(run)):
-            status = replace(status, pending=_without_worker(status.pending, missing))
+        if status.pending:
+            status = replace(status, pending=self._with_obstacles(status.pending, run))
         return status
 
     def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
         """Wait for the run's final state."""
-        wait, ended = ResultWait(self._store, run_id, timeout), threading.Event()
+        wait, ended = ResultWait(self, run_id, timeout), threading.Event()
         with wait.subscription(ended.set):
             while (state := wait.look()) is None:
                 ended.wait(wait.pause())
@@ -61,26 +61,23 @@ class Querying(Core):
     ) -> Iterator[RunSummary]:
         """The runs that match every filter, newest first. Pages are fetched as they are needed."""
         limit = None if limit is None else arguments.count(limit, "limit", least=0)
-        return summaries.newest_first(self._store.database, _filter(filters), limit)
+        wanted = _filter(filters)
+        self._inbox.absorb_all()
+        return summaries.newest_first(self._store.database, wanted, limit)
 
     def history(self, run_id: RunId) -> list[RunEvent]:
         """The run's events, in order."""
-        return self._store.runs.history(ids.run_id(run_id))
+        return self._store.runs.history(self._inbox.absorb_for(run_id))
 
     def replay(self, run_id: RunId, at: int | None = None) -> WorkflowStatus:
         """The status as of the event with the version `at`, from the events alone."""
         at = None if at is None else arguments.count(at, "at")
-        run = self._store.runs.replay(ids.run_id(run_id), at)
+        run = self._store.runs.replay(self._inbox.absorb_for(run_id), at)
         if at is not None and at > run.version:
             raise ArgumentError(
                 f"Run {run.id} has {run.version} events, so there is no event {at}."
             )
         return reports.status_of(run)
-
-    def export(self, run_id: RunId) -> dict[str, Any]:
-        """The run as JSON: its status, its `definition` and its `events`."""
-        events = self.history(run_id)
-        return exports.document(self._store.runs.project(events), events)
 
     def _tree_usage(self, run: Run) -> dict[str, int]:
         usage = {}
@@ -89,19 +86,25 @@ class Querying(Core):
             usage[limit.removeprefix("max_")] = meter.reading.amounts.spent
         return usage
 
-    def _missing_worker(self, run: Run) -> str | None:
+    def _with_obstacles(self, pending: Pending, run: Run) -> Pending:
+        """Add what the run's own events cannot tell."""
         lanes = [demand.lane for demand in demands(run).values() if demand.lane.queue]
-        workers = presence.live_workers(self._store.database) if lanes else []
+        if not lanes:
+            return pending
+        if ((queue := lanes[0].queue),) in self._store.database.fetch("paused_queues"):
+            pending = _adding(pending, f"The queue {queue!r} is paused.")
+        workers = presence.live_workers(self._store.database)
         for lane in lanes:
             if not any(worker.can_take(lane) for worker in workers):
                 needs = [f"the handler {lane.handler!r}"] if lane.handler else []
                 needs += ["code that fits this version of the workflow"] if lane.code else []
-                return f"No live worker on the queue {lane.queue!r} has {' and '.join(needs)}."
-        return None
+                lack = f"No live worker on the queue {lane.queue!r} has {' and '.join(needs)}."
+                return replace(_adding(pending, lack), no_worker=True)
+        return pending
 
 
-def _without_worker(pending: Pending, sentence: str) -> Pending:
-    return replace(pending, no_worker=True, message=f"{pending.message} {sentence}")
+def _adding(pending: Pending, sentence: str) -> Pending:
+    return replace(pending, message=f"{pending.message} {sentence}")
 
 
 def _filter(filters: Mapping[str, Any]) -> summaries.Filter:
@@ -123,6 +126,9 @@ def _filter(filters: Mapping[str, Any]) -> summaries.Filter:
 
 
 def _moment(value: object, what: str) -> datetime | None:
-    if value is not None and not isinstance(value, datetime):
+    if value is None:
+        return None
+    if not isinstance(value, datetime):
         raise ArgumentError(f"{what} must be a datetime, not {shown(value)}.")
-    return value if value is None or value.tzinfo else value.astimezone()
+    # Local time cannot be worked out at the very ends of the calendar, where no run is.
+    return value if value.tzinfo else min(max(value, _EARLIEST), _LATEST).astimezone()

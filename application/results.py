@@ -12,14 +12,14 @@ from ..domain.ids import RunId
 from ..domain.status import Status
 from ..infrastructure import wakeups
 from ..infrastructure.runs import Tracked
-from ..infrastructure.store import Store
+from .core import Core
 
 _POLL_SECONDS = 1.0  # How late a result can be when a wake-up is lost.
 
 
 class ResultWait:
-    def __init__(self, store: Store, run_id: RunId, timeout: Duration | None) -> None:
-        self._store = store
+    def __init__(self, app: Core, run_id: RunId, timeout: Duration | None) -> None:
+        self._store, self._inbox = app._store, app._inbox
         self._run_id = ids.run_id(run_id)
         self._timeout = None if timeout is None else arguments.seconds(timeout, "timeout")
         self._began = time.monotonic()
@@ -30,7 +30,7 @@ class ResultWait:
 
     def look(self) -> dict[str, Any] | None:
         """The final state, or None if it is worth waiting on."""
-        self._known = self._store.runs.get(self._run_id, self._known)
+        self._known = self._inbox.load(self._run_id, self._known)
         run = self._known.run
         if not run.has_ended:
             if self.pause() <= 0:

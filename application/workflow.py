@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Self, Unpack
 
 from ..domain.errors import ArgumentError
-from .dispatching import DispatchOptions
+from .dispatch_requests import DispatchOptions
 from .registry import Function
 from .source_digest import source_digest
 from .workflow_steps import WorkflowSteps

@@ -272,7 +272,7 @@ class WorkflowSteps(WorkflowOptions):
 
 
 def _gathering(result_key: str, mode: Mode, quorum: object, failures_key: object) -> dict[str, Any]:
-    if failures_key == result_key:
+    if failures_key is not None and failures_key == result_key:
         raise ArgumentError("failures_key and result_key must differ.")
     return step_fields.gathering(mode, quorum) | {
         "result_key": state_key(result_key, "result_key"),

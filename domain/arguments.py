@@ -15,11 +15,15 @@ MAX_TAGS = 64
 MAX_REASON_LENGTH = 2000
 
 
+class _Short(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to write out a number of several thousand digits.
+        return "a huge number" if x.bit_length() > 64 else repr(x)
+
+
 def shown(value: object) -> str:
     """A short, printable form of any value, for a message."""
-    if isinstance(value, int) and value.bit_length() > 64:
-        return "a huge number"
-    return repr(value) if isinstance(value, str) and len(value) <= 80 else reprlib.repr(value)
+    return repr(value) if isinstance(value, str) and len(value) <= 80 else _Short().repr(value)
 
 
 def name(value: object, what: str) -> str:

@@ -38,10 +38,14 @@ class Update:
         entries = _entries(result, what)
         next_step, drop = entries.pop("_next_step", None), entries.pop("_drop", [])
         if not isinstance(next_step, str | None):
-            raise PayloadError(f"{what} has a _next_step that is not a name: {shown(next_step)}.")
+            raise PayloadError(f"{what} has a _next_step that is not a name: {_shown(next_step)}.")
         if not isinstance(drop, list) or not all(isinstance(key, str) for key in drop):
-            raise PayloadError(f"{what} has a _drop that is not a list of keys: {shown(drop)}.")
+            raise PayloadError(f"{what} has a _drop that is not a list of keys: {_shown(drop)}.")
         return cls(_encode_entries(entries, what), tuple(dict.fromkeys(drop)), next_step)
+
+
+def _shown(storable: object) -> str:
+    return shown(values.decode(cbor2.dumps(storable)))
 
 
 def _entries(data: object, what: str) -> dict[Any, Any]:
@@ -55,7 +59,7 @@ def _encode_entries(entries: dict[Any, Any], what: str) -> dict[str, bytes]:
     encoded, size = {}, cbor.head_size(len(entries))
     for key, value in entries.items():
         if not isinstance(key, str):
-            raise PayloadError(f"{what} has a top-level key that is not text: {shown(key)}.")
+            raise PayloadError(f"{what} has a top-level key that is not text: {_shown(key)}.")
         if key.startswith("_"):
             raise PayloadError(f"{what} has the key {shown(key)}; a leading '_' is reserved.")
         encoded[key] = cbor2.dumps(value)

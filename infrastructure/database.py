@@ -8,11 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..domain.errors import ArgumentError, DatabaseUnavailableError
 from . import sql
+from .cipher import Cipher
 from .clock import Clock
 from .wakeups import Wakeups
 from .writes import Objection, Write
 
 Result = TypeVar("Result")
+
+Fetch = Callable[[str, dict[str, object]], list[Any]]
+"""Runs a statement with its parameters, and returns the rows."""
 
 _PATIENCE_SECONDS = 15.0
 
@@ -25,24 +29,48 @@ class Claim(NamedTuple):
     next_due_at: float | None
 
 
-class Database(ABC):
+class Reader(ABC):
+    statements: dict[str, str]
+
+    def fetch(self, statement: str, **parameters: object) -> list[Any]:
+        return self.query(self.statements[statement], parameters)
+
+    @abstractmethod
+    def query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...
+
+
+class Database(Reader):
     """It connects, and creates or upgrades its tables, on first use."""
 
-    def __init__(self, package: str, location: str, clock: Clock, *, may_create: bool) -> None:
+    dialect: str
+
+    def __init__(
+        self, package: str, location: str, clock: Clock, cipher: Cipher, *, may_create: bool
+    ) -> None:
         self.location = location
         """Names the database in messages. It holds no password."""
         self.clock = clock
+        self.cipher = cipher
+        self.package = package
         self.may_create = may_create
         self.wakeups = Wakeups(self._listen)
         self.statements = sql.statements(__package__, "statements.sql")
         self.statements |= sql.statements(package, "statements.sql")
         self._is_ready = False
 
-    def fetch(self, statement: str, **parameters: object) -> list[Any]:
-        return self.query(self.statements[statement], parameters)
-
     def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
-        return self.patiently(lambda: self._query(text, parameters))
+        """All bytes in the database are bodies, so this is the one place that decrypts."""
+        return self.cipher.opened(self.patiently(lambda: self._query(text, parameters)))
+
+    def check_key(self, fetch: Fetch) -> None:
+        """The first key that a database meets is its key for good."""
+        ((check,),) = fetch(self.statements["key_check"], {})
+        if check is None and self.cipher.is_on and self.may_create:
+            ((check,),) = fetch(
+                self.statements["set_key_check"], {"key_check": self.cipher.check()}
+            )
+        if check is not None:
+            self.cipher.require_match(check, self.location)
 
     def patiently(self, action: Callable[[], Result]) -> Result:
         """Ride out a restart. A database that was never reached is reported at once."""
@@ -59,6 +87,10 @@ class Database(ABC):
 
     def close(self) -> None:
         self.wakeups.close()
+
+    @abstractmethod
+    def admit(self, fetch: Fetch) -> bool:
+        """Whether a user's connection is to this database, which is then ready for commands."""
 
     @abstractmethod
     def commit(self, batch: Write, now: float) -> list[Objection]:
@@ -81,15 +113,15 @@ class Database(ABC):
     def _listen(self, channel: str, stop: threading.Event) -> None: ...
 
 
-def open_database(url: str, *, may_create: bool) -> Database:
+def open_database(url: str, cipher: Cipher, *, may_create: bool) -> Database:
     if isinstance(url, str) and url.startswith("sqlite:///"):
         from .sqlite.database import SQLiteDatabase
 
-        return SQLiteDatabase(url.removeprefix("sqlite:///"), may_create=may_create)
+        return SQLiteDatabase(url.removeprefix("sqlite:///"), cipher, may_create=may_create)
     if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
         from .postgres.database import PostgresDatabase
 
-        return PostgresDatabase(url, may_create=may_create)
+        return PostgresDatabase(url, cipher, may_create=may_create)
     # The URL is not repeated, since there is no telling where a password might be in it.
     raise ArgumentError(
         "A database URL must look like sqlite:///relative.db, sqlite:////absolute.db "

@@ -11,6 +11,7 @@ from ..domain.meters import Gate
 CHILD_ENDED = "ended:"
 CANCEL = "cancel:"
 TICK = "tick"
+LETTER = "inbox-"
 
 
 @lru_cache(maxsize=4096)

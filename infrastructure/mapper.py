@@ -1,5 +1,6 @@
 """Events to CBOR and back. Topics resolve through a closed table, so no row names an import."""
 
+from datetime import datetime
 from typing import Any
 
 import cbor2
@@ -22,18 +23,26 @@ class DamagedStreamError(DatabaseError):
 
 
 def to_row(event: Event) -> Stored:
-    """The body is `[microseconds, fields]`, without the fields that are at their defaults."""
-    fields = event.__pydantic_serializer__.to_python(event, exclude_defaults=True)
-    stream_id, version = fields.pop("originator_id"), fields.pop("originator_version")
-    body = cbor2.dumps((ids.to_microseconds(fields.pop("timestamp")), fields))
-    return Stored(stream_id, version, event.TOPIC, body)
+    stored = body(event.timestamp, fields_of(event))
+    return Stored(event.originator_id, event.originator_version, event.TOPIC, stored)
 
 
-def to_event(stream_id: str, version: int, topic: str, body: bytes) -> Any:
+def fields_of(event: Event) -> dict[str, Any]:
+    """Without the envelope, and without the fields that are at their defaults."""
+    fields: dict[str, Any] = event.__pydantic_serializer__.to_python(event, exclude_defaults=True)
+    del fields["originator_id"], fields["originator_version"], fields["timestamp"]
+    return fields
+
+
+def body(timestamp: datetime, fields: dict[str, Any]) -> bytes:
+    return cbor2.dumps((ids.to_microseconds(timestamp), fields))
+
+
+def to_event(stream_id: str, version: int, topic: str, stored: bytes) -> Any:
     if topic not in _TYPES:
         raise DamagedStreamError(stream_id, version, f"the topic {topic!r} is unknown")
     try:
-        microseconds, fields = cbor2.loads(body)
+        microseconds, fields = cbor2.loads(stored)
         fields["originator_id"], fields["originator_version"] = stream_id, version
         fields["timestamp"] = ids.from_microseconds(microseconds)
         return _TYPES[topic].__pydantic_validator__.validate_python(fields)

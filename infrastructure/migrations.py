@@ -5,8 +5,8 @@ from importlib.resources import files
 from ..domain.errors import DatabaseError
 
 _FORMAT_TABLE = """
-CREATE TABLE reins_format (version integer NOT NULL);
-INSERT INTO reins_format VALUES (0);
+CREATE TABLE reins_format (version integer NOT NULL, key_check text);
+INSERT INTO reins_format (version) VALUES (0);
 """
 
 

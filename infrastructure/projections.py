@@ -63,17 +63,21 @@ def summarise(write: Write, run: Run, before: Footprint) -> None:
     if before.version:
         write.rows["changed_runs"].append(row)
         return
-    origin, key = progress.origin, progress.origin.idempotency_key
-    row["created_at"] = run.created_on.timestamp()
-    row["parent_id"], row["idempotency_key"] = origin.parent_id, key
+    origin = progress.origin
+    row["created_at"], row["parent_id"] = run.created_on.timestamp(), origin.parent_id
     row["name"], row["version"] = run.definition.name, run.definition.version
     row["definition_hash"] = run.definition.hash
-    row["tags"] = json.dumps(origin.tags) if origin.tags else None
-    write.rows["new_runs"].append(row)
-    for tag, value in origin.tags.items():
-        write.rows["tags"].append({"tag": tag, "value": value, "run_id": run.id})
+    introduce(write, row, origin.idempotency_key, origin.tags)
+
+
+def introduce(write: Write, summary: Row, key: str | None, tags: dict[str, str]) -> None:
+    run_id = summary["id"]
+    summary["idempotency_key"], summary["tags"] = key, json.dumps(tags) if tags else None
+    write.rows["new_runs"].append(summary)
+    for tag, value in tags.items():
+        write.rows["tags"].append({"tag": tag, "value": value, "run_id": run_id})
     if key is not None:
-        write.rows["keys"].append({"key": key, "run_id": run.id})
+        write.rows["keys"].append({"key": key, "run_id": run_id})
         write.claims.add(("key", key))
 
 

@@ -12,14 +12,14 @@ from eventsourcing.persistence import (
     Subscription,
 )
 
-from .database import Database
+from .database import Reader
 
 _NO_LIMIT = 2**62
 
 
 class Recorder(ApplicationRecorder):
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
 
     def select_events(
         self,
@@ -30,7 +30,7 @@ class Recorder(ApplicationRecorder):
         desc: bool = False,
         limit: int | None = None,
     ) -> list[StoredEvent]:
-        rows = self._database.fetch(
+        rows = self._reader.fetch(
             "latest_events" if desc else "events",
             id=str(originator_id),
             after=gt or 0,
@@ -51,14 +51,14 @@ class Recorder(ApplicationRecorder):
         after, found = (start or 0) - inclusive_of_start, list[Notification]()
         up_to = _NO_LIMIT if stop is None else stop
         while len(found) < limit and (
-            rows := self._database.fetch("log", after=after, up_to=up_to, limit=limit)
+            rows := self._reader.fetch("log", after=after, up_to=up_to, limit=limit)
         ):
             found += [Notification(*row) for row in rows if not topics or row[2] in topics]
             after = rows[-1][-1]
         return found[:limit]
 
     def max_notification_id(self) -> int | None:
-        position: int | None = self._database.fetch("last_position")[0][0]
+        position: int | None = self._reader.fetch("last_position")[0][0]
         return position
 
     def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> None:

@@ -16,7 +16,7 @@ from ..domain.events.base import RunEvent
 from ..domain.events.lifecycle import Dispatched
 from ..domain.run import Run
 from . import draws, mapper, projections, snapshots
-from .database import Database
+from .database import Reader
 from .projections import Footprint
 from .writes import Stored, Write
 
@@ -82,27 +82,28 @@ class Tracked:
 
 class Runs:
     def __init__(
-        self, database: Database, events: EventStore[str], definition: Callable[[str], Definition]
+        self, reader: Reader, events: EventStore[str], definition: Callable[[str], Definition]
     ) -> None:
-        self._database = database
+        self._reader = reader
         self._events = events
         self._repository = Repository(events)
         self._definition = definition
 
     def get(self, run_id: str, known: Tracked | None = None) -> Tracked:
-        found = self.get_many({run_id: known}).get(run_id)
-        if found is None:
+        tracked, _ = self.find(run_id, known)
+        if tracked is None:
             raise not_found(run_id)
-        if isinstance(found, DatabaseError):
-            raise found
-        return found
+        return tracked
+
+    def find(self, run_id: str, known: Tracked | None = None) -> tuple[Tracked | None, bool]:
+        """The run as its events have it, and whether the inbox holds commands for it."""
+        rows, with_letters = self._fetch({run_id: known.run.version if known else 0})
+        return self._fold(known, rows[run_id]), bool(with_letters)
 
     def get_many(self, known: dict[str, Tracked | None]) -> dict[str, Tracked | DatabaseError]:
         """Load the runs, or catch up those in hand, in one query. Damage stays with its run."""
-        rows = self._fetch(
-            {run_id: held.run.version if held else 0 for run_id, held in known.items()}
-        )
-        found: dict[str, Tracked | DatabaseError] = {}
+        after = {run_id: held.run.version if held else 0 for run_id, held in known.items()}
+        rows, found = self._fetch(after)[0], dict[str, Tracked | DatabaseError]()
         for run_id, held in known.items():
             try:
                 if tracked := self._fold(held, rows[run_id]):
@@ -131,11 +132,14 @@ class Runs:
             raise not_found(events[0].originator_id)
         return run
 
-    def _fetch(self, after: dict[str, int]) -> dict[str, list[Stored]]:
-        by_run = defaultdict(list)
-        for row in self._database.fetch("load", after=json.dumps(after)):
-            by_run[row[0]].append(row)
-        return by_run
+    def _fetch(self, after: dict[str, int]) -> tuple[dict[str, list[Stored]], set[str]]:
+        by_run, with_letters = defaultdict(list), set()
+        for row in self._reader.fetch("load", after=json.dumps(after)):
+            if row[1] < 0:
+                with_letters.add(row[0])
+            else:
+                by_run[row[0]].append(row)
+        return by_run, with_letters
 
     def _fold(self, held: Tracked | None, rows: list[Stored]) -> Tracked | None:
         if not rows:
@@ -149,7 +153,7 @@ class Runs:
             run, snapshot_size = snapshots.restore(snapshot, self._definition), len(snapshot.state)
             if run is None:
                 rows = sorted(
-                    self._fetch({snapshot.stream_id: _WITHOUT_SNAPSHOT})[snapshot.stream_id]
+                    self._fetch({snapshot.stream_id: _WITHOUT_SNAPSHOT})[0][snapshot.stream_id]
                 )
         run = self._project(run, [mapper.to_event(*row) for row in rows])
         weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])

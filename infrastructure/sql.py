@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from importlib.resources import files
 
 
@@ -12,6 +13,12 @@ def script(package: str, name: str) -> str:
 def statements(package: str, name: str) -> dict[str, str]:
     _, *parts = re.split(r"^-- name: (\S+)\n", script(package, name), flags=re.MULTILINE)
     return dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+
+
+@lru_cache(maxsize=256)
+def with_placeholders(text: str) -> str:
+    """Our parameters are written `:name`, and psycopg's `%(name)s`."""
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", text)
 
 
 def split(text: str, is_complete: Callable[[str], bool]) -> Iterator[str]:

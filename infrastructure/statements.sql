@@ -3,6 +3,15 @@
 -- name: format
 SELECT version FROM reins_format
 
+-- name: key_check
+SELECT key_check FROM reins_format
+
+-- name: set_key_check
+UPDATE reins_format SET key_check = coalesce(key_check, :key_check) RETURNING key_check
+
+-- name: streams_with_letters
+SELECT DISTINCT CAST(stream_id AS text) FROM reins_inbox
+
 -- name: events
 SELECT originator_version, topic, state FROM reins_events
 WHERE originator_id = :id AND originator_version > :after AND originator_version <= :up_to

@@ -94,6 +94,11 @@ class Writer(ForkAware):
 
     def _try(self, writes: list[Write]) -> list[Objection]:
         batch, now = merged(writes), self._database.clock.seconds()
+        if (cipher := self._database.cipher).is_on:
+            batch.events, batch.snapshots = (
+                [row._replace(state=cipher.seal(row.state)) for row in rows]
+                for rows in (batch.events, batch.snapshots)
+            )
         while True:
             try:
                 objections = self._database.commit(batch, now)

@@ -9,11 +9,12 @@ Besides events and snapshots, a write has rows in sections. These are conditions
 
 The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
 cancellations, ceilings, new_periods, permits, paused_queues, resumed_queues and ended_turns.
+`absorbed` removes letters from the inbox.
 Last, notices wake other processes. Each store has a `commit.sql` that applies them.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +51,8 @@ class Write:
     """The objections that would be to this write."""
     is_in_doubt: bool = False
     """It was sent, and no answer came."""
+    is_one_new_run: bool = False
+    """It is a run with one event, one task due now, no parent and no tags. A store may use that."""
 
     def expect(self, stream_id: str, version: int, turn: tuple[str, float] | None = None) -> None:
         """A writer that keeps losing to a busy one asks for a turn: a name, and when it lapses."""
@@ -65,8 +68,9 @@ class Write:
         return sum([len(stored.state) for stored in self.events + self.snapshots])
 
 
-def merged(writes: Iterable[Write]) -> Write:
-    batch = Write()
+def merged(writes: Sequence[Write]) -> Write:
+    batch = Write(is_one_new_run=len(writes) == 1 and writes[0].is_one_new_run)
+    batch.is_one_new_run &= not writes[0].is_in_doubt
     for write in writes:
         batch.events += write.events
         batch.snapshots += write.snapshots

@@ -16,7 +16,6 @@ from ..domain.arguments import Duration
 from ..domain.errors import ArgumentError, ResultTimeoutError
 from ..domain.ids import RunId
 from ..infrastructure import lanes, meters
-from ..infrastructure.store import Store
 from ..workers.worker import Worker
 
 _MAX_TIMERS_FOR_A_RESULT = 10_000
@@ -37,7 +36,7 @@ class Sandbox:
     def __enter__(self) -> Self:
         app, undo = self._app, self._undo
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="reins-")))
-        store = Store(self._url or f"sqlite:///{folder / 'reins.db'}")
+        store = app._open(self._url or f"sqlite:///{folder / 'reins.db'}")
         undo.callback(store.database.close)
         undo.callback(app._use, app._store)
         undo.callback(setattr, app, "_lifespan", app._lifespan)

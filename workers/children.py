@@ -21,7 +21,7 @@ _MAX_GROUP_BYTES = 256 * values.MIB
 def start_due(run: Run, store: Store, catalog: Catalog, gauges: Gauges, write: Write) -> None:
     for visit, step in children.starts_due(run):
         try:
-            run_ids, started = _group(run, visit, step, store, catalog, gauges)
+            run_ids, started = _group(run, visit, step, store, catalog, gauges, write)
             children.started(run, visit, step, run_ids, len(started))
         except progression.REFUSALS as refusal:
             progression.refuse(run, visit, refusal)
@@ -31,11 +31,19 @@ def start_due(run: Run, store: Store, catalog: Catalog, gauges: Gauges, write: W
 
 
 def _group(
-    run: Run, visit: Visit, step: Starter, store: Store, catalog: Catalog, gauges: Gauges
+    run: Run,
+    visit: Visit,
+    step: Starter,
+    store: Store,
+    catalog: Catalog,
+    gauges: Gauges,
+    write: Write,
 ) -> tuple[list[str], list[Tracked]]:
     requests = step.requests(visit)
     keys = {key for _, key in requests if key is not None}
     by_key = dict(store.database.fetch("runs_by_keys", keys=json.dumps([*keys]))) if keys else {}
+    # An earlier step of this run may have taken some in this very write.
+    by_key |= {row["key"]: row["run_id"] for row in write.rows.get("keys", ())}
     unkeyed = sum(key is None for _, key in requests)
     children.admit(run, unkeyed + len(keys - by_key.keys()), gauges)
     size = sum(len(value) for state, _ in requests for value in state.values())

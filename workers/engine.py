@@ -9,6 +9,7 @@ whose write is refused is caught up and decided again; its handlers are never ru
 
 import logging
 import time
+from collections.abc import Collection
 from datetime import datetime
 
 from ..application.core import Core
@@ -90,8 +91,9 @@ class Engine:
         if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=bool(due)):
             return False
         taken = self.claims.take(free, abilities, gauges)
+        with_letters = {stream_id for stream_id, slot in taken if slot.startswith(lanes.LETTER)}
         for stream_id, slot in taken:
-            if slot != lanes.TICK:
+            if slot != lanes.TICK and not slot.startswith(lanes.LETTER):
                 resident = self.residents.take(stream_id)
                 resident.claimed.add(slot)
                 resident.share += 1
@@ -100,7 +102,21 @@ class Engine:
         for stream_id, slot in taken:
             if slot == lanes.TICK:
                 ticks.tick(stream_id, self._store, self._app._catalog)
+        if with_letters:
+            self._absorb(with_letters)
         return bool(taken)
+
+    def _absorb(self, run_ids: Collection[str]) -> None:
+        self.claims.is_hinted = True
+        try:
+            self._app._inbox.absorb(run_ids)
+        except DatabaseUnavailableError:
+            raise
+        except DatabaseError as error:
+            if len(run_ids) == 1:
+                _logger.error("Run %s was set aside: %s", *run_ids, error)
+            for run_id in run_ids if len(run_ids) > 1 else ():
+                self._absorb([run_id])
 
     def _load(self) -> None:
         stale = [r for r in self.agenda.due.values() if r.is_stale or r.is_contended]
@@ -182,7 +198,7 @@ class Engine:
         resident.claimed.clear()
         resident.conflicts, resident.backup, resident.share = 0, None, 0
         if resident.execution:
-            resident.execution.is_ahead = False
+            resident.execution.confirm()
         self._cancel_closed(resident, run)
         unapplied = resident.reports[len(decision.reports) :]
         resident.reports = [r for r in decision.reports if not r.confirm(run)] + unapplied

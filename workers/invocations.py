@@ -1,6 +1,7 @@
 """How a handler is called for a step of the builder, and how its result is stored."""
 
 import copy
+from functools import cached_property
 from typing import Any, Protocol
 
 from ..application.handlers import Handler
@@ -36,7 +37,7 @@ class StepInvocation:
         wanted, given = handler.parameters, dict[str, Any]()
         if "state" in wanted:
             lazy = self._is_lazy
-            state = LazyDict(self._state.entries, values.decode) if lazy else self._state.decoded()
+            state = LazyDict(self._shared, self._state.get) if lazy else self._state.decoded()
             given["state"] = handler.converted("state", state)
         if self._items is not None and "item" in wanted:
             given["item"] = handler.converted("item", copy.deepcopy(self._items[index]))
@@ -54,3 +55,7 @@ class StepInvocation:
             return Update()
         update = Update.of_result(result, what)
         return branch_output(update) if isinstance(step, Parallel) else update
+
+    @cached_property
+    def _shared(self) -> dict[str, Any]:
+        return self._state.decoded()

@@ -1,27 +1,27 @@
-"""A dict that copies each value when it is first read.
+"""A dict that shares its source's values, and copies each mutable one when it is first read.
 
 Every item of a wide `for_each` gets a state of its own. Copying all of a large one for each item
-would cost the square of the work.
+would cost the square of the work. The shared values stand in the dict itself, because encoders
+written in C or Rust read it without calling these methods.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
-
-_UNREAD = object()
 
 
 class LazyDict(dict[Any, Any]):
     __slots__ = ("_copy", "_source")
 
-    def __init__(self, source: Mapping[Any, Any], copy: Callable[[Any], Any]) -> None:
-        super().__init__(dict.fromkeys(source, _UNREAD))
+    def __init__(self, source: dict[Any, Any], copy: Callable[[Any], Any]) -> None:
+        """`copy` gives a fresh copy of the source's value for a key."""
+        super().__init__(source)
         self._source = source
         self._copy = copy
 
     def __getitem__(self, key: Any) -> Any:
         value = super().__getitem__(key)
-        if value is _UNREAD:
-            value = self[key] = self._copy(self._source[key])
+        if isinstance(value, list | dict | set) and value is self._source.get(key):
+            value = self[key] = self._copy(key)
         return value
 
     def __iter__(self) -> Iterator[Any]:
@@ -31,16 +31,16 @@ class LazyDict(dict[Any, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
-    def __eq__(self, other: object) -> bool:
-        return dict(self) == (dict(other) if isinstance(other, LazyDict) else other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = None
-
     def get(self, key: Any, default: Any = None, /) -> Any:
         return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
+
+    def setdefault(self, key: Any, default: Any = None, /) -> Any:
+        super().setdefault(key, default)
+        return self[key]
+
+    def pop(self, key: Any, /, *default: Any) -> Any:
+        self.get(key)
+        return super().pop(key, *default)
 
 
 def _after_reading_all(name: str) -> Callable[..., Any]:
@@ -52,5 +52,5 @@ def _after_reading_all(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in ("items", "values", "copy", "pop", "popitem", "setdefault", "__or__", "__repr__"):
+for _name in ("items", "values", "copy", "popitem", "__or__"):
     setattr(LazyDict, _name, _after_reading_all(_name))

@@ -48,8 +48,8 @@ class Resident:
         """Forget the decisions that were not committed."""
         self.tracked = self.backup if self.conflicts < _CONFLICTS_BEFORE_DISTRUST else None
         self.backup, self.is_stale = None, True
-        if self.execution and self.execution.is_ahead:
-            self.drop_execution()
+        if self.execution:
+            self.execution.roll_back()
 
     def drop_execution(self) -> None:
         if self.execution:

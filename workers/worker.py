@@ -62,8 +62,15 @@ class Worker:
         self._wait(self._start(until_idle=True))
 
     async def serve(self) -> None:
-        """Work on the caller's loop until `stop()`. Cancelling it also drains first."""
-        await self._serve(until_idle=False, on_ready=lambda: None)
+        """Work on the caller's loop until `stop()`. Cancelling it also drains first.
+
+        A SIGTERM that the program does not handle still ends it, but after a drain, with status 0.
+        """
+        is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        with self._stopping_on([signal.SIGTERM] if is_fatal else []) as received:
+            await self._serve(until_idle=False, on_ready=lambda: None)
+        if received:
+            raise SystemExit(0)
 
     def stop(self) -> None:
         """Claim nothing more, and let running handlers finish. Any thread may call this."""
@@ -74,8 +81,9 @@ class Worker:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.stop()
         if self._background:
+            if not self._background.done():  # Or the stop would be kept for its next start.
+                self.stop()
             self._wait(self._background)
 
     def _stop(self, grace_seconds: float) -> None:
@@ -140,17 +148,21 @@ class Worker:
             await launcher.close(_UNWIND_SECONDS)
 
     @contextlib.contextmanager
-    def _stopping_on(self, signals: Collection[signal.Signals]) -> Iterator[None]:
-        def stop(*_: object) -> None:
+    def _stopping_on(self, signals: Collection[signal.Signals]) -> Iterator[list[int]]:
+        received: list[int] = []
+
+        def stop(number: int, _: object) -> None:
+            received.append(number)
             self._stop(self._settings.grace_seconds if self._grace is None else 0)
 
         is_main = threading.current_thread() is threading.main_thread()
         earlier = {number: signal.signal(number, stop) for number in signals if is_main}
         try:
-            yield
+            yield received
         finally:
             for number, handler in earlier.items():
-                signal.signal(number, handler)
+                if signal.getsignal(number) is stop:  # The program may have set its own since.
+                    signal.signal(number, handler)
 
 
 def _run_on_new_loop(coroutine: Any) -> None:

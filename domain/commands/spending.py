@@ -103,3 +103,4 @@ def let_escape(run: Run, ticket: Ticket, refused: Refused) -> None:
         attempts.defer(run, ticket, 0, refused.gate)
     else:
         progression.exceed(run, visit.step.name, refused.error)
+        attempts.drain(run, ticket)

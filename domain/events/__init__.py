@@ -1,11 +1,12 @@
 """Every event that Reins stores."""
 
-from . import code, lifecycle, settings, steps, tasks
-from .base import Event
+from . import code, copies, lifecycle, settings, steps, tasks
+from .base import Event, RunEvent
 
 EVENT_TYPES: tuple[type[Event], ...] = (
     lifecycle.Dispatched,
     lifecycle.Signaled,
+    lifecycle.SignalRefused,
     lifecycle.Paused,
     lifecycle.Resumed,
     lifecycle.Retried,
@@ -15,6 +16,8 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     lifecycle.Completed,
     lifecycle.Failed,
     lifecycle.Cancelled,
+    copies.Forked,
+    copies.Imported,
     tasks.AttemptStarted,
     tasks.AttemptFailed,
     tasks.AttemptDeferred,
@@ -42,3 +45,5 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     settings.SharedBudgetSet,
     settings.GroupCapacitySet,
 )
+
+RUN_EVENT_TYPES = {kind.__name__: kind for kind in EVENT_TYPES if issubclass(kind, RunEvent)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import PlainSerializer
+from pydantic import PlainSerializer, WithJsonSchema
 
 from .. import values
 from ..model import Frozen
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from ..run import Run
 
 Encoded = Annotated[
-    bytes, PlainSerializer(lambda encoded: plain_json(values.decode(encoded)), when_used="json")
+    bytes,
+    PlainSerializer(lambda encoded: plain_json(values.decode(encoded)), when_used="json"),
+    WithJsonSchema({"description": "A user's value."}, mode="serialization"),
 ]
 """A user's value as CBOR. It is stored as it is, and shown decoded."""
 

@@ -12,6 +12,7 @@ from ..budget import TREE_LIMITS, Budget, way_out
 from ..definition import Definition
 from ..errors import BudgetExceededError
 from ..failure import Failure
+from ..lineage import NO_LINEAGE, Lineage
 from ..progress import Origin, Progress, Signal
 from ..routing import Routing
 from ..state import State
@@ -35,10 +36,14 @@ class Dispatched(RunEvent):
     default_limits: dict[str, int] = Field(default={})
     parent_id: str | None = None
     ancestor_trees: tuple[str, ...] = ()
+    lineage: Lineage | None = None
+    """Set if the run is a fork."""
+    changed_input: dict[str, Encoded] = Field(default={})
+    """In a fork of code: what is merged into the state that the function is called with."""
 
     @property
     def state(self) -> dict[str, Any]:
-        return State(self.encoded_state).decoded()
+        return State(self.encoded_state | self.changed_input).decoded()
 
     def first_progress(self, definition: Definition) -> Progress:
         limits = self.default_limits | definition.limits
@@ -52,6 +57,7 @@ class Dispatched(RunEvent):
             self.parent_id,
             trees,
             self.default_limits,
+            self.lineage or NO_LINEAGE,
         )
         return Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
 
@@ -81,6 +87,17 @@ class Signaled(RunEvent):
             run.progress.signal_keys.add(self.idempotency_key)
 
 
+class SignalRefused(RunEvent):
+    """A signal from a user's transaction, whose sender was no longer there to be told."""
+
+    name: str
+    idempotency_key: str | None = None
+    reason: str
+
+    def apply(self, run: Run) -> None:
+        pass
+
+
 class Control(RunEvent):
     reason: str = ""
 
@@ -92,7 +109,9 @@ class Paused(Control):
 
 class Resumed(Control):
     def apply(self, run: Run) -> None:
-        run.progress.is_paused = False
+        if run.progress.is_imported:
+            _set_deadline(run, self)
+        run.progress.is_paused = run.progress.is_imported = False
 
 
 class Retried(Control):
@@ -105,9 +124,10 @@ class Retried(Control):
             progress.visits[visit.number] = visit = visit.copy()
             progress.budget.underway += visit.has_begun
             progress.last_failed_visit = None
+        progress.repeats = {}
         for visit in progress.visits.values():
             visit.afresh(self.timestamp)
-        _revive(run, self)
+        revive(run, self)
 
 
 class BudgetRaised(Control):
@@ -119,7 +139,7 @@ class BudgetRaised(Control):
         budget = run.progress.budget
         budget.limits = budget.limits | self.limits
         if self.continues:
-            _revive(run, self)
+            revive(run, self)
 
 
 class BudgetExceeded(RunEvent):
@@ -195,7 +215,7 @@ def _set_deadline(run: Run, event: RunEvent) -> None:
         run.progress.deadline_at = event.timestamp + timedelta(seconds=seconds)
 
 
-def _revive(run: Run, event: RunEvent) -> None:
+def revive(run: Run, event: RunEvent) -> None:
     progress = run.progress
     progress.phase, progress.failure, progress.ended_at = Status.RUNNING, None, None
     progress.revivals += 1

@@ -3,7 +3,31 @@
 -- The functions pin their plans to the indexes. Plans are cached for a connection's life, and one
 -- made while a table was nearly empty would go on scanning it after it had grown.
 
-CREATE OR REPLACE FUNCTION reins_objections(batch jsonb, now float8) RETURNS jsonb
+-- A key that a user's open transaction has inserted would keep the whole batch waiting. So all
+-- are taken at once, or else the first that cannot be is objected to.
+CREATE OR REPLACE FUNCTION reins_take_keys(keys jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET lock_timeout = '3ms' AS $$
+DECLARE
+    wanted record;
+BEGIN
+    BEGIN
+        INSERT INTO reins_workflow_dispatch_keys SELECT * FROM jsonb_to_recordset(keys) k(key text, run_id uuid);
+        RETURN '[]';
+    EXCEPTION WHEN lock_not_available OR unique_violation THEN
+        NULL;
+    END;
+    BEGIN
+        FOR wanted IN SELECT * FROM jsonb_to_recordset(keys) k(key text, run_id uuid) LOOP
+            INSERT INTO reins_workflow_dispatch_keys VALUES (wanted.key, wanted.run_id);
+        END LOOP;
+        RETURN '[]';
+    EXCEPTION WHEN lock_not_available OR unique_violation THEN
+        RETURN jsonb_build_array(jsonb_build_array('key', wanted.key));
+    END;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -41,6 +65,10 @@ BEGIN
             + (SELECT coalesce(sum(count), 0) FROM reins_permits WHERE meter = d.meter AND expires_at > now);
     END IF;
 
+    IF objections = '[]' AND batch ? 'keys' THEN
+        objections := reins_take_keys(batch -> 'keys');
+    END IF;
+
     IF objections <> '[]' THEN
         INSERT INTO reins_turns AS t
         SELECT s.id, s.turn, s.turn_until
@@ -48,15 +76,9 @@ BEGIN
         WHERE s.turn IS NOT NULL AND objections @> jsonb_build_array(jsonb_build_array('stream', s.id))
         ON CONFLICT (stream_id) DO UPDATE SET holder = excluded.holder, until = excluded.until
         WHERE t.until <= now;
+        RETURN objections;
     END IF;
-    RETURN objections;
-END $$;
 
-
-CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
-SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     SELECT id, version, topic, substring(bodies FROM start FOR length)
     FROM jsonb_to_recordset(batch -> 'events') e(id uuid, version bigint, topic text, start int, length int);
@@ -74,9 +96,9 @@ BEGIN
         USING jsonb_to_recordset(batch -> 'ended_turns') t(id uuid) WHERE stream_id = t.id;
     END IF;
 
-    IF batch ? 'keys' THEN
-        INSERT INTO reins_workflow_dispatch_keys
-        SELECT * FROM jsonb_to_recordset(batch -> 'keys') k(key text, run_id uuid);
+    IF batch ? 'absorbed' THEN
+        DELETE FROM reins_inbox USING jsonb_to_recordset(batch -> 'absorbed') a(id uuid, number bigint)
+        WHERE stream_id = a.id AND reins_inbox.number = a.number;
     END IF;
 
     IF batch ? 'new_runs' THEN
@@ -190,18 +212,53 @@ BEGIN
         PERFORM pg_notify(channel, message)
         FROM jsonb_to_recordset(batch -> 'notices') n(channel text, message text);
     END IF;
+    RETURN objections;
 END $$;
 
 
--- Because this ends in COMMIT, a client that freezes can never be left holding the lock.
 -- The lock keeps positions in commit order. It is per table, so schemas do not share it.
+CREATE OR REPLACE FUNCTION reins_lock_log() RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(1919248750, 'reins_events'::regclass::oid::int)
+$$;
+
+
+-- Because this ends in COMMIT, a client that freezes can never be left holding the lock.
 CREATE OR REPLACE PROCEDURE reins_commit(batch jsonb, bodies bytea, now float8, INOUT objections jsonb)
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(1919248750, 'reins_events'::regclass::oid::int);
-    objections := reins_objections(batch, now);
-    IF objections = '[]' THEN
-        PERFORM reins_apply(batch, bodies, now);
-    END IF;
+    PERFORM reins_lock_log();
+    objections := reins_apply(batch, bodies, now);
+    COMMIT;
+END $$;
+
+
+-- The same, for the commonest batch: one new run and nothing else. It costs the server half as
+-- much, and since the stream is new it needs the lock only for its last statement.
+CREATE OR REPLACE PROCEDURE reins_dispatch(
+    run uuid, key text, body bytea, at float8, workflow text, label text, digest text,
+    run_status text, first_step text, first_slot text, first_lane text, urgency int, INOUT objection text
+) LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
+BEGIN
+    ignored := set_config('lock_timeout', '3ms', true);
+    BEGIN
+        IF key IS NOT NULL THEN
+            INSERT INTO reins_workflow_dispatch_keys VALUES (key, run) ON CONFLICT DO NOTHING;
+            IF NOT FOUND THEN objection := 'key'; RETURN; END IF;
+        END IF;
+    EXCEPTION WHEN lock_not_available THEN
+        objection := 'key';
+        RETURN;
+    END;
+    ignored := set_config('lock_timeout', '0', true);
+    INSERT INTO reins_runs VALUES (
+        run, to_timestamp(at), to_timestamp(at), 0, 0, NULL, workflow, label, digest, key, NULL, run_status, first_step
+    );
+    INSERT INTO reins_work VALUES (run, at, NULL, urgency, first_slot, first_lane);
+    ignored := pg_notify('reins_work', '');
+    ignored := reins_lock_log();
+    INSERT INTO reins_events (originator_id, originator_version, topic, state)
+    VALUES (run, 1, 'reins:Dispatched', body);
     COMMIT;
 END $$;

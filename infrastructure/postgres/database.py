@@ -4,10 +4,8 @@ Nothing depends on a session, apart from wake-ups, so a pooler in transaction mo
 """
 
 import json
-import re
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import psycopg
@@ -15,28 +13,39 @@ from pydantic_core import to_json
 
 from ...domain.errors import DatabaseUnavailableError
 from .. import migrations, sql
+from ..cipher import Cipher
 from ..clock import ServerClock
-from ..database import Claim, Database, Result
+from ..database import Claim, Database, Fetch, Result
 from ..pool import Pool
 from ..writes import Objection, Row, Write, notice_rows
 from . import connecting
-
-Connection = psycopg.Connection[Any]
+from .connection import Connection
 
 _ROUTINES = ("commit.sql", "work.sql")
 _RELISTEN_SECONDS = 0.25
 
 
 class PostgresDatabase(Database):
-    def __init__(self, url: str, *, may_create: bool) -> None:
+    dialect = "postgresql"
+
+    def __init__(self, url: str, cipher: Cipher, *, may_create: bool) -> None:
         self._settings, location = connecting.read_url(url)
         super().__init__(
-            __package__, location, ServerClock(self._server_time), may_create=may_create
+            __package__, location, ServerClock(self._server_time), cipher, may_create=may_create
         )
         self._pool = Pool(self._connect, close_before_fork=False)
+        self._identity: list[Any] = []
+
+    def admit(self, fetch: Fetch) -> bool:
+        self._identity = self._identity or self.fetch("identity")  # This makes the tables.
+        if (theirs := fetch(self.statements["identity"], {})) != self._identity:
+            self._identity = self.fetch("identity")  # It changes when the server restarts.
+        return theirs == self._identity
 
     def commit(self, batch: Write, now: float) -> list[Objection]:
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
+        if batch.is_one_new_run:
+            return self._dispatch(batch)
         sections, bodies, start = dict(batch.rows), [], 1
         for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
             rows: list[Row] = []
@@ -77,15 +86,16 @@ class PostgresDatabase(Database):
         super().close()
         self._pool.close()
 
+    def _dispatch(self, batch: Write) -> list[Objection]:
+        (run,), (work,), (event,) = batch.rows["new_runs"], batch.rows["work"], batch.events
+        ((refused,),) = self._query(self.statements["dispatch"], run | work | {"body": event.state})
+        return [Objection("key", run["idempotency_key"])] if refused else []
+
     def _server_time(self) -> float:
         return float(self._query(self.statements["now"], {})[0][0])
 
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]:
-        def execute(connection: Connection) -> list[Any]:
-            cursor = connection.execute(_with_placeholders(text), parameters, binary=True)
-            return cursor.fetchall() if cursor.rownumber is not None else []
-
-        return self._use(execute)
+        return self._use(lambda connection: connection.fetch(text, parameters))
 
     def _use(self, action: Callable[[Connection], Result]) -> Result:
         try:
@@ -109,13 +119,14 @@ class PostgresDatabase(Database):
                 stop.wait(_RELISTEN_SECONDS)  # The subscribers' own queries report the outage.
 
     def _open(self) -> Connection:
-        return psycopg.connect(self._settings, autocommit=True, prepare_threshold=None)
+        return Connection.connect(self._settings, autocommit=True, prepare_threshold=None)
 
     def _connect(self) -> Connection:
         connection = self._open()
         try:
             self._require_fresh_reads(connection)
             self._migrate(connection)
+            self.check_key(connection.fetch)
         except BaseException:
             connection.close()
             raise
@@ -144,8 +155,3 @@ class PostgresDatabase(Database):
                 if scripts := upgrade():  # Another process may have got there first.
                     for script in scripts + [sql.script(__package__, name) for name in _ROUTINES]:
                         connection.execute(script)
-
-
-@lru_cache(maxsize=256)
-def _with_placeholders(text: str) -> str:
-    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", text)

@@ -10,6 +10,33 @@ SELECT set_config('idle_in_transaction_session_timeout', '60s', true), pg_adviso
 -- name: commit
 CALL reins_commit(CAST(:batch AS jsonb), :bodies, :now, NULL)
 
+-- name: dispatch
+CALL reins_dispatch(
+    :id, :idempotency_key, :body, :created_at, :name, :version, :definition_hash,
+    :status, :step, :slot, :lane, :priority, NULL
+)
+
+-- name: identity
+SELECT concat(current_database(), ' ', extract(epoch FROM pg_postmaster_start_time()), ' ', CAST(to_regclass('reins_inbox') AS oid))
+
+-- name: post
+WITH taken AS (
+    INSERT INTO reins_workflow_dispatch_keys
+    SELECT CAST(:key AS text), CAST(:id AS uuid) WHERE CAST(:key AS text) IS NOT NULL
+    ON CONFLICT DO NOTHING RETURNING run_id
+), posted AS (
+    INSERT INTO reins_inbox (stream_id, letter) SELECT CAST(:id AS uuid), CAST(:letter AS bytea)
+    WHERE CAST(:key AS text) IS NULL OR EXISTS (SELECT FROM taken) RETURNING stream_id, number
+), due AS (
+    INSERT INTO reins_work SELECT stream_id, 0, NULL, 2, concat('inbox-', number), '' FROM posted
+)
+SELECT number, CAST(pg_notify('reins_work', '') AS text) FROM posted
+
+-- name: oldest_letters
+SELECT DISTINCT ON (stream_id) CAST(stream_id AS text), number, letter FROM reins_inbox
+WHERE stream_id = ANY (ARRAY(SELECT CAST(json_array_elements_text(CAST(:ids AS json)) AS uuid)))
+ORDER BY stream_id, number
+
 -- name: claim
 CALL reins_claim(CAST(:wanted AS jsonb), CAST(:slots AS int), :now, :until, NULL)
 

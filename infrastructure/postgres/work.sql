@@ -75,6 +75,7 @@ END $$;
 
 
 -- Each stream's events after a version. From version 0, its snapshot stands in for the early ones.
+-- A row of version -1 says that the inbox holds commands for the stream.
 CREATE OR REPLACE FUNCTION reins_load(after jsonb)
 RETURNS TABLE (id text, version bigint, topic text, state bytea)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -85,6 +86,8 @@ BEGIN
     LEFT JOIN reins_snapshots s ON s.originator_id = a.key::uuid AND a.value = '0',
     LATERAL (
         SELECT s.originator_version, s.topic, s.state WHERE s.originator_id IS NOT NULL
+        UNION ALL
+        (SELECT -1, 'inbox', NULL FROM reins_inbox WHERE stream_id = a.key::uuid LIMIT 1)
         UNION ALL (
             SELECT e.originator_version, e.topic, e.state FROM reins_events e
             WHERE e.originator_id = a.key::uuid

@@ -39,6 +39,9 @@ DELETE FROM reins_turns WHERE stream_id = :id
 -- name: apply.keys
 INSERT INTO reins_workflow_dispatch_keys VALUES (:key, :run_id)
 
+-- name: apply.absorbed
+DELETE FROM reins_inbox WHERE number = :number
+
 -- name: apply.new_runs
 INSERT INTO reins_runs VALUES (
     :id, :created_at, :updated_at, :transitions, :cost_units, :parent_id, :name, :version,

@@ -10,8 +10,9 @@ from typing import Any
 
 from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
 from .. import migrations, sql
+from ..cipher import Cipher
 from ..clock import Clock
-from ..database import Claim, Database, Result
+from ..database import Claim, Database, Fetch, Result
 from ..pool import Pool
 from ..wakeups import NEW_WORK, WORK
 from ..writes import Objection, Write, notice_rows
@@ -23,14 +24,28 @@ _SLOWEST_POLL_SECONDS = 0.05
 
 
 class SQLiteDatabase(Database):
-    def __init__(self, path: str, *, may_create: bool) -> None:
+    dialect = "sqlite"
+
+    def __init__(self, path: str, cipher: Cipher, *, may_create: bool) -> None:
         if path in ("", ":memory:") or "\0" in path:
             raise ArgumentError(
                 "A sqlite:/// URL needs the path of a file, as in sqlite:///reins.db."
             )
         self._path = Path(path).absolute()  # The process may change directory before first use.
-        super().__init__(__package__, str(self._path), Clock(), may_create=may_create)
+        super().__init__(__package__, str(self._path), Clock(), cipher, may_create=may_create)
         self._pool = Pool(self._connect, close_before_fork=True)
+
+    def admit(self, fetch: Fetch) -> bool:
+        ((file,),) = fetch(self.statements["identity"], {})
+        if not file or Path(file).resolve() != self._path.resolve():
+            return False
+        if not self._is_ready:  # That connection may hold the write lock, so it makes the tables.
+            if self._upgrade(fetch):
+                fetch("SAVEPOINT reins", {})
+                self._migrate(fetch)
+                fetch("RELEASE reins", {})
+            self.check_key(fetch)
+        return True
 
     def commit(self, batch: Write, now: float) -> list[Objection]:
         def apply(connection: sqlite3.Connection) -> list[Objection]:
@@ -103,7 +118,7 @@ class SQLiteDatabase(Database):
             if not self.wakeups.is_wanted(channel):
                 continue
             try:
-                position = self._query(self.statements["last_position"], {})
+                position = self._query(self.statements["news"], {})
             except DatabaseError:
                 position = None  # Whoever is woken will meet the error, and can report it.
             if position != seen:
@@ -127,30 +142,33 @@ class SQLiteDatabase(Database):
         try:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
-            self._migrate(connection)
+            self._prepare(connection)
         except BaseException:
             connection.close()
             raise
         self._is_ready = True
         return connection
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
-        def upgrade() -> list[str]:
-            (has_format,) = connection.execute(self.statements["has_format"]).fetchone()
-            (version,) = (
-                connection.execute(self.statements["format"]).fetchone() if has_format else [0]
-            )
-            return migrations.upgrade(
-                __package__, version, self.location, may_create=self.may_create
-            )
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        def fetch(text: str, parameters: dict[str, object]) -> list[Any]:
+            return connection.execute(text, parameters).fetchall()
 
-        needs_upgrade = bool(upgrade())  # A newer format is refused before anything is written.
+        needs_upgrade = self._upgrade(fetch)  # A newer format is refused before any write.
         _use_write_ahead_log(connection)
         if needs_upgrade:
             with _transaction(connection):
-                for script in upgrade():  # Another process may have got there first.
-                    for statement in sql.split(script, sqlite3.complete_statement):
-                        connection.execute(statement)
+                self._migrate(fetch)
+        self.check_key(fetch)
+
+    def _upgrade(self, fetch: Fetch) -> list[str]:
+        ((has_format,),) = fetch(self.statements["has_format"], {})
+        ((version,),) = fetch(self.statements["format"], {}) if has_format else [[0]]
+        return migrations.upgrade(__package__, version, self.location, may_create=self.may_create)
+
+    def _migrate(self, fetch: Fetch) -> None:
+        for script in self._upgrade(fetch):  # Another process may have got there first.
+            for statement in sql.split(script, sqlite3.complete_statement):
+                fetch(statement, {})
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

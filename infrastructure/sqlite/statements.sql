@@ -10,6 +10,23 @@ FROM json_each(:after) a
 LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
 CROSS JOIN reins_events e
     ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
+UNION ALL
+SELECT DISTINCT a.key, -1, 'inbox', NULL FROM json_each(:after) a CROSS JOIN reins_inbox ON stream_id = a.key
+
+-- name: identity
+SELECT file FROM pragma_database_list WHERE name = 'main'
+
+-- name: post
+INSERT INTO reins_inbox (stream_id, letter, idempotency_key) SELECT :id, :letter, :key
+WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)
+RETURNING number
+
+-- name: oldest_letters
+SELECT stream_id, min(number), letter FROM reins_inbox
+WHERE stream_id IN (SELECT value FROM json_each(:ids)) GROUP BY stream_id
+
+-- name: news
+SELECT (SELECT max(notification_id) FROM reins_events), (SELECT max(number) FROM reins_inbox)
 
 -- name: runs_by_keys
 SELECT idempotency_key, run_id FROM reins_workflow_dispatch_keys

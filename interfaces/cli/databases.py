@@ -9,7 +9,6 @@ from ...application.app import Reins
 from ...domain import ids
 from ...domain.arguments import shown
 from ...domain.errors import ArgumentError, RunNotFoundError
-from ...infrastructure.store import Store
 
 _ENDING = re.compile(r"[0-9a-f-]{1,35}")
 
@@ -39,7 +38,7 @@ RunEnding = Annotated[
 
 def connect(url: str | None, *, may_create: bool = False) -> Reins:
     app = Reins(url)
-    app._use(Store(app._url, may_create=may_create))
+    app._use(app._open(app._url, may_create=may_create))
     return app
 
 

@@ -11,7 +11,6 @@ import typer
 from ...application import exports
 from ...application.app import Reins
 from ...domain.errors import ReinsError
-from ...infrastructure.store import Store
 from ...workers import checking
 from . import terminal
 from .databases import Db, connect
@@ -75,5 +74,5 @@ def _load_without_writing(target: str, url: str | None) -> Reins:
     with tempfile.TemporaryDirectory(prefix="reins-") as folder:
         app = load_app(target, f"sqlite:///{Path(folder) / 'decoy.db'}")
         app.close()
-    app._use(Store(url or app._url, may_create=False))
+    app._use(app._open(url or app._url, may_create=False))
     return app

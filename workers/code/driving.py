@@ -49,7 +49,7 @@ def drive(resident: Resident, run: Run, app: Core, worker: str) -> bool:
     if progress.mismatch:
         run.record(Unblocked)
     _record(execution, draft, run, app)
-    execution.version, execution.is_ahead = run.version, bool(run.new_events)
+    execution.version = run.version
     return True
 
 

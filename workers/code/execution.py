@@ -49,7 +49,6 @@ class Execution:
         self.version = 0
         """Of the last event that it has been through."""
         self.draft: Draft | None = None
-        self.is_ahead = False
         self.now: datetime = run.created_on
         self.requests = Requests()
         self.loop = Loop(zlib.crc32(self.seed.encode()), self.sleep)  # type: ignore[abstract]

@@ -62,6 +62,15 @@ CREATE TABLE reins_work (
 CREATE INDEX reins_work_ready ON reins_work (lane, priority DESC, since) WHERE due_at IS NULL;
 CREATE INDEX reins_work_timed ON reins_work (due_at) WHERE due_at IS NOT NULL;
 
+-- Commands from users' own transactions, which may not take the log's lock. Whoever next looks at
+-- the stream turns them into events. This is the one table that the log could not rebuild.
+CREATE TABLE reins_inbox (
+    stream_id uuid,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    letter bytea NOT NULL,
+    PRIMARY KEY (stream_id, number)
+);
+
 CREATE TABLE reins_watches (
     run_id uuid,
     watcher_id uuid,

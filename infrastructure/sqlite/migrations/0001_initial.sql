@@ -61,6 +61,21 @@ CREATE TABLE reins_work (
 CREATE INDEX reins_work_ready ON reins_work (lane, priority DESC, since) WHERE due_at IS NULL;
 CREATE INDEX reins_work_timed ON reins_work (due_at) WHERE due_at IS NOT NULL;
 
+CREATE TABLE reins_inbox (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    stream_id TEXT NOT NULL,
+    letter BLOB NOT NULL,
+    idempotency_key TEXT
+);
+CREATE INDEX reins_inbox_by_stream ON reins_inbox (stream_id);
+
+-- Posting is one statement, so it is whole even on a connection that commits each by itself.
+CREATE TRIGGER reins_post AFTER INSERT ON reins_inbox BEGIN
+    INSERT INTO reins_workflow_dispatch_keys
+    SELECT new.idempotency_key, new.stream_id WHERE new.idempotency_key IS NOT NULL;
+    INSERT INTO reins_work VALUES (new.stream_id, 0, NULL, 2, 'inbox-' || new.number, '');
+END;
+
 CREATE TABLE reins_watches (
     run_id TEXT,
     watcher_id TEXT,

@@ -1,0 +1,70 @@
+"""A new run that goes on from some point in another run's history."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from ..definition import Definition
+from ..errors import RunStateError
+from ..events.base import RunEvent
+from ..events.copies import Forked
+from ..events.lifecycle import CompensationStarted, Dispatched, Retried
+from ..lineage import Lineage
+from ..run import Run
+from ..state import Update
+from . import progression
+
+
+def lineage_of(source: Run, descendants: tuple[int, int]) -> Lineage:
+    """`descendants` is what the children so far, and theirs, have spent and have started."""
+    budget, seed = source.progress.budget, source.progress.origin.lineage.seed or source.id
+    usage = (budget.cost_units, budget.started_workflows)
+    return Lineage(source.id, source.version, seed, *usage, *descendants)
+
+
+def fork(
+    run_id: str,
+    definition: Definition,
+    events: Sequence[RunEvent],
+    lineage: Lineage,
+    update: Update,
+    now: datetime,
+) -> Run:
+    """All of the fork's events, the copies included, are new ones of the run that is returned."""
+    first = events[0]
+    assert isinstance(first, Dispatched)
+    start = _start(run_id, first, lineage, update.put if definition.code else {})
+    run = Run.begin(start, definition)
+    run.new_events.append(start)
+    for event in events[1:]:
+        if isinstance(event, CompensationStarted):
+            raise RunStateError(
+                f"Run {lineage.run_id} began to undo its steps at event {event.version}. "
+                "Fork it at an earlier one."
+            )
+        run.fold(copy := event.model_copy(update={"originator_id": run_id}))
+        run.new_events.append(copy)
+
+    progress = run.progress
+    progress.budget.admit_state(progress.state.size_after(update))
+    failed, cause = progress.last_failed_visit, progress.failure
+    put = {k: value for k, value in update.put.items() if progress.state.entries.get(k) != value}
+    run.at(now).record(Forked, source_id=lineage.run_id, put=put)
+    if failed and cause and cause.step == failed.step.name:
+        # Or the function would be told of the failure once more, and end as it did.
+        run.record(Retried, reopened_visit=failed.number)
+    progression.advance(run)
+    return run
+
+
+def _start(run_id: str, first: Dispatched, lineage: Lineage, given: dict[str, bytes]) -> Dispatched:
+    """No run waits for a fork, so it has no parent. It stays under its ancestors' limits."""
+    earlier = first.lineage and first.lineage.version < lineage.version
+    return first.model_copy(
+        update={
+            "originator_id": run_id,
+            "idempotency_key": None,
+            "parent_id": None,
+            "lineage": lineage,
+            "changed_input": (first.changed_input if earlier else {}) | given,
+        }
+    )

@@ -1,0 +1,59 @@
+"""Writes for runs that begin alike, stamped from the write of the first.
+
+Most dispatches of a workflow differ only in id, time, key, tags and state. Deciding and projecting
+each of them afresh would be a third of a dispatch's cost.
+"""
+
+import secrets
+from datetime import datetime
+
+from ..domain import ids
+from ..domain.budget import Budget
+from ..domain.run import Run
+from ..domain.state import State
+from ..domain.steps.handlers import Parallel, Then
+from ..domain.steps.signals import SignalWait
+from . import mapper, projections
+from .runs import Tracked
+from .writes import Stored, Write
+
+
+def fits(run: Run) -> bool:
+    """Whether the way that this new run began depends neither on its state nor on the time."""
+    progress = run.progress
+    return (
+        run.version == 1
+        and not (progress.deadline_at or progress.origin.trees)
+        and all(
+            isinstance(visit.step, Then | Parallel | SignalWait) and not visit.step.due_at(visit)
+            for visit in progress.visits.values()
+        )
+    )
+
+
+class Stencil:
+    def __init__(self, first: Tracked) -> None:
+        """`first` must fit, and have no state, key or tags. It is never committed."""
+        self._budget = Budget(first.run.progress.budget.limits)
+        (event,) = first.save(write := Write())
+        self._topic, self._fields = event.TOPIC, mapper.fields_of(event)
+        (self._summary,), self._work = write.rows["new_runs"], write.rows["work"]
+        self._notices = write.notices
+
+    def stamp(
+        self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
+    ) -> Write:
+        self._budget.admit_state(State().changed(state, {}, ()).size)
+        run_id, at = ids.new_run_id(now, secrets.randbits(62)), now.timestamp()
+        own = {"encoded_state": state, "idempotency_key": key, "tags": tags}
+        body = mapper.body(
+            now, self._fields | {name: value for name, value in own.items() if value}
+        )
+        write = Write([Stored(run_id, 1, self._topic, body)], notices=self._notices)
+        write.is_one_new_run = len(self._work) == 1 and not tags
+        write.expect(run_id, 0)
+        summary = self._summary | {"id": run_id, "created_at": at, "updated_at": at}
+        projections.introduce(write, summary, key, tags)
+        for row in self._work:
+            write.rows["work"].append(row | {"id": run_id, "since": at})
+        return write
