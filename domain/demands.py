@@ -8,6 +8,7 @@ from .events.code import MAX_UNFIT_WORKERS
 from .meters import Gate
 from .run import Run
 from .status import Status
+from .steps.signals import SignalWait
 
 LEASE = "lease:"
 CHORE = "chore"
@@ -55,7 +56,8 @@ def demands(run: Run) -> dict[str, Demand]:
             found[f"{LEASE}{task.worker}"] = Demand(ANY_WORKER)
         if progress.is_paused:
             continue
-        chores.append(visit.step.due_at(visit))
+        if not (progress.unread_since and isinstance(visit.step, SignalWait)):
+            chores.append(visit.step.due_at(visit))  # Such a wait cannot end till the code has run.
         for index, at in () if progress.mismatch else attempts.affordable_tasks(run, visit):
             handler = visit.call(index).handler
             slot = f"run:{handler}" if visit.gate is None else f"gated:{handler}"
