@@ -1,21 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
+SEEDS ?= 1000
 
 BIN := $(VENV)/bin
 LAYERS := domain infrastructure application workers interfaces testing
-SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -name '*.py' -o -name '*.sql'))
+SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -type f ! -name '*.pyc'))
 MODULE_COUNT := $(words $(filter %.py,$(SOURCES)))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint bench clean always
+.PHONY: demo test lint bench simulate chaos clean always
 
 demo: $(VENV)/has-reins
 	@$(BIN)/reins demo
 
+# Many tests wait for other processes, so even two cores keep four busy.
 test: $(VENV)/has-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 # mypy sees only the packages that pyproject.toml lists, and would pass over a forgotten one.
 lint: $(VENV)/has-dev
@@ -29,6 +31,12 @@ lint: $(VENV)/has-dev
 # The benchmarks start PostgreSQL with the tests' own support code.
 bench: $(VENV)/has-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+simulate: $(VENV)/has-dev
+	PYTHONPATH=tests $(BIN)/python -m simulation --seeds $(SEEDS) $(ARGS)
+
+chaos: $(VENV)/has-dev
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
