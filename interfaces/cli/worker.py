@@ -3,11 +3,15 @@
 import logging
 import signal
 import sys
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+from ...workers.supervisor import supervise
 from ...workers.worker import Worker
 from . import terminal
 from .databases import Db
@@ -28,6 +32,10 @@ def worker(
     concurrency: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many handlers run at once.")
     ] = 32,
+    processes: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Run N workers, and replace any that dies."),
+    ] = None,
     lease_seconds: Annotated[
         float, typer.Option(metavar="S", help="How soon its work is taken over if it dies.")
     ] = 30,
@@ -49,24 +57,40 @@ def worker(
     db: Db = None,
 ) -> None:
     """Run an app's handlers until SIGTERM or Ctrl-C."""
+    options: dict[str, Any] = {
+        "concurrency": concurrency,
+        "lease_seconds": lease_seconds,
+        "queues": queue or None,
+    }
+    options |= {"grace_seconds": grace_seconds, "max_memory": max_memory}
+    if processes is None:
+        _work(target, db, log_level, options)
+        return
+    with _prepared(target, db, log_level, options):
+        pass  # A mistake is reported once, here, and not by every process for ever.
+    supervise(partial(_work, target, db, log_level, options), processes)
+
+
+def _work(target: str, db: str | None, log_level: str, options: dict[str, Any]) -> None:
+    with _prepared(target, db, log_level, options) as chosen:
+        _logger.info("Working for %s on %s", target, chosen._app._store.database.location)
+        chosen.run()
+        _logger.info("Stopped")
+
+
+@contextmanager
+def _prepared(
+    target: str, db: str | None, log_level: str, options: dict[str, Any]
+) -> Iterator[Worker]:
     # Until the worker takes the signal over, there is nothing to drain.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with load_app(target, db) as app:
         handler = logging.StreamHandler()
         handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)-7s %(message)s"))
         logging.basicConfig(level=log_level.upper(), handlers=[handler])
-        chosen = Worker(
-            app,
-            concurrency,
-            lease_seconds,
-            queues=queue or None,
-            grace_seconds=grace_seconds,
-            max_memory=max_memory,
-        )
+        chosen = Worker(app, **options)
         app._store.database.fetch("format")  # Report a wrong database before claiming to work.
-        _logger.info("Working for %s on %s", target, app._store.database.location)
-        chosen.run()
-        _logger.info("Stopped")
+        yield chosen
 
 
 class _SafeFormatter(logging.Formatter):

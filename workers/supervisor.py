@@ -1,0 +1,72 @@
+"""Keeping several worker processes alive, so that handlers can use every core."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+
+_QUICKEST_RESTART_SECONDS = 0.1
+_SLOWEST_RESTART_SECONDS = 30.0
+_LOOK_SECONDS = 0.1
+
+_logger = logging.getLogger("reins")
+
+
+def supervise(work: Callable[[], None], count: int) -> None:
+    """Run `work`, which must pickle, in so many processes. Signals to stop are passed on."""
+    posts = [_Post(work) for _ in range(count)]
+    received: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: received.append(number))
+    while not received:
+        wait([process.sentinel for post in posts if (process := post.fill())], _LOOK_SECONDS)
+    passed_on = 0
+    while alive := [post.process for post in posts if post.process and post.process.is_alive()]:
+        if passed_on < len(received):
+            passed_on += 1
+            for process in alive:
+                process.terminate()
+        wait([process.sentinel for process in alive], _LOOK_SECONDS)
+
+
+class _Post:
+    """The place of one process. One that keeps dying young is replaced ever more slowly."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.process: BaseProcess | None = None
+        self._work = work
+        self._starts_at = self._pause = 0.0
+
+    def fill(self) -> BaseProcess | None:
+        now = time.monotonic()
+        if self.process and not self.process.is_alive():
+            was_young = now < self._starts_at + _SLOWEST_RESTART_SECONDS
+            pause = max(2 * self._pause * was_young, _QUICKEST_RESTART_SECONDS)
+            self._pause = min(pause, _SLOWEST_RESTART_SECONDS)
+            message = "Process %d ended with status %d. Another starts in %g s."
+            _logger.warning(message, self.process.pid, self.process.exitcode, self._pause)
+            self.process, self._starts_at = None, now + self._pause
+        if not self.process and now >= self._starts_at:
+            # A fresh interpreter, since the app's own clients and threads may not survive a fork.
+            self.process = multiprocessing.get_context("spawn").Process(
+                target=_serve, args=[self._work]
+            )
+            self.process.start()
+        return self.process
+
+
+def _serve(work: Callable[[], None]) -> None:
+    os.setpgrp()  # Or Ctrl-C would come twice, and a second signal ends the drain.
+    threading.Thread(target=_stop_with_the_supervisor, daemon=True).start()
+    work()
+
+
+def _stop_with_the_supervisor() -> None:
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
+        os.kill(os.getpid(), signal.SIGTERM)
