@@ -5,10 +5,12 @@ import os
 import shutil
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 from support.postgres_binaries import find_postgres_binaries
 from support.postgres_server import throwaway_postgres
 
+from .chart import draw
 from .databases import durability_gaps
 from .engines import WORKLOADS_BY_ENGINE, family
 from .report import render
@@ -26,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, default=1, help="multiplies each workload's size")
     parser.add_argument("--concurrency", type=int, help="handlers at once in the Reins worker")
     parser.add_argument("--url", help="a PostgreSQL server to use, instead of a throwaway one")
+    parser.add_argument("--chart", type=Path, help="also draw the leads, as this PNG file")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.scale <= 0:
         parser.error("--rounds and --scale must be positive")
@@ -49,7 +52,9 @@ def main() -> None:
     arguments = parse_arguments()
     engines = [engine for engine in WORKLOADS_BY_ENGINE if family(engine) in arguments.engines]
     sizes = {
-        name: max(1, round(WORKLOADS[name].size * arguments.scale)) for name in arguments.workloads
+        name: max(1, round(workload.size * (arguments.scale if workload.is_scaled else 1)))
+        for name, workload in WORKLOADS.items()
+        if name in arguments.workloads
     }
     with ExitStack() as stack:
         url = start_postgres(stack, arguments.url)
@@ -58,6 +63,8 @@ def main() -> None:
         plan = Plan(url, engines, sizes, arguments.rounds, arguments.concurrency)
         heats = run_rounds(plan)
     print(f"\n{render(plan, heats)}")
+    if arguments.chart:
+        draw(plan, heats, arguments.chart)
     if failed := {f"{engine} on {heat.workload}" for heat in heats for engine in heat.failed}:
         sys.exit(f"Failed, and left out of the table: {', '.join(sorted(failed))}.")
 

@@ -6,9 +6,10 @@ import sys
 from contextlib import ExitStack
 
 from . import engines
+from .task import Metrics
 from .trial import Trial
 from .worker import worker_process
-from .workloads import WORKLOADS, Metrics, warm_up
+from .workloads import WORKLOADS, warm_up
 
 TIMEOUT_SECONDS = 900
 

@@ -38,6 +38,12 @@ def postgres_bytes(url: str) -> int:
         return database.execute("SELECT pg_database_size(current_database())").fetchone()[0]
 
 
+def stored_event_bytes(url: str) -> int:
+    sizes = "SELECT state FROM reins_events UNION ALL SELECT state FROM reins_snapshots"
+    with closing(_connect(url)) as database:
+        return database.execute(f"SELECT sum(length(state)) FROM ({sizes}) rows").fetchone()[0]
+
+
 def commit_floor_ms(url: str) -> float:
     key, mark = ("INTEGER", "?") if url.startswith("sqlite") else ("BIGSERIAL", "%s")
     insert, row = f"INSERT INTO floor (body) VALUES ({mark})", (json.dumps(STATE),)

@@ -1,9 +1,10 @@
-"""The medians, and the median ratios of Reins to the best peer and to the commit floor."""
+"""The figures as Markdown tables, aligned so that they also read well on a terminal."""
 
-from dataclasses import dataclass
 from statistics import median
 
+from .engines import family
 from .rounds import Heat, Plan
+from .rows import CONTESTS, PAIRS, ByRound, Contest, Pair, figures, lead, ratio
 
 MISSING = "-"
 LEGEND = """\
@@ -12,78 +13,52 @@ Lead: how many times better Reins is than the peer with the best median (below 1
 Floor: one bare insert and commit. Floors: Reins's time per step, item or call, over that."""
 
 
-@dataclass(frozen=True)
-class Row:
-    title: str
-    workload: str
-    metric: str
-    higher_is_better: bool = False
-    is_timing: bool = True
-
-
-ROWS = (
-    Row("{size:,} runs of 10 steps, steps/s", "throughput", "steps_per_second", True),
-    Row("{size:,} runs on SQLite, steps/s", "throughput-sqlite", "steps_per_second", True),
-    Row("Chain of {size:,}, ms a step", "chain", "ms_each"),
-    Row("Fan-out of {size:,}, s", "fanout", "seconds"),
-    Row("Dispatch to result, p50 ms", "latency", "ms_each"),
-    Row("Signal to result, p50 ms", "signal", "ms_each"),
-    Row("Keyed dispatches/s", "dispatch", "per_second", True),
-    Row("Database bytes a step", "throughput", "bytes_per_step", is_timing=False),
-    Row("Idle worker, MiB", "idle", "memory_mib", is_timing=False),
-    Row("Idle worker, % of a core", "idle", "cpu_percent", is_timing=False),
-)
-
-
 def render(plan: Plan, heats: list[Heat]) -> str:
-    """A Markdown table, aligned so that it also reads well on a terminal."""
-    table = [["Workload", *plan.engines, "Best peer", "Lead", "Floor, ms", "Floors"]]
-    for row in ROWS:
-        if own := [heat for heat in heats if heat.workload == row.workload]:
-            title = row.title.format(size=plan.sizes[row.workload])
-            table.append([title, *_comparison(row, own, plan.engines), *_floor(row, own)])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    peers = [engine for engine in plan.engines if family(engine) != "reins"]
+    contests = [_contest(row, plan, heats, peers) for row in CONTESTS if row.workload in plan.sizes]
+    pairs = [_pair(row, plan, heats) for row in PAIRS if plan.sizes.keys() >= {*row.workloads}]
+    parts = (
+        _table(["Workload", "reins", *peers, "Best peer", "Lead", "Floor, ms", "Floors"], contests),
+        _table(["Reins, first and second", "First", "Second", "Second / first"], pairs),
+        LEGEND,
+    )
+    return "\n".join(filter(None, parts))
+
+
+def _contest(row: Contest, plan: Plan, heats: list[Heat], peers: list[str]) -> list[str]:
+    cells = [_median(figures(heats, row.workload, name, row.metric)) for name in (row.ours, *peers)]
+    floors = {h.turn: h.floor_ms for h in heats if h.workload == row.workload and row.is_timing}
+    best, times = lead(row, heats)
+    over_floor = ratio(figures(heats, row.workload, row.ours, "ms_each"), floors)
+    title = row.title.format(size=plan.sizes[row.workload])
+    return [title, *cells, best or MISSING, _times(times), _median(floors), _times(over_floor)]
+
+
+def _pair(row: Pair, plan: Plan, heats: list[Heat]) -> list[str]:
+    sides = zip(row.workloads, row.engines, strict=True)
+    first, second = (figures(heats, workload, engine, row.metric) for workload, engine in sides)
+    title = row.title.format(*(plan.sizes[workload] for workload in row.workloads))
+    return [title, _median(first), _median(second), _times(ratio(second, first))]
+
+
+def _table(heading: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return ""
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     lines = [
         " | ".join([title.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for title, *cells in table
+        for title, *cells in (heading, rule, *rows)
     ]
-    return "".join(f"| {line} |\n" for line in lines) + f"\n{LEGEND}"
+    return "".join(f"| {line} |\n" for line in lines)
 
 
-def _comparison(row: Row, heats: list[Heat], engines: list[str]) -> list[str]:
-    figures = {engine: _figures(heats, engine, row.metric) for engine in engines}
-    medians = {engine: median(found.values()) for engine, found in figures.items() if found}
-    cells = [_number(medians[engine]) if engine in medians else MISSING for engine in engines]
-    peers = [engine for engine in medians if engine != "reins"]
-    if not peers:
-        return [*cells, MISSING, MISSING]
-    best = (max if row.higher_is_better else min)(peers, key=medians.__getitem__)
-    ours, theirs = figures.get("reins", {}), figures[best]
-    above, below = (ours, theirs) if row.higher_is_better else (theirs, ours)
-    return [*cells, best, _ratio(above, below)]
+def _times(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.2f}x"
 
 
-def _floor(row: Row, heats: list[Heat]) -> list[str]:
-    if not row.is_timing:
-        return [MISSING, MISSING]
-    floors = {turn: heat.floor_ms for turn, heat in enumerate(heats)}
-    return [_number(median(floors.values())), _ratio(_figures(heats, "reins", "ms_each"), floors)]
-
-
-def _figures(heats: list[Heat], engine: str, metric: str) -> dict[int, float]:
-    """By round, less the rounds in which the engine gave no such figure."""
-    return {
-        turn: heat.metrics[engine][metric]
-        for turn, heat in enumerate(heats)
-        if metric in heat.metrics.get(engine, {})
-    }
-
-
-def _ratio(above: dict[int, float], below: dict[int, float]) -> str:
-    ratios = [above[turn] / below[turn] for turn in above if below.get(turn)]
-    return f"{median(ratios):.2f}x" if ratios else MISSING
-
-
-def _number(value: float) -> str:
+def _median(found: ByRound) -> str:
+    if not found:
+        return MISSING
+    value = median(found.values())
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

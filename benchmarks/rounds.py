@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from support.databases import scratch_database
@@ -10,9 +11,11 @@ from support.databases import scratch_database
 from .client import measure_in_fresh_process
 from .databases import commit_floor_ms, scratch_sqlite
 from .engines import WORKLOADS_BY_ENGINE, family
+from .slow_link import slow_link
+from .task import Metrics
 from .temporal_server import scratch_temporal
 from .trial import tuned
-from .workloads import WORKLOADS, Metrics
+from .workloads import WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -29,18 +32,24 @@ class Heat:
     """One workload in one round. Only figures from the same heat are divided by each other."""
 
     workload: str
+    turn: int
     floor_ms: float
     metrics: dict[str, Metrics] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
 
 
 def run_rounds(plan: Plan) -> list[Heat]:
-    return [_run_heat(plan, name, turn) for turn in range(plan.rounds) for name in plan.sizes]
+    return [
+        _run_heat(plan, name, turn)
+        for turn in range(plan.rounds)
+        for name in plan.sizes
+        if not (turn and WORKLOADS[name].first_round_only)
+    ]
 
 
 def _run_heat(plan: Plan, workload: str, turn: int) -> Heat:
     with _scratch_store(plan, workload) as url:
-        heat = Heat(workload, commit_floor_ms(url))
+        heat = Heat(workload, turn, commit_floor_ms(url))
     engines = [engine for engine in plan.engines if workload in WORKLOADS_BY_ENGINE[engine]]
     for place in range(len(engines)):
         engine = engines[(place + turn) % len(engines)]  # No engine always goes first.
@@ -58,12 +67,15 @@ def _run_trial(plan: Plan, workload: str, engine: str) -> Metrics:
     store = scratch_temporal() if family(engine) == "temporal" else _scratch_store(plan, workload)
     with store as url:
         trial = tuned(engine, workload, plan.sizes[workload], url)
-        if engine == "reins" and plan.reins_concurrency:
+        if family(engine) == "reins" and plan.reins_concurrency:
             trial = replace(trial, concurrency=plan.reins_concurrency)
         return measure_in_fresh_process(trial)
 
 
-def _scratch_store(plan: Plan, workload: str) -> AbstractContextManager[str]:
-    if WORKLOADS[workload].on_sqlite:
-        return scratch_sqlite()
-    return scratch_database(plan.postgres_url)
+@contextmanager
+def _scratch_store(plan: Plan, name: str) -> Iterator[str]:
+    workload = WORKLOADS[name]
+    with ExitStack() as stack:
+        store = scratch_sqlite() if workload.on_sqlite else scratch_database(plan.postgres_url)
+        url = stack.enter_context(store)
+        yield stack.enter_context(slow_link(url)) if workload.is_remote else url

@@ -24,21 +24,21 @@ class Trial:
 
 
 def tuned(engine: str, workload: str, size: int, url: str) -> Trial:
-    busy = workload.startswith("throughput")
+    busy, is_remote = workload.startswith("throughput"), workload.endswith("remote")
     concurrency, threads = 1, None
     poll_seconds = 0.001 if workload in ("latency", "signal") else 0.01
     match engine:
-        case "reins":
-            concurrency = 64 if busy or workload == "fanout" else 8
+        case _ if engine.startswith("reins"):
+            concurrency = 128 if busy or workload.startswith(("fanout", "marathon")) else 8
         case "absurd" if busy:
-            concurrency = 4
+            concurrency = 12 if is_remote else 4
         case "dbos" | "dbos-direct" if busy:
             concurrency, poll_seconds = 100, 0.1
-            threads = 1 if url.startswith("sqlite") else 3
+            threads = 1 if url.startswith("sqlite") else 12 if is_remote else 3
         case "dbos" | "dbos-direct":
             concurrency = 8
         case "langgraph" if busy:
-            concurrency = 2
+            concurrency = 8 if is_remote else 2
         case "temporal" | "temporal-local":
             concurrency = 100
     return Trial(engine, workload, size, url, concurrency, poll_seconds, threads)

@@ -1,27 +1,26 @@
 """What is measured. Every run that is waited for has its result checked."""
 
+import os
 import random
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import psutil
 
+from . import growth
 from .databases import postgres_bytes
 from .engines.base import Engine, Kind
-from .task import STATE, STEPS_PER_RUN
+from .task import STATE, STEPS_PER_RUN, Metrics, require
 from .worker import worker_process
-
-Metrics = dict[str, float]
 
 
 def finish(engine: Engine, handle: Any, count: int, poll_seconds: float) -> None:
-    state = engine.result(handle, poll_seconds)
-    if state != {**STATE, "count": count}:
-        raise RuntimeError(f"Expected a count of {count}, and got {state}.")
+    require(engine.result(handle, poll_seconds), {**STATE, "count": count})
 
 
 def run_seconds(engine: Engine, kind: Kind, size: int, poll_seconds: float = 0.01) -> float:
@@ -41,7 +40,7 @@ def throughput(engine: Engine, runs: int) -> Metrics:
     engine.define("chain", STEPS_PER_RUN)
     bytes_before = postgres_bytes(url) if url.startswith("postgres") else None
     began = perf_counter()
-    for handle in [engine.start("chain", STEPS_PER_RUN) for _ in range(runs)]:
+    for handle in engine.start_many("chain", STEPS_PER_RUN, runs):
         finish(engine, handle, STEPS_PER_RUN, poll_seconds=0.05)
     seconds = perf_counter() - began
     metrics = {"steps_per_second": steps / seconds, "ms_each": seconds / steps * 1000}
@@ -84,10 +83,11 @@ def signal(engine: Engine, samples: int) -> Metrics:
 
 def dispatch(engine: Engine, runs: int) -> Metrics:
     engine.define("chain", 1)
+    engine.start_many("chain", 1, 5)
     began = perf_counter()
-    for _ in range(runs):
-        engine.start("chain", 1)
+    handles = engine.start_many("chain", 1, runs)
     seconds = perf_counter() - began
+    require(len(handles), runs)
     return {"per_second": runs / seconds, "ms_each": seconds / runs * 1000}
 
 
@@ -102,19 +102,37 @@ def idle(engine: Engine, seconds: int) -> Metrics:
 
 @dataclass(frozen=True)
 class Workload:
-    measure: Callable[[Engine, int], Metrics]
+    measure: Callable[[Any, int], Metrics]
     size: int
     needs_warm_worker: bool = True
     on_sqlite: bool = False
+    is_remote: bool = False
+    is_scaled: bool = True
+    first_round_only: bool = False
 
+
+_alone = partial(Workload, needs_warm_worker=False)
 
 WORKLOADS = {
     "throughput": Workload(throughput, 1000),
     "throughput-sqlite": Workload(throughput, 1000, on_sqlite=True),
+    "throughput-remote": Workload(throughput, 1000, is_remote=True),
     "chain": Workload(chain, 1000),
+    "chain-10x": Workload(chain, 10_000),
     "fanout": Workload(fanout, 1000),
+    "fanout-10x": Workload(fanout, 10_000),
     "latency": Workload(latency, 200),
     "signal": Workload(signal, 100),
-    "dispatch": Workload(dispatch, 500, needs_warm_worker=False),
+    "dispatch": Workload(dispatch, 2000, needs_warm_worker=False),
     "idle": Workload(idle, 5, needs_warm_worker=False),
+    "long-code": _alone(growth.long_code, 1000),
+    "long-code-10x": _alone(growth.long_code, 10_000),
+    "talk": _alone(growth.conversation, 200, first_round_only=True),
+    "talk-10x": _alone(growth.conversation, 2000, first_round_only=True),
+    "crowd": _alone(growth.crowd, 20_000),
+    "crowd-10x": _alone(growth.crowd, 200_000),
+    "marathon": _alone(growth.marathon, 100_000, first_round_only=True),
+    "marathon-10x": _alone(growth.marathon, 1_000_000, first_round_only=True),
+    "one-core": _alone(growth.cores, 1, is_scaled=False),
+    "all-cores": _alone(growth.cores, os.cpu_count() or 1, is_scaled=False),
 }

@@ -5,18 +5,23 @@ from importlib import import_module
 from ..trial import Trial
 from .base import Engine
 
-_RUNS = {"throughput", "chain", "latency", "signal"}
+_RUNS = {"throughput", "throughput-remote", "chain", "latency", "signal"}
 _SERVED = _RUNS | {"fanout", "dispatch", "idle"}
+_SIZED = ("chain", "fanout", "long-code", "talk", "crowd", "marathon")
+_GROWTH = {*_SIZED, *(f"{name}-10x" for name in _SIZED), "one-core", "all-cores"}
 
-# A name's second half marks another way to use the same engine, which is faster on some workloads.
+# A name's second half marks another way to use the same engine.
 WORKLOADS_BY_ENGINE = {
-    "reins": _SERVED | {"throughput-sqlite"},
+    "reins": _SERVED | _GROWTH | {"throughput-sqlite"},
+    "reins-bulk": {"dispatch"},
+    "reins-code": {"throughput"},
+    "reins-shared": {"throughput"},
     "absurd": _SERVED,
     "dbos": _SERVED | {"throughput-sqlite"},
     "dbos-direct": _RUNS | {"throughput-sqlite"},
     "langgraph": _SERVED - {"dispatch"},
-    "temporal": _SERVED,
-    "temporal-local": _RUNS | {"fanout"},
+    "temporal": _SERVED - {"throughput-remote"},
+    "temporal-local": (_RUNS | {"fanout"}) - {"throughput-remote"},
 }
 
 

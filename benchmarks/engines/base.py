@@ -32,6 +32,9 @@ class Engine(ABC):
     def start(self, kind: Kind, size: int) -> Any:
         """Dispatch a run under a fresh idempotency key, and return a handle."""
 
+    def start_many(self, kind: Kind, size: int, count: int) -> list[Any]:
+        return [self.start(kind, size) for _ in range(count)]
+
     @abstractmethod
     def result(self, handle: Any, poll_seconds: float) -> State:
         """Wait for the run's final state."""

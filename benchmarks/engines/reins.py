@@ -4,13 +4,14 @@ import uuid
 from contextlib import ExitStack
 from typing import Any
 
-from reins import Reins, Worker
+from reins import Reins, Worker, WorkflowRun
 
-from ..task import STATE, State, advance, join
+from ..task import STATE, STEPS_PER_RUN, State, advance, join
 from ..trial import Trial
 from .base import Engine, Kind
 
 RESULT_TIMEOUT_SECONDS = 600
+SHARED_BUDGET = "everyone"
 
 
 def branch(state: State) -> State:
@@ -31,11 +32,23 @@ class ReinsEngine(Engine):
 
     def connect(self) -> None:
         self.app.find_run("none")  # The first use creates the tables.
+        self.app.set_shared_budget(SHARED_BUDGET, max_cost_units=10**9, per="month")
 
     def serve(self) -> None:
+        self.define("chain", STEPS_PER_RUN)  # A worker needs a workflow's code, if it is code.
         self.resources.enter_context(Worker(self.app, concurrency=self.trial.concurrency))
 
+    def work_until_idle(self, concurrency: int = 8) -> None:
+        Worker(self.app, concurrency).run_until_idle()
+
     def define(self, kind: Kind, size: int) -> None:
+        async def as_code(run: WorkflowRun, state: State) -> State:
+            for _ in range(size):
+                state = await run.step(self.advance, state)
+            return state
+
+        if (kind, size) in self.workflows:
+            return
         workflow = (
             self.app.workflow(f"{kind}_{size}")
             .version("v1")
@@ -45,7 +58,11 @@ class ReinsEngine(Engine):
             .max_cost_units(size + 1)
             .max_started_workflows(1)
         )
+        if self.trial.engine == "reins-shared":
+            workflow = workflow.charge_to(SHARED_BUDGET)
         match kind:
+            case "chain" if self.trial.engine == "reins-code":
+                workflow = workflow.as_code(as_code)
             case "chain":
                 for _ in range(size):
                     workflow = workflow.then(self.advance)
@@ -57,7 +74,13 @@ class ReinsEngine(Engine):
 
     def start(self, kind: Kind, size: int) -> str:
         state = {**STATE, "items": list(range(size))} if kind == "fanout" else STATE
-        return self.workflows[kind, size].idempotency_key(str(uuid.uuid4())).dispatch(state)
+        return self.workflows[kind, size].dispatch(state, idempotency_key=str(uuid.uuid4()))
+
+    def start_many(self, kind: Kind, size: int, count: int) -> list[str]:
+        if self.trial.engine != "reins-bulk" and not self.trial.workload.startswith("marathon"):
+            return super().start_many(kind, size, count)
+        keys = [str(uuid.uuid4()) for _ in range(count)]
+        return self.app.dispatch_many(self.workflows[kind, size], [STATE] * count, keys)
 
     def result(self, handle: str, poll_seconds: float) -> State:
         return self.app.result(handle, timeout=RESULT_TIMEOUT_SECONDS)
