@@ -32,6 +32,7 @@ from .domain.state import END
 from .domain.status import Pending, RunSummary, Status, WorkflowStatus
 from .workers.code.handle import WorkflowRun
 from .workers.context import Context, Hold
+from .workers.journal import RunIdFilter
 from .workers.worker import Worker
 
 __all__ = [
@@ -58,6 +59,7 @@ __all__ = [
     "RetryLater",
     "RunEndedError",
     "RunFailedError",
+    "RunIdFilter",
     "RunNotFoundError",
     "RunStateError",
     "RunSummary",

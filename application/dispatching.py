@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Unpack
 
@@ -17,7 +17,7 @@ from ..domain.errors import (
 )
 from ..domain.events.lifecycle import Dispatched
 from ..domain.routing import Routing
-from ..infrastructure import letters
+from ..infrastructure import letters, tracing
 from ..infrastructure.writes import Write
 from .blueprint import Blueprint
 from .catalog import Entry, find, require_shared_budget
@@ -48,20 +48,10 @@ class Dispatching(Core):
         request = Request(workflow_or_name, options)
         key = request.key(idempotency_key)
         if connection is not None:
-            return self._post(request, key, state, connection)
-        is_unrecorded = request.blueprint and not self._catalog.has(request.blueprint)
-        if is_unrecorded and (original := request.original(self._store, key, state)):
-            return original  # A repeat records nothing, not even its definition.
-        try:
-            write = self._starter(request)(initial(state), key)
-        except _REFUSALS:
-            # A repeat gets the original, whatever has become of its input or its workflow.
-            if original := request.original(self._store, key, state):
-                return original
-            raise
-        if self._store.writer.commit(write) is None:
-            return write.events[0].stream_id
-        return self._settle(request, key, state, write)
+            return tracing.around_dispatch(
+                request.name, self._post, request, key, state, connection
+            )
+        return tracing.around_dispatch(request.name, self._dispatch, request, key, state)
 
     def dispatch_many(
         self,
@@ -76,6 +66,32 @@ class Dispatching(Core):
         if request.key(None) or (given is not None and len(given) != len(states)):
             raise ArgumentError("Give the keys as idempotency_keys, one for each state.")
         keys = [None] * len(states) if given is None else [request.key(key) for key in given]
+        return tracing.around_dispatch(request.name, self._dispatch_many, request, keys, states)
+
+    def find_run(self, idempotency_key: str) -> str | None:
+        """The id of the run that was dispatched with this key."""
+        key = arguments.name(idempotency_key, "The idempotency key")
+        rows = self._store.database.fetch("run_by_key", key=key)
+        return str(rows[0][0]) if rows else None
+
+    def _dispatch(self, request: Request, key: str | None, state: object) -> str:
+        is_unrecorded = request.blueprint and not self._catalog.has(request.blueprint)
+        if is_unrecorded and (original := request.original(self._store, key, state)):
+            return original  # A repeat records nothing, not even its definition.
+        try:
+            write = self._starter(request)(initial(state), key)
+        except _REFUSALS:
+            # A repeat gets the original, whatever has become of its input or its workflow.
+            if original := request.original(self._store, key, state):
+                return original
+            raise
+        if self._store.writer.commit(write) is None:
+            return write.events[0].stream_id
+        return self._settle(request, key, state, write)
+
+    def _dispatch_many(
+        self, request: Request, keys: Sequence[str | None], states: list[object]
+    ) -> list[str]:
         start = self._starter(request)
         writes = [
             start(initial(state, f"The initial state at index {at}"), key)
@@ -90,12 +106,6 @@ class Dispatching(Core):
                 self._settle(request, keys[at], states[at], writes[at]) if verdict else own_id
             )
         return run_ids
-
-    def find_run(self, idempotency_key: str) -> str | None:
-        """The id of the run that was dispatched with this key."""
-        key = arguments.name(idempotency_key, "The idempotency key")
-        rows = self._store.database.fetch("run_by_key", key=key)
-        return str(rows[0][0]) if rows else None
 
     def _starter(self, request: Request) -> Callable[[dict[str, bytes], str | None], Write]:
         catalog, clock = self._catalog, self._store.clock

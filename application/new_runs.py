@@ -9,7 +9,7 @@ from ..domain import ids
 from ..domain.commands import progression
 from ..domain.errors import BudgetExceededError
 from ..domain.events.lifecycle import Dispatched
-from ..infrastructure import stencils
+from ..infrastructure import stencils, tracing
 from ..infrastructure.runs import Tracked
 from ..infrastructure.writes import Write
 from .catalog import Entry
@@ -47,7 +47,7 @@ class Starter:
         self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
     ) -> Write:
         if self._stencil:
-            return self._stencil.stamp(state, now, key, tags)
+            return self._stencil.stamp(state, now, key, tags, tracing.current())
         self.run(state, now, key, tags).save(write := Write())
         return write
 
@@ -55,4 +55,4 @@ class Starter:
         self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
     ) -> Tracked:
         origin = {"idempotency_key": key, "tags": tags, "default_limits": self._default_limits}
-        return new_run(self._entry, state, now, **origin)
+        return new_run(self._entry, state, now, trace_context=tracing.current(), **origin)

@@ -39,6 +39,7 @@ class Origin:
     """The runs, among this one and its ancestors, that limit their whole tree."""
     default_limits: dict[str, int] = field(default_factory=dict)
     lineage: Lineage = NO_LINEAGE
+    trace_context: dict[str, str] | None = None
 
     def cost_meters(self) -> list[str]:
         names = [meters.meter(meters.TREE_COST, head) for head in self.trees]
@@ -81,6 +82,8 @@ class Progress:
     unread_since: int = 0
     """In code: the version of the oldest event that the function has yet to be given."""
     last_failed_visit: Visit | None = None
+    failed_visits: dict[int, Visit] = field(default_factory=dict)
+    """In code, by their failures' versions: those since the function last asked for anything."""
     unfit_workers: tuple[str, ...] = ()
     mismatch: str | None = None
 
@@ -151,4 +154,5 @@ class Progress:
             holds=self.holds.copy(),
             to_undo=self.to_undo.copy(),
             draining=self.draining.copy(),
+            failed_visits=self.failed_visits.copy(),
         )

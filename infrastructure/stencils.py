@@ -15,6 +15,7 @@ from ..domain.steps.handlers import Parallel, Then
 from ..domain.steps.signals import SignalWait
 from . import mapper, projections
 from .runs import Tracked
+from .tracing import Carrier
 from .writes import Stored, Write
 
 
@@ -41,11 +42,16 @@ class Stencil:
         self._notices = write.notices
 
     def stamp(
-        self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
+        self,
+        state: dict[str, bytes],
+        now: datetime,
+        key: str | None,
+        tags: dict[str, str],
+        trace: Carrier | None,
     ) -> Write:
         self._budget.admit_state(State().changed(state, {}, ()).size)
         run_id, at = ids.new_run_id(now, secrets.randbits(62)), now.timestamp()
-        own = {"encoded_state": state, "idempotency_key": key, "tags": tags}
+        own = {"encoded_state": state, "idempotency_key": key, "tags": tags, "trace_context": trace}
         body = mapper.body(
             now, self._fields | {name: value for name, value in own.items() if value}
         )

@@ -12,6 +12,7 @@ from ..domain.events.base import RunEvent
 from ..domain.gauges import Gauges
 from ..domain.run import Run
 from ..infrastructure import lanes, projections
+from ..infrastructure.tracing import Ending
 from ..infrastructure.writes import Write
 from . import children as starting
 from .code import driving
@@ -30,6 +31,8 @@ class Decision:
     write: Write = field(default_factory=Write)
     tickets: list[Ticket] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
+    spans: tuple[Ending, ...] = ()
+    """Of the children that it starts. They are ended, and so exported, only once it is durable."""
 
 
 @dataclass(slots=True)
@@ -71,7 +74,9 @@ class Decider:
                 is_ours = driving.drive(decision.resident, run, app, self.abilities.worker)
             progression.advance(run)
             version = run.version
-            starting.start_due(run, app._store, app._catalog, self.gauges, decision.write)
+            decision.spans += starting.start_due(
+                run, app._store, app._catalog, self.gauges, decision.write
+            )
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours
         progression.advance(run)

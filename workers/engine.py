@@ -7,7 +7,6 @@ a run stays with its worker, and a handler starts only after its predecessor is 
 whose write is refused is caught up and decided again; its handlers are never run again for that.
 """
 
-import logging
 import time
 from collections.abc import Collection
 from datetime import datetime
@@ -33,8 +32,6 @@ from .slots import Slots, has_had_its_turn
 
 _HOLD_RETRY_SECONDS = 0.02
 _MAX_CONFLICT_PAUSE_SECONDS = 0.02
-
-_logger = logging.getLogger("reins")
 
 
 class Engine:
@@ -114,7 +111,7 @@ class Engine:
             raise
         except DatabaseError as error:
             if len(run_ids) == 1:
-                _logger.error("Run %s was set aside: %s", *run_ids, error)
+                journal.set_aside(next(iter(run_ids)), error)
             for run_id in run_ids if len(run_ids) > 1 else ():
                 self._absorb([run_id])
 
@@ -194,7 +191,7 @@ class Engine:
 
     def _confirm(self, decision: Decision, *, is_prompt: bool) -> list[Attempt]:
         resident, run = decision.resident, decision.run
-        journal.log(decision.events)
+        journal.note(decision)
         resident.claimed.clear()
         resident.conflicts, resident.backup, resident.share = 0, None, 0
         if resident.execution:
@@ -250,8 +247,7 @@ class Engine:
     def _set_aside(self, resident: Resident, error: Exception | None) -> None:
         """Its work comes due again when the claim or the lease runs out."""
         if error:
-            trace = None if isinstance(error, DatabaseError) else error
-            _logger.error("Run %s was set aside: %s", resident.id, error, exc_info=trace)
+            journal.set_aside(resident.id, error)
         self._abandon(resident)
         self.agenda.remove(resident)
         self.residents.release(resident)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import typer
 
-from . import budgets, controls, demo, deploys, queries, sending, worker
+from . import budgets, controls, demo, deploys, queries, sending, serve, worker
 from .databases import Db
 
 
@@ -19,6 +19,7 @@ REINS = Group(
     {
         "demo": demo.demo,
         "worker": worker.worker,
+        "serve": serve.serve,
         "check": deploys.check,
         "workflow": Group(
             "Start, inspect and steer runs.",
