@@ -136,7 +136,10 @@ def test_any_kind_of_callable_can_be_a_handler(app, run):
     async def later(state: Point):
         return {"x": state.x + 1000}
 
-    wrapped = functools.wraps(later)(lambda **given: later(**given))
+    @functools.wraps(later)
+    def wrapped(**given):
+        return later(**given)
+
     flow = app.workflow("w")
     for at, each in enumerate([Mover(), Mover().method, functools.partial(add, 100), wrapped]):
         flow = flow.then(app.step(each, name=f"handler{at}", max_attempts=1))
@@ -194,7 +197,7 @@ def test_an_initial_state_cannot_steer_and_must_be_a_mapping(app, noop):
 
 def test_eight_sync_handlers_run_at_once_by_default(app, run):
     barrier = threading.Barrier(8, timeout=30)
-    meet = app.step(lambda: barrier.wait(), name="meet", max_attempts=1)
+    meet = app.step(barrier.wait, name="meet", max_attempts=1)
     status = run(app.workflow("w").for_each("items", meet, "out"), {"items": [0] * 8})
     assert sorted(status.state["out"]) == list(range(8))
 

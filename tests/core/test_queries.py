@@ -144,10 +144,10 @@ def test_any_moment_can_be_replayed_and_exported_without_the_code(app, url, run)
 
 
 def test_every_call_has_a_coroutine(offline):
-    defining = {"aio", "step", "workflow"}
-    for name in {name for name in dir(offline) if not name.startswith("_")} - defining:
-        call = getattr(offline.aio, name)
-        assert inspect.iscoroutinefunction(call) or inspect.isasyncgenfunction(call), name
+    calls = {name for name in dir(offline) if not name.startswith("_")}
+    for name in calls - {"aio", "step", "workflow", "events"}:
+        assert inspect.iscoroutinefunction(getattr(offline.aio, name)), name
+    assert inspect.isawaitable(offline.aio.events())
 
 
 def test_many_coroutines_can_wait_for_results_while_the_loop_goes_on(app, waiting):

@@ -22,7 +22,7 @@ EVERY_STEP = """
     )
 """
 # Stored runs are pinned to hashes like this one. If it changes, the code is wrong, not the test.
-EVERY_STEP_HASH = "PINNED"
+EVERY_STEP_HASH = "d3e2f4a346ecf10daf6bdbfa350c85cf1905936eb974ab320ca4b47040a6961c"
 
 
 def publish(app):
