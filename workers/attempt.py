@@ -1,6 +1,7 @@
 """One call of a handler. It runs on a thread or the loop, and talks to the engine by reports."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -16,10 +17,13 @@ from ..domain.failure import Failure
 from ..domain.run import Run
 from ..domain.steps.handlers import Undo
 from ..domain.visit import Visit
-from . import reports
+from ..infrastructure import tracing
+from . import journal, reports
 from .context import Context
 from .invocations import Invocation
 from .reports import Report
+from .spans import AttemptSpan
+from .stalls import Stall
 
 
 class Attempt:
@@ -43,9 +47,11 @@ class Attempt:
         self.holds: dict[int, int] = {}
         """The amount of each that it has placed, by number."""
         self.made_way_for: KeptOut | None = None
+        self.stall: Stall | None = None
         self.budget: Mapping[str, int] = {}
         self._invocation = invocation
         self._send = send
+        self._span = AttemptSpan(run, visit, ticket.task) if tracing.is_on() else None
         self._identity: tuple[int, str, str | None] | None = None
         if "ctx" in handler.parameters:
             self.budget = status_reports.budget_of(run)
@@ -54,17 +60,8 @@ class Attempt:
             self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
 
     def run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
-        if (call := self._prepare(deps)) is None:
-            return
-        try:
-            result = self.handler.function(*call[0], **call[1])
-            if inspect.iscoroutine(result):  # A plain decorator has hidden that it is async.
-                asyncio.run_coroutine_threadsafe(self._await(result), loop)
-                return
-        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
-            self._send(self._failure(error))
-        else:
-            self._send(self._success(result))
+        # As a task has its own context, so that nothing is left on the thread for the next.
+        contextvars.copy_context().run(self._run, deps, loop)
 
     async def run_async(self, deps: object) -> None:
         if call := self._prepare(deps):
@@ -78,6 +75,19 @@ class Attempt:
         self._send(report := reports.Settlement(self, hold, amount))
         return report.answer
 
+    def _run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
+        if (call := self._prepare(deps)) is None:
+            return
+        try:
+            result = self.handler.function(*call[0], **call[1])
+            if inspect.iscoroutine(result):  # A plain decorator has hidden that it is async.
+                asyncio.run_coroutine_threadsafe(self._await(result), loop)
+                return
+        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
+            self._end(self._failure(error))
+        else:
+            self._end(self._success(result))
+
     async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         return await self.handler.function(*args, **kwargs)
 
@@ -86,20 +96,28 @@ class Attempt:
         try:
             result = await coroutine
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
-            self._send(self._failure(error))
+            self._end(self._failure(error))
         else:
-            self._send(self._success(result))
+            self._end(self._success(result))
 
     def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        journal.current_run_id.set(self.run_id)
+        if self._span:
+            self._span.begin()
         if self.is_cancelled:
-            self._send(reports.Deferral(self, 0))
+            self._end(reports.Deferral(self, 0))
             return None
         ctx = self._identity and Context(self.run_id, self.step, *self._identity, deps, self)
         try:
             return self._invocation.arguments(self.handler, self.ticket.task, ctx)
         except BaseException as error:  # noqa: BLE001 (a validator is the user's code too)
-            self._send(self._final_failure(error))
+            self._end(self._final_failure(error))
             return None
+
+    def _end(self, report: Report) -> None:
+        if self._span:
+            self._span.end(report, is_cancelled=self.is_cancelled)
+        self._send(report)
 
     def _success(self, result: object) -> Report:
         try:

@@ -3,7 +3,6 @@
 import json
 
 from ..application.catalog import Catalog, Entry
-from ..application.new_runs import new_run
 from ..domain import values
 from ..domain.commands import children, progression
 from ..domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
@@ -13,21 +12,30 @@ from ..domain.steps.children import ChildRequest, Starter
 from ..domain.visit import Visit
 from ..infrastructure.runs import Tracked
 from ..infrastructure.store import Store
+from ..infrastructure.tracing import Ending
 from ..infrastructure.writes import Write
+from .spans import DispatchSpans
 
 _MAX_GROUP_BYTES = 256 * values.MIB
 
 
-def start_due(run: Run, store: Store, catalog: Catalog, gauges: Gauges, write: Write) -> None:
+def start_due(
+    run: Run, store: Store, catalog: Catalog, gauges: Gauges, write: Write
+) -> tuple[Ending, ...]:
+    """Returns the spans to end once the write is durable."""
+    spans: tuple[Ending, ...] = ()
     for visit, step in children.starts_due(run):
+        traced = DispatchSpans(run.progress.origin.trace_context, {"parent_id": run.id})
         try:
-            run_ids, started = _group(run, visit, step, store, catalog, gauges, write)
+            run_ids, started = _group(run, visit, step, store, catalog, gauges, write, traced)
             children.started(run, visit, step, run_ids, len(started))
         except progression.REFUSALS as refusal:
             progression.refuse(run, visit, refusal)
         else:
             for child in started:
                 child.save(write)
+            spans += tuple(traced.spans)
+    return spans
 
 
 def _group(
@@ -38,6 +46,7 @@ def _group(
     catalog: Catalog,
     gauges: Gauges,
     write: Write,
+    traced: DispatchSpans,
 ) -> tuple[list[str], list[Tracked]]:
     requests = step.requests(visit)
     keys = {key for _, key in requests if key is not None}
@@ -53,7 +62,7 @@ def _group(
     for request in requests:
         key = request.idempotency_key
         if key is None or key not in by_key:
-            started.append(_child(run, step, entry, request, store))
+            started.append(_child(run, step, entry, request, store, traced))
             by_key[key] = started[-1].run.id
         run_ids.append(by_key[key])
     return run_ids, started
@@ -70,10 +79,17 @@ def _entry(run: Run, step: Starter, catalog: Catalog) -> Entry:
     return Entry(definition, routing.model_copy(update={"charge_to": charge_to}))
 
 
-def _child(run: Run, step: Starter, entry: Entry, request: ChildRequest, store: Store) -> Tracked:
+def _child(
+    run: Run,
+    step: Starter,
+    entry: Entry,
+    request: ChildRequest,
+    store: Store,
+    traced: DispatchSpans,
+) -> Tracked:
     origin = run.progress.origin
     try:
-        return new_run(
+        return traced.new_run(
             entry,
             request.state,
             store.clock.now(),

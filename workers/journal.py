@@ -1,26 +1,63 @@
-"""Log records for what a worker has committed. Each carries the run's id as `run_id`."""
+"""Log records and spans for what a worker has committed. Each record has `run_id`."""
 
+from __future__ import annotations
+
+import asyncio
 import logging
-from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
+from ..domain.errors import DatabaseError
 from ..domain.events.base import RunEvent
 from ..domain.events.code import Blocked
 from ..domain.events.lifecycle import BudgetExceeded, Cancelled, Completed, Failed
 from ..domain.events.tasks import AttemptFailed
+from ..infrastructure import tracing
+from . import spans
+from .code.loop import Loop
 
-_TOLD = frozenset({AttemptFailed, Blocked, BudgetExceeded, Cancelled, Completed, Failed})
+if TYPE_CHECKING:
+    from .decisions import Decision
+
+_ENDINGS = frozenset({BudgetExceeded, Cancelled, Completed, Failed})
+_TOLD = _ENDINGS | {AttemptFailed, Blocked}
 
 _logger = logging.getLogger("reins")
 _logger.addHandler(logging.NullHandler())
 
+current_run_id = ContextVar("reins_run_id", default="-")
 
-def log(events: Iterable[RunEvent]) -> None:
-    for event in events:
+
+class RunIdFilter(logging.Filter):
+    """For a logging handler: gives each record a `run_id`, which is "-" outside any run.
+
+    It also drops what a workflow written as code logs again while it is being replayed.
+    """
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        vars(record).setdefault("run_id", current_run_id.get())
+        loop = asyncio._get_running_loop()
+        return not isinstance(loop, Loop) or loop.is_live
+
+
+def note(decision: Decision) -> None:
+    for span in decision.spans:
+        tracing.end(span)
+    run, has_ending = decision.run, False
+    for event in decision.events:
         if type(event) in _TOLD:
+            has_ending |= type(event) in _ENDINGS
             level = logging.INFO if isinstance(event, Completed | Cancelled) else logging.WARNING
             if _logger.isEnabledFor(level):
-                run_id = event.originator_id
-                _logger.log(level, "Run %s %s", run_id, _what(event), extra={"run_id": run_id})
+                _logger.log(level, "Run %s %s", run.id, _what(event), extra={"run_id": run.id})
+    if has_ending and run.has_ended:
+        spans.report_end(run)
+
+
+def set_aside(run_id: str, error: Exception) -> None:
+    trace = None if isinstance(error, DatabaseError) else error
+    extra = {"run_id": run_id}
+    _logger.error("Run %s was set aside: %s", run_id, error, exc_info=trace, extra=extra)
 
 
 def _what(event: RunEvent) -> str:
@@ -29,11 +66,15 @@ def _what(event: RunEvent) -> str:
         case AttemptFailed():
             return f"failed attempt {event.attempt} of {event.step!r}: {str(event.failure)!r}"
         case Failed():
-            return f"failed at {event.failure.step!r}: {str(event.failure)!r}"
+            return f"failed{_at(event.failure.step)}: {str(event.failure)!r}"
         case BudgetExceeded():
             figures = f"allows {event.allowed}, and it needs {event.needed}"
-            return f"stopped at {event.step!r}: {event.limit} {figures}"
+            return f"stopped{_at(event.step)}: {event.limit} {figures}"
         case Blocked():
             return f"is blocked: its history has {event.recorded}, not {event.asked}"
         case _:
             return event.type.lower()
+
+
+def _at(step: str | None) -> str:
+    return "" if step is None else f" at {step!r}"

@@ -40,6 +40,8 @@ class Dispatched(RunEvent):
     """Set if the run is a fork."""
     changed_input: dict[str, Encoded] = Field(default={})
     """In a fork of code: what is merged into the state that the function is called with."""
+    trace_context: dict[str, str] | None = None
+    """The W3C headers of the dispatch's span, if its process was tracing."""
 
     @property
     def state(self) -> dict[str, Any]:
@@ -58,6 +60,7 @@ class Dispatched(RunEvent):
             trees,
             self.default_limits,
             self.lineage or NO_LINEAGE,
+            self.trace_context,
         )
         return Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
 

@@ -25,6 +25,7 @@ from ...domain.events.steps import StepCompleted
 from ...domain.run import Run
 from ...domain.state import Update
 from ...domain.steps.flow import Delay
+from .. import journal
 from .calls import CodeInvocation
 from .drafts import OUTCOMES, Draft
 from .handle import WorkflowRun
@@ -60,7 +61,6 @@ class Execution:
         self._main: asyncio.Task[Any] | None = None
         self._is_cancelled = False
         self._bystanders: list[asyncio.Task[Any]] = []
-        self._is_live = False
         self._patches: dict[str, int] = {}
         self._patch_answers: dict[str, bool] = {}
 
@@ -75,7 +75,7 @@ class Execution:
             elif type(event) is Suspended and (self.ending or self.fault):
                 raise Mismatch("the function still waiting", self._instead())
             elif type(event) in _TOLD and self.version not in undone:
-                self._is_live = 0 < progress.unread_since <= self.version
+                self.loop.is_live = 0 < progress.unread_since <= self.version
                 self.now, self.loop.now = event.timestamp, event.timestamp.timestamp()
                 readings = self.loop.clock_readings
                 self._tell(event)
@@ -120,7 +120,7 @@ class Execution:
 
     def publish(self, data: object) -> None:
         self.require_inside()
-        if self._is_live:
+        if self.loop.is_live:
             try:
                 self.unpublished |= Update.of_data(data, "The published state").put
             except Exception as error:  # noqa: BLE001 (it fails the run)
@@ -129,7 +129,7 @@ class Execution:
     def patched(self, patch: str) -> bool:
         self.require_inside()
         if patch not in self._patch_answers:
-            if patch not in self._patches and self._is_live:
+            if patch not in self._patches and self.loop.is_live:
                 self._patches[patch] = self.new_patches[patch] = self.version
             self._patch_answers[patch] = self._patches.get(patch, self.version + 1) <= self.version
         return self._patch_answers[patch]
@@ -212,6 +212,7 @@ class Execution:
             self.fault = self.fault or error
 
     async def _run(self, state: dict[str, Any]) -> Any:
+        journal.current_run_id.set(self.run_id)
         convert = _state_converter(self._function)
         return await self._function(WorkflowRun(self), convert(state) if convert else state)
 

@@ -48,6 +48,8 @@ class Loop(asyncio.AbstractEventLoop):
     def __init__(self, first_number: int, sleep: Callable[[float], asyncio.Future[Any]]) -> None:
         self.now = 0.0
         self.clock_readings = 0
+        self.is_live = False
+        """False while the function goes over what it has done before, or is being unwound."""
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self._number = first_number
         self._sleep = sleep
@@ -71,6 +73,7 @@ class Loop(asyncio.AbstractEventLoop):
 
     def unwind(self) -> None:
         """End every task. Each `finally` that awaits takes one more cancellation."""
+        self.is_live = False
         for _ in range(_MAX_CANCELLATIONS):
             if not self.tasks:
                 break
