@@ -79,7 +79,8 @@ class Dispatching(Core):
         if is_unrecorded and (original := request.original(self._store, key, state)):
             return original  # A repeat records nothing, not even its definition.
         try:
-            write = self._starter(request)(initial(state), key)
+            encoded = initial(state)
+            write = self._starter(request)(encoded, key)
         except _REFUSALS:
             # A repeat gets the original, whatever has become of its input or its workflow.
             if original := request.original(self._store, key, state):

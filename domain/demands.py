@@ -60,9 +60,10 @@ def demands(run: Run) -> dict[str, Demand]:
             chores.append(visit.step.due_at(visit))  # Such a wait cannot end till the code has run.
         for index, at in () if progress.mismatch else attempts.affordable_tasks(run, visit):
             handler = visit.call(index).handler
-            slot = f"run:{handler}" if visit.gate is None else f"gated:{handler}"
+            gate = visit.gates.get(handler)
+            slot = f"run:{handler}" if gate is None else f"gated:{handler}"
             if slot not in found or _is_sooner(at, found[slot].due_at):
-                found[slot] = Demand(Lane(queue, handler, code, unfit, visit.gate), at)
+                found[slot] = Demand(Lane(queue, handler, code, unfit, gate), at)
     if times := [at for at in chores if at]:
         found[CHORE] = Demand(ANY_WORKER, min(times))
     return found

@@ -51,6 +51,8 @@ class Decider:
         # Holds come last, so that they see what the others settled, or that the run has ended.
         for report in sorted(decision.reports, key=lambda report: type(report) is Placement):
             report.apply(run, self.gauges)
+            if type(report) is Placement:
+                report.weigh_waiting(run, self.gauges, decision.write)
         if resident.claimed:
             self._take_notes(decision)
         if is_cautious:

@@ -26,6 +26,7 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     tasks.ItemCompleted,
     tasks.HoldPlaced,
     tasks.HoldSettled,
+    tasks.HoldOverrun,
     steps.StepCompleted,
     steps.StepUndone,
     steps.WorkflowsStarted,

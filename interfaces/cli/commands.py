@@ -5,7 +5,19 @@ from typing import NamedTuple
 
 import typer
 
-from . import budgets, controls, demo, deploys, queries, sending, serve, worker
+from . import (
+    budgets,
+    controls,
+    debugging,
+    demo,
+    deploys,
+    events,
+    histories,
+    queries,
+    sending,
+    serve,
+    worker,
+)
 from .databases import Db
 
 
@@ -28,8 +40,11 @@ REINS = Group(
                 "status": queries.status,
                 "list": queries.list_runs,
                 "timeline": queries.timeline,
-                "replay": queries.replay,
-                "export": queries.export,
+                "replay": histories.replay,
+                "debug": debugging.debug,
+                "fork": histories.fork,
+                "export": histories.export,
+                "import": histories.import_run,
                 "signal": sending.signal,
                 "approve": sending.approve,
                 "reject": sending.reject,
@@ -40,6 +55,9 @@ REINS = Group(
                 "raise-budget": budgets.raise_budget,
                 "set-current": deploys.set_current,
             },
+        ),
+        "events": Group(
+            "Read the log of all runs.", {"export": events.export, "schema": events.schema}
         ),
         "queue": Group(
             "Hold back a queue's work, and let it go again.",
