@@ -68,11 +68,10 @@ def _check_depth(output: bytes, child_id: str) -> None:
 
 def outstanding(run: Run) -> list[str]:
     """The runs that this one waits for, or did when it stopped, and has no result from."""
-    visits = [*run.progress.visits.values(), run.progress.last_failed_visit]
+    visits = [*run.progress.visits.values(), *run.progress.failed_visits.values()]
     return [
         child_id
         for visit in visits
-        if visit
         for child_id, indexes in visit.child_indexes.items()
         if indexes[0] not in visit.outputs
     ]

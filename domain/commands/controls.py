@@ -16,7 +16,21 @@ from . import progression
 
 
 def cancel(run: Run, reason: str) -> None:
+    """Code may clean up without end, so a second cancellation cuts that short."""
     _require_unfinished(run, "cancelled")
+    if run.definition.code and run.progress.phase is Status.COMPENSATING:
+        progression.end(run, cancellation(run.current_step, reason))
+    else:
+        _begin_cancelling(run, reason)
+
+
+def cancel_with(run: Run, ancestor_id: str) -> None:
+    """This is safe to repeat, as it must be: the caller and a worker both pass it on."""
+    if not run.has_ended:
+        _begin_cancelling(run, f"It is no longer wanted by run {ancestor_id}.")
+
+
+def _begin_cancelling(run: Run, reason: str) -> None:
     progress, cause = run.progress, cancellation(run.current_step, reason)
     if progress.mismatch:  # No worker can run this function, and so none can unwind it.
         progression.end(run, cause)
@@ -26,11 +40,6 @@ def cancel(run: Run, reason: str) -> None:
         progression.stop(run, cause)
     else:  # It is being undone already, and only a pause could keep it from ending.
         resume(run, reason)
-
-
-def cancel_with(run: Run, ancestor_id: str) -> None:
-    if not run.has_ended:
-        cancel(run, f"It is no longer wanted by run {ancestor_id}.")
 
 
 def pause(run: Run, reason: str) -> None:
@@ -58,11 +67,7 @@ def check_retry(run: Run) -> None:
 
 def retry(run: Run, reason: str) -> None:
     check_retry(run)
-    failed = run.progress.last_failed_visit
-    is_cause = failed and run.progress.failure and run.progress.failure.step == failed.step.name
-    run.record(
-        Retried, reason=reason, reopened_visit=failed.number if failed and is_cause else None
-    )
+    run.record(Retried, reason=reason, taken_back=tuple(run.progress.failed_visits))
     progression.advance(run)
 
 

@@ -22,7 +22,7 @@ class CodeEvent(RunEvent):
 
     def apply(self, run: Run) -> None:
         run.progress.unread_since = 0
-        run.progress.last_failed_visit = None
+        run.progress.failed_visits.clear()
 
 
 class StepRequested(CodeEvent, StepOpener):
@@ -69,6 +69,9 @@ class Patched(RunEvent):
 class Suspended(CodeEvent):
     """The function went on and asked for nothing new."""
 
+    def apply(self, run: Run) -> None:
+        run.progress.unread_since = 0
+
 
 class StepFailed(VisitEvent):
     """It counts as a transition, so that a loop which catches it still ends."""
@@ -78,7 +81,7 @@ class StepFailed(VisitEvent):
 
     def apply(self, run: Run) -> None:
         progress = run.progress
-        progress.last_failed_visit = progress.close(self.visit, self.timestamp)
+        progress.failed_visits[self.version] = progress.close(self.visit, self.timestamp)
         progress.budget.transitions += 1
         progress.budget.cost_units += self.cost_units
         progress.unread_since = progress.unread_since or self.originator_version

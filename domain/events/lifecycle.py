@@ -118,15 +118,16 @@ class Resumed(Control):
 
 
 class Retried(Control):
-    reopened_visit: int | None = None
-    """In code: the step whose failure ended the function, and which now never failed."""
+    taken_back: tuple[int, ...] = ()
+    """In code: the versions of failures that the function has not acted on, and now never hears."""
 
     def apply(self, run: Run) -> None:
         progress = run.progress
-        if self.reopened_visit and (visit := progress.last_failed_visit):
-            progress.visits[visit.number] = visit = visit.copy()
-            progress.budget.underway += visit.has_begun
-            progress.last_failed_visit = None
+        for version in self.taken_back:
+            visit = progress.failed_visits.pop(version).copy()
+            visit.has_begun = False  # Its transition went on the failure, so it needs another.
+            progress.visits[visit.number] = visit
+            progress.unread_since = min(progress.unread_since or version, version)
         progress.repeats = {}
         for visit in progress.visits.values():
             visit.afresh(self.timestamp)

@@ -150,7 +150,13 @@ async def itemised(run, fetch):
     return await run.for_each([1], fetch)
 
 
-@pytest.mark.parametrize("way", [alone, reported, wrapped, together, itemised])
+async def awaited_late(run, fetch):
+    fetching = asyncio.create_task(run.step(fetch, 1))
+    await run.sleep(60)
+    return [await fetching]
+
+
+@pytest.mark.parametrize("way", [alone, reported, wrapped, together, itemised, awaited_late])
 def test_retry_takes_back_the_failures_that_ended_the_function(app, sandbox, echo, calls, way):
     outage = [True]
 
@@ -169,12 +175,33 @@ def test_retry_takes_back_the_failures_that_ended_the_function(app, sandbox, ech
 
     run_id = flow.dispatch()
     for _ in range(2):
-        sandbox.run_until_idle()
+        sandbox.advance(61)
         assert app.workflow_status(run_id).status == "failed"
         app.retry(run_id)
     outage.clear()
     assert sandbox.result(run_id)["fetched"] == [1]
     assert calls == ["before"]
+
+
+def test_steps_that_a_retry_takes_back_need_transitions_of_their_own(app, sandbox, calls):
+    @app.step(max_attempts=1)
+    async def fetch():
+        calls.append("fetch")
+        assert len(calls) > 3
+
+    @app.workflow("flow").max_transitions(4).as_code
+    async def flow(run, state):
+        fetching = [asyncio.create_task(run.step(fetch)) for _ in range(3)]
+        await asyncio.wait(fetching)
+        await asyncio.gather(*fetching)
+
+    run_id = flow.dispatch()
+    sandbox.run_until_idle()
+    app.retry(run_id)
+    sandbox.run_until_idle()
+    assert (figures(app, run_id), len(calls)) == (("max_transitions", 4, 5), 4)
+    app.raise_budget(run_id, max_transitions=6)
+    assert (sandbox.result(run_id), len(calls)) == ({}, 6)
 
 
 def test_retry_does_not_skip_a_publication_that_failed(app, sandbox):

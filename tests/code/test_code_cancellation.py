@@ -90,6 +90,27 @@ def test_every_task_finishes_its_cleanup_before_the_run_ends(app, sandbox, echo,
     assert sorted(calls) == ["a1", "a2", "b1", "b2", "woken"]
 
 
+def test_a_second_cancel_ends_a_cleanup_but_a_parents_cancel_counts_once(app, sandbox):
+    @app.workflow("stubborn").as_code
+    async def stubborn(run, state):
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await run.wait_for_signal("never")
+
+    parent_id = app.workflow("parent").run_workflow(stubborn, "result").dispatch()
+    sandbox.run_until_idle()
+    [child] = app.list_workflows(parent_id=parent_id)
+    app.cancel(parent_id)
+    sandbox.run_until_idle()
+    assert app.workflow_status(child.id).status == "compensating"
+
+    app.cancel(child.id, "Enough.")
+    assert app.workflow_status(child.id).status == "cancelled"
+    assert app.history(child.id)[-1].reason == "Enough."
+    sandbox.run_until_idle()
+    assert app.history(child.id)[-1].type == "Cancelled"
+
+
 def test_a_cleanup_that_fails_says_so(app, sandbox, broken):
     @app.workflow("flow").as_code
     async def flow(run, state):

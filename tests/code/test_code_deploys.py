@@ -111,7 +111,8 @@ def test_a_change_ahead_of_a_run_is_followed_and_its_hash_stays(deploy, calls):
 
 
 def test_versions_live_side_by_side_in_one_worker(deploy, calls):
-    first, second = waiting(deploy(original)), waiting(both := deploy(swapped, "v2"))
+    first, both = waiting(deploy(original)), deploy(swapped, "v2")
+    second = both.dispatch("flow", version="v2")
     assert "code that fits this version" in go_on(both, first).pending.message
     with pytest.raises(DefinitionError, match="already code for"):
         both.workflow("flow").version("v2").as_code(original)

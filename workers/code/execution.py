@@ -70,12 +70,12 @@ class Execution:
         requests.recorded_count, requests.recorded_open = progress.visit_count, progress.visits
         for event in events:
             self.version = event.originator_version
+            self.loop.is_live = 0 < progress.unread_since <= self.version
             if type(event) is StepRequested or type(event) is StepAbandoned:
                 self._match(event)
-            elif type(event) is Suspended and (self.ending or self.fault):
+            elif type(event) is Suspended and not self.loop.is_live and (self.ending or self.fault):
                 raise Mismatch("the function still waiting", self._instead())
             elif type(event) in _TOLD and self.version not in undone:
-                self.loop.is_live = 0 < progress.unread_since <= self.version
                 self.now, self.loop.now = event.timestamp, event.timestamp.timestamp()
                 readings = self.loop.clock_readings
                 self._tell(event)
@@ -142,14 +142,12 @@ class Execution:
 
     def _look_ahead(self, events: Sequence[RunEvent]) -> set[int]:
         """Note the patches, and find the failures that a retry has taken back."""
-        failed_at, undone = dict[int, int](), set[int]()
+        undone = set[int]()
         for event in events:
             if type(event) is Patched:
                 self._patches.setdefault(event.patch, event.since)
-            elif type(event) is StepFailed:
-                failed_at[event.visit] = event.version
-            elif type(event) is Retried and event.reopened_visit:
-                undone.add(failed_at[event.reopened_visit])
+            elif type(event) is Retried:
+                undone.update(event.taken_back)
         return undone
 
     def _match(self, event: StepRequested | StepAbandoned) -> None:
