@@ -27,7 +27,7 @@ class CodeEvent(RunEvent):
 
 class StepRequested(CodeEvent, StepOpener):
     step: AnyStep
-    input: dict[str, Encoded] = Field(default={})
+    input: dict[str, Encoded] = Field(default_factory=dict)
 
     def apply(self, run: Run) -> None:
         super().apply(run)
@@ -50,8 +50,8 @@ class StepAbandoned(CodeEvent, VisitEvent):
 class StatePublished(RunEvent):
     """It leaves the news unread, so that a run which fails next can still be retried."""
 
-    put: dict[str, Encoded] = Field(default={})
-    extend: dict[str, Encoded] = Field(default={})
+    put: dict[str, Encoded] = Field(default_factory=dict)
+    extend: dict[str, Encoded] = Field(default_factory=dict)
 
     def apply(self, run: Run) -> None:
         run.progress.state = run.progress.state.changed(self.put, self.extend, ())

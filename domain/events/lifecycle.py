@@ -29,16 +29,16 @@ class Dispatched(RunEvent):
     workflow: str
     definition_version: str | None = None
     definition_hash: str
-    encoded_state: dict[str, Encoded] = Field(default={}, serialization_alias="state")
+    encoded_state: dict[str, Encoded] = Field(default_factory=dict, serialization_alias="state")
     idempotency_key: str | None = None
-    tags: dict[str, str] = Field(default={})
+    tags: dict[str, str] = Field(default_factory=dict)
     routing: Routing = _NO_ROUTING
-    default_limits: dict[str, int] = Field(default={})
+    default_limits: dict[str, int] = Field(default_factory=dict)
     parent_id: str | None = None
     ancestor_trees: tuple[str, ...] = ()
     lineage: Lineage | None = None
     """Set if the run is a fork."""
-    changed_input: dict[str, Encoded] = Field(default={})
+    changed_input: dict[str, Encoded] = Field(default_factory=dict)
     """In a fork of code: what is merged into the state that the function is called with."""
     trace_context: dict[str, str] | None = None
     """The W3C headers of the dispatch's span, if its process was tracing."""

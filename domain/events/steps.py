@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class StepCompleted(StepOpener, VisitEvent):
     """One transition. It holds only what changed: a list that grew has just its new tail."""
 
-    put: dict[str, Encoded] = Field(default={})
-    extend: dict[str, Encoded] = Field(default={})
+    put: dict[str, Encoded] = Field(default_factory=dict)
+    extend: dict[str, Encoded] = Field(default_factory=dict)
     drop: tuple[str, ...] = ()
     next_step: str | None = None
     result: Encoded | None = None

@@ -36,8 +36,8 @@ def drive(resident: Resident, run: Run, app: Core, worker: str) -> bool:
     progress = run.progress
     if not run.is_active:
         return False
-    has_tasks = any(visit.step.calls() for visit in progress.visits.values())
-    if not (progress.unread_since or progress.mismatch or has_tasks):
+    has_news = progress.unread_since or progress.mismatch
+    if not (has_news or any(visit.step.calls() for visit in progress.visits.values())):
         return True
     execution, draft, events = catch_up(resident, run, app)
     try:
@@ -94,6 +94,8 @@ def _ask(execution: Execution, run: Run, app: Core) -> None:
 
 def _publish(execution: Execution, run: Run, ending: asyncio.Task[Any] | None) -> bool:
     """This comes first. If it is refused, a revived run finds the function's news still unread."""
+    if not (execution.unpublished or ending):
+        return True
     update, state = Update(execution.unpublished), run.progress.state
     execution.unpublished = {}
     try:

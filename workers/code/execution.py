@@ -6,7 +6,6 @@ So what it asks for depends on nothing but that order, and a replay asks for the
 
 import asyncio
 import inspect
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -24,7 +23,6 @@ from ...domain.events.lifecycle import Dispatched, Retried
 from ...domain.events.steps import StepCompleted
 from ...domain.run import Run
 from ...domain.state import Update
-from ...domain.steps.flow import Delay
 from .. import journal
 from .calls import CodeInvocation
 from .drafts import OUTCOMES, Draft
@@ -52,7 +50,7 @@ class Execution:
         self.draft: Draft | None = None
         self.now: datetime = run.created_on
         self.requests = Requests()
-        self.loop = Loop(zlib.crc32(self.seed.encode()), self.sleep)  # type: ignore[abstract]
+        self.loop = Loop(self.seed, self.requests)  # type: ignore[abstract]
         self.unpublished: dict[str, bytes] = {}
         self.new_patches: dict[str, int] = {}
         self.fault: BaseException | None = None
@@ -116,7 +114,8 @@ class Execution:
             raise NotDurableError("`run` works only in its workflow's function, not in a handler.")
 
     def sleep(self, seconds: float) -> asyncio.Future[Any]:
-        return self.ask(Request(Delay(kind="delay", name="sleep", seconds=seconds)))
+        self.require_inside()
+        return self.requests.sleep(seconds, self.loop)
 
     def publish(self, data: object) -> None:
         self.require_inside()

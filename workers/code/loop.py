@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+import zlib
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 
 from ...domain import arguments
 from ...domain.errors import NotDurableError
+from .requests import Requests
 
 _MAX_CALLBACKS = 1_000_000
 _MAX_CANCELLATIONS = 10_000
@@ -45,14 +47,14 @@ class _Future(asyncio.Future[Any]):
 
 
 class Loop(asyncio.AbstractEventLoop):
-    def __init__(self, first_number: int, sleep: Callable[[float], asyncio.Future[Any]]) -> None:
+    def __init__(self, seed: str, requests: Requests) -> None:
         self.now = 0.0
         self.clock_readings = 0
         self.is_live = False
         """False while the function goes over what it has done before, or is being unwound."""
         self.tasks: dict[asyncio.Task[Any], None] = {}
-        self._number = first_number
-        self._sleep = sleep
+        self._number = zlib.crc32(seed.encode())
+        self._requests = requests
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[Any]] = {}
 
@@ -92,7 +94,7 @@ class Loop(asyncio.AbstractEventLoop):
         self, delay: float, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         """`asyncio.sleep`, `wait_for` and `timeout` come here, and so get durable timers."""
-        timer = self._sleep(arguments.seconds(max(delay, 0), "A timer's duration"))
+        timer = self._requests.sleep(arguments.seconds(max(delay, 0), "A timer's duration"), self)
         handle = asyncio.TimerHandle(self.now + delay, callback, args, self, context)
         self._timers[id(handle)] = timer
 

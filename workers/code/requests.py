@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from ...domain.events.code import StepAbandoned, StepRequested
 from ...domain.state import State
 from ...domain.steps import AnyStep
 from ...domain.steps.base import list_length
+from ...domain.steps.flow import Delay
 from .calls import CodeInvocation
 
 ITEMS = "items"
@@ -48,12 +49,15 @@ class Abandonment:
 
 
 class Outcome(asyncio.Future[Any]):
+    __slots__ = ("number", "request", "requests")
+
+    number: int
     request: Request
-    on_cancel: Callable[[], object]
+    requests: "Requests"
 
     def cancel(self, msg: Any = None) -> bool:
         if was_pending := super().cancel(msg):
-            self.on_cancel()
+            self.requests.abandon(self.number)
         return was_pending
 
 
@@ -74,11 +78,14 @@ class Requests:
         if request.invocation and (number > self.recorded_count or number in self.recorded_open):
             request.invocation.freeze()
         outcome = self.open[number] = Outcome(loop=loop)
-        outcome.request, outcome.on_cancel = request, lambda: self._abandon(number)
+        outcome.number, outcome.request, outcome.requests = number, request, self
         self.asked.append(request)
         return outcome
 
-    def _abandon(self, number: int) -> None:
+    def sleep(self, seconds: float, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
+        return self.ask(Request(Delay(kind="delay", name="sleep", seconds=seconds)), loop)
+
+    def abandon(self, number: int) -> None:
         if outcome := self.open.pop(number, None):
             self.asked.append(Abandonment(number, outcome.request.step.name))
 
