@@ -1,0 +1,1 @@
+"""Whole deployments of Reins on one thread and a virtual clock, with faults drawn from a seed."""

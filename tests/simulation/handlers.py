@@ -1,0 +1,83 @@
+"""Handlers that take their time, fail, spend and crash as chance has it, and leave a receipt."""
+
+from reins import BudgetExceededError, NonRetryableError, RetryLater
+
+from .ledger import Call
+
+GROUP_LIMIT = 2
+ERRORS = ("OSError", "NonRetryableError", "TimeoutError", "WorkerLost")
+
+
+class Launcher:
+    """Each attempt gets a fiber, and finds its ticket in `ctx.deps`."""
+
+    def __init__(self, world, worker):
+        self._world = world
+        self._worker = worker
+
+    def launch(self, attempts, in_flight):
+        for attempt in attempts:
+            self._world.observer.see_launch(attempt.run_id, attempt.ticket.token, self._worker)
+            self._world.scheduler.spawn(lambda attempt=attempt: attempt.run(attempt.ticket, None))
+
+    def cancel(self, attempt):
+        attempt.is_cancelled = True
+
+
+def new_handler(world, name, *, role="step"):
+    """`role` is step, item, branch or undo."""
+    chance = world.chance
+    cost_units, may_spend = chance.randint(1, 3), role != "undo" and chance.random() < 0.35
+
+    def handler(ctx, state=None, item=None):
+        call = Call(ctx.run_id, ctx.key, ctx.deps.token, cost_units)
+        receipt = world.ledger.note_call(call)
+        if may_spend:
+            _spend(world, ctx, call)
+        _work(world)
+        if role == "step" and state is not None:
+            log = state.get("log", "") + "x" * chance.choice((0, 20, 60))
+            return {"receipt": receipt, "log": log, "done": chance.random() < 0.5}
+        return {name: receipt}
+
+    options = {"max_attempts": chance.choice((1, 2, 3, 5)), "backoff": [chance.choice((0, 0.2))]}
+    if chance.random() < 0.25:
+        options["timeout"] = 0.3
+    if chance.random() < 0.15:
+        options |= {"concurrency_group": "group", "concurrency_limit": GROUP_LIMIT}
+    if chance.random() < 0.05:
+        options["rate_limit"] = (2, 0.5)
+    world.code.step(handler, name=name, cost_units=cost_units, **options)
+    return name
+
+
+def _spend(world, ctx, call):
+    chance = world.chance
+    try:
+        with ctx.spend(up_to=chance.randint(1, 4)) as hold:
+            call.spent += (amount := chance.randint(0, hold.up_to))
+            _work(world)
+            if chance.random() < 0.8:
+                hold.settle(amount)
+    except BudgetExceededError:
+        if chance.random() < 0.5:
+            raise
+
+
+def _work(world):
+    chance, strikes = world.chance, world.faults.strikes
+    process = world.scheduler.current.process
+    if strikes("shutdown"):
+        world.shut_down(process)
+    if strikes("late result"):
+        world.freeze(process)
+    world.scheduler.sleep(chance.choice((0, 0.002, 0.002, 0.02, 0.1, 0.5)) * chance.random())
+    if strikes("crash in a handler"):
+        world.crash(process)
+    luck = chance.random()
+    if luck < 0.06:
+        raise OSError("A passing fault.")
+    if luck < 0.07:
+        raise NonRetryableError("A lasting fault.")
+    if luck < 0.10:
+        raise RetryLater(chance.choice((0, 0.2)))

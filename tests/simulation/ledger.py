@@ -1,0 +1,48 @@
+"""What handlers did and what callers were told, as they themselves noted it."""
+
+import re
+from dataclasses import dataclass, field
+
+_RECEIPT = re.compile(rb"<call (\d+)>")
+
+
+@dataclass
+class Call:
+    run_id: str
+    key: str
+    token: int
+    """The version of the event that opened the attempt."""
+    cost_units: int
+    spent: int = 0
+    is_recorded: bool = False
+
+
+@dataclass
+class Command:
+    """A dispatch or a signal. Its number travels with it, in the state or the payload."""
+
+    kind: str
+    key: str | None
+    run_id: str | None = None
+    answer: str = "none"
+    """Or "accepted", or "refused", which includes a transaction that was rolled back."""
+
+
+@dataclass
+class Ledger:
+    calls: list[Call] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+    cancelled: set[str] = field(default_factory=set)
+
+    def note_call(self, call):
+        """Returns the receipt that goes into its result."""
+        self.calls.append(call)
+        return f"<call {len(self.calls) - 1}>"
+
+    def note_command(self, command):
+        self.commands.append(command)
+        return len(self.commands) - 1
+
+    def calls_in(self, data):
+        """The calls whose receipts are in these bytes."""
+        return [self.calls[int(number)] for number in _RECEIPT.findall(data)]

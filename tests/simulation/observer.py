@@ -1,0 +1,137 @@
+"""Follows the log, and checks what must hold after every commit."""
+
+import hashlib
+from collections import Counter
+
+from reins.domain.events.base import RunEvent
+from reins.domain.run import Run
+from reins.infrastructure import mapper
+
+from .handlers import GROUP_LIMIT
+from .scheduler import Breach
+
+ONCE = "each result is recorded once, from the open attempt"
+DURABLE = "a handler starts once, and only for an attempt that is durable"
+BUDGETS = "no budget is passed"
+KEYS = "a key has one run"
+
+
+class Observer:
+    def __init__(self, world):
+        self.runs = {}
+        self.histories = {}
+        self.digest = hashlib.sha256()
+        self._world = world
+        self._position = 0
+        self._results = set()
+        self._unlaunched = {}
+        self._keys = {}
+        self._shared = None
+
+    def unfinished(self):
+        return [run for run in self.runs.values() if not run.has_ended]
+
+    def see_commit(self):
+        store, changed = self._world.app._store, False
+        rows = store.database.fetch("log", after=self._position, up_to=2**62, limit=2**62)
+        for *row, self._position in rows:
+            event = mapper.to_event(*row)
+            self.digest.update(repr(row).encode())
+            self._world.note(event)
+            if isinstance(event, RunEvent):
+                self._see_event(event, row[3])
+                changed = True
+            elif event.type == "SharedBudgetSet":
+                self._shared = event
+        if changed:
+            self._check_limits_across_runs()
+
+    def see_launch(self, run_id, token, worker):
+        if self._unlaunched.pop((run_id, token), None) != worker:
+            self._breach(DURABLE, f"{worker} started the attempt {token} of {run_id}")
+
+    def _see_event(self, event, stored):
+        run_id = event.originator_id
+        self.histories.setdefault(run_id, []).append(event)
+        if event.type == "Dispatched":
+            definition = self._world.app._store.definition(event.definition_hash)
+            run = self.runs[run_id] = Run.begin(event, definition)
+            if (key := event.idempotency_key) and self._keys.setdefault(key, run_id) != run_id:
+                self._breach(KEYS, f"{key!r} has {self._keys[key]} and {run_id}")
+        else:
+            run = self.runs[run_id]
+            self._check_result(run, event, stored)
+            run.fold(event)
+        for visit in run.progress.visits.values():
+            for index, task in visit.running.items():
+                if task.token == event.version:
+                    self._see_start(run, visit, index, task)
+        self._check_own_limits(run)
+
+    def _see_start(self, run, visit, index, task):
+        self._unlaunched[run.id, task.token] = task.worker
+        if f"{run.id}:{visit.number}:{index}" in self._results:
+            self._breach(ONCE, f"{run.id} runs {visit.step.name} again after its result")
+        widest = run.progress.budget.limits.get("max_for_each_items", visit.size)
+        if visit.step.kind == "for_each" and visit.size > widest:
+            self._breach(BUDGETS, f"{run.id} began {visit.size} items of {widest} allowed")
+
+    def _check_result(self, run, event, stored):
+        if event.type not in ("StepCompleted", "ItemCompleted"):
+            return
+        visit, index = run.progress.visits[event.visit], getattr(event, "index", 0)
+        if event.type == "StepCompleted" and visit.step.kind != "then":
+            return
+        (call,), task = self._world.ledger.calls_in(stored), visit.running.get(index)
+        key = f"{run.id}:{event.visit}:{index}"
+        if key in self._results or call.key != key or not task or task.token != call.token:
+            self._breach(ONCE, f"event {event.version} has the result of {call}, not of {task}")
+        self._results.add(key)
+        call.is_recorded = True
+
+    def _check_own_limits(self, run):
+        budget = run.progress.budget
+        usage = {
+            "max_transitions": budget.transitions + (0 if _is_undoing(run) else budget.underway),
+            "max_cost_units": _committed(run),
+            "max_started_workflows": budget.started_workflows,
+            "max_state_bytes": len(run.progress.state.encoded()),
+        }
+        for limit, used in usage.items():
+            self._require(used, budget.limits.get(limit), f"{limit} of {run.id}")
+
+    def _check_limits_across_runs(self):
+        costs, descendants, shared, in_group = Counter(), Counter(), 0, 0
+        for run in self.runs.values():
+            origin = run.progress.origin
+            for head in origin.trees:
+                costs[head] += _committed(run)
+                descendants[head] += head != run.id
+            shared += _committed(run) if origin.routing.charge_to else 0
+            for visit in run.progress.visits.values():
+                in_group += sum(bool(visit.call(at).concurrency_group) for at in visit.running)
+        for head, cost in costs.items():
+            limits = self.runs[head].progress.budget.limits
+            self._require(cost, limits.get("max_tree_cost_units"), f"the tree under {head}")
+            self._require(descendants[head], limits.get("max_tree_workflows"), f"{head}'s runs")
+        periods = 2 if self._shared.per and self._world.is_past_midnight else 1
+        self._require(shared, self._shared.max_cost_units * periods, "the shared budget")
+        self._require(in_group, GROUP_LIMIT, "the concurrency group")
+
+    def _require(self, used, allowed, what):
+        if allowed is not None and used > allowed:
+            self._breach(BUDGETS, f"{what} allows {allowed}, and {used} are used or promised")
+
+    def _breach(self, invariant, evidence):
+        self._world.scheduler.fail(Breach(invariant, evidence))
+
+
+def _is_undoing(run):
+    """Budgets neither count nor block a compensation."""
+    return run.progress.was_compensated and not run.definition.code
+
+
+def _committed(run):
+    """What the run will have cost if all that is in flight is charged in full."""
+    budget = run.progress.budget
+    return budget.cost_units + (0 if _is_undoing(run) else budget.reserved + budget.held)

@@ -1,0 +1,109 @@
+"""The simulator can fail: each of these bugs is planted in turn, and must be caught."""
+
+import pytest
+
+from reins import DatabaseUnavailableError
+from reins.domain.budget import Budget
+from reins.domain.commands import attempts
+from reins.infrastructure import projections, snapshots
+from reins.infrastructure.sqlite.database import SQLiteDatabase
+from reins.infrastructure.writer import Writer
+
+from .observer import BUDGETS, DURABLE, ONCE
+from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
+from .world import simulate
+
+_MOST_SEEDS = 1000
+
+
+def a_late_result_is_not_fenced(patch):
+    def open_visit(run, ticket):
+        visit = run.progress.visits.get(ticket.visit)
+        return visit if visit and ticket.task in visit.running else None
+
+    patch(attempts, "open_visit", open_visit)
+
+
+def cost_is_checked_only_after_the_work(patch):
+    patch(Budget, "admit", lambda budget, work: budget.require("max_cost_units", budget.cost_units))
+    patch(Budget, "has_room", lambda budget, cost_units: True)
+
+
+def a_commit_does_not_check_shared_limits_again(patch):
+    _alter_batches(patch, "draws", lambda rows: [row | {"must_fit": None} for row in rows])
+
+
+def a_resent_write_is_not_recognised(patch):
+    patch(Writer, "_has_landed", lambda writer, write: False)
+
+
+def a_lost_commit_is_taken_for_done(patch):
+    real = Writer._try
+
+    def optimistic(writer, writes):
+        try:
+            return real(writer, writes)
+        except DatabaseUnavailableError:
+            return []
+
+    patch(Writer, "_try", optimistic)
+
+
+def a_parent_misses_the_end_of_its_child(patch):
+    patch(projections, "watch", lambda write, run, child_ids: None)
+
+
+def a_snapshot_loses_count(patch):
+    real = snapshots.take
+
+    def take(run):
+        run = run.copy()
+        run.progress.budget.transitions = 0
+        return real(run)
+
+    patch(snapshots, "take", take)
+
+
+def a_summary_misses_a_pause(patch):
+    _alter_batches(patch, "changed_runs", lambda rows: [r for r in rows if r["status"] != "paused"])
+
+
+def _alter_batches(patch, section, alter):
+    real = SQLiteDatabase.commit
+
+    def commit(database, batch, now):
+        batch.rows[section] = alter(batch.rows[section])
+        return real(database, batch, now)
+
+    patch(SQLiteDatabase, "commit", commit)
+
+
+@pytest.mark.parametrize(
+    ("plant", "invariant"),
+    [
+        (a_late_result_is_not_fenced, ONCE),
+        (cost_is_checked_only_after_the_work, BUDGETS),
+        (a_commit_does_not_check_shared_limits_again, BUDGETS),
+        (a_resent_write_is_not_recognised, KEPT),
+        (a_lost_commit_is_taken_for_done, DURABLE),
+        (a_parent_misses_the_end_of_its_child, FINISHES),
+        (a_snapshot_loses_count, REPLAYS),
+        (a_summary_misses_a_pause, PROJECTIONS),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_bug_is_caught_and_its_seed_reproduces_it(disk, monkeypatch, plant, invariant):
+    plant(monkeypatch.setattr)
+    for seed in range(_MOST_SEEDS):
+        first = simulate(seed, disk)
+        if getattr(first.error, "invariant", None) == invariant:
+            break
+    else:
+        pytest.fail(f"No seed showed that not {invariant}.")
+    print(f"Seed {seed}: {first.error}")
+
+    again = simulate(seed, disk)
+    assert (str(again.error), again.digest) == (str(first.error), first.digest)
+
+    monkeypatch.undo()
+    assert simulate(seed, disk).error is None

@@ -1,0 +1,239 @@
+"""One seed: a storm of commands and faults, a calm in which every run must end, and a reckoning."""
+
+import copy
+import logging
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from random import Random
+from unittest.mock import patch
+
+from reins import DatabaseUnavailableError, Reins
+from reins.domain.reports import status_of
+from reins.infrastructure import database, runs, wakeups
+from reins.infrastructure.store import Store
+from reins.workers import residents, slots
+from reins.workers.settings import Settings
+from reins.workers.shift import Shift
+
+from . import reckoning
+from .clients import Client
+from .faults import Faults, FaultyDatabase, PlainDatabase
+from .handlers import Launcher
+from .ledger import Ledger
+from .observer import Observer
+from .scheduler import Breach, Process, Scheduler
+from .stand_ins import standing_in
+from .workflows import SHARED_BUDGET, new_workflow
+
+_MOST_CALM_SECONDS = 55  # Short of the schedule's second tick.
+_MIDNIGHT = 2
+
+_THRESHOLDS = (
+    (runs, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
+    (residents, "_MAX_CACHED_RUNS", 0),
+    (slots, "_MAX_STREAK", 1),
+    (database, "_PATIENCE_SECONDS", 0.005),
+)
+"""Lowered in some seeds, so that short runs take the paths of long ones."""
+
+
+@dataclass
+class Outcome:
+    error: Exception | None
+    digest: str
+    """Of the whole log, byte for byte."""
+    counts: Counter
+
+
+def simulate(seed, disk, trace=None):
+    """`trace` is called with a line for each event and each fault."""
+    disk.wipe()
+    chance, scheduler, error = Random(seed), Scheduler(), None
+    with standing_in(scheduler, chance), _errors_fail(scheduler), ExitStack() as stack:
+        for threshold in _THRESHOLDS:
+            if chance.random() < 0.4:
+                stack.enter_context(patch.object(*threshold))
+        world = World(chance, scheduler, disk, trace)
+        try:
+            scheduler.run(world.play)
+        except Exception as caught:  # noqa: BLE001 (it is the outcome)
+            error = caught
+    return Outcome(error, world.observer.digest.hexdigest(), world.counts())
+
+
+class World:
+    def __init__(self, chance, scheduler, disk, trace):
+        self.chance = chance
+        self.scheduler = scheduler
+        self.disk = disk
+        self.faults = Faults(chance)
+        self.ledger = Ledger()
+        self.observer = Observer(self)
+        self.lease = chance.choice((0.6, 1.2))
+        self.code = Reins(f"sqlite:///{disk.path}")
+        """Holds the handlers and workflows, which every process has."""
+        self.app = self._app_on(PlainDatabase(disk))
+        self.workflows = []
+        self._trace = trace
+        self._outside = Process("outside")
+        self._names = Counter()
+        self._workers = {}
+        self._is_stormy = True
+        self.app._store.database.wakeups.publish = self.broadcast
+
+    @property
+    def is_past_midnight(self):
+        return self.scheduler.now >= _MIDNIGHT
+
+    def play(self):
+        chance, app = self.chance, self.app
+        self.workflows = [new_workflow(self, name) for name in "pq"[: chance.randint(1, 2)]]
+        per = chance.choice((None, None, "day"))
+        app.set_shared_budget(SHARED_BUDGET, chance.randint(4, 25), per=per)
+        if chance.random() < 0.15:
+            app.schedule("nightly", self.workflows[0], "0 0 * * *", state={"items": []})
+        self.observer.see_commit()
+        for _ in range(chance.randint(2, 3)):
+            self._start_worker()
+        self._storm()
+        self._calm()
+        reckoning.reckon(self)
+
+    def commit(self, batch, now):
+        objections = self.app._store.database.commit(batch, now)
+        self.observer.see_commit()
+        return objections
+
+    def broadcast(self, channel, text):
+        for _, line in self._workers.values():
+            if channel == wakeups.WORK:
+                line.offer(channel, None if text is None else " ".join(sorted(text.split(" "))))
+
+    def later(self, action, seconds):
+        self.scheduler.spawn(action, self._outside, seconds)
+
+    def crash(self, process):
+        self.scheduler.require_alive()
+        self.note(f"{process.name} crashes")
+        self.scheduler.kill(process)
+        self._replace(process)
+        self.scheduler.require_alive()
+
+    def freeze(self, process):
+        seconds = self.chance.uniform(0.1, 2) * self.lease
+        self.note(f"{process.name} freezes for {seconds:.3f} s")
+        process.frozen_until = self.scheduler.now + seconds
+
+    def shut_down(self, process):
+        self.note(f"{process.name} is told to stop")
+        if process in self._workers:
+            self._workers[process][0].stop(self.chance.choice((0, 0.2)))
+
+    def note(self, what):
+        if self._trace:
+            text = what if isinstance(what, str) else _line(what)
+            self._trace(
+                f"{self.scheduler.now:9.4f} {self.scheduler.current.process.name:10} {text}"
+            )
+
+    def counts(self):
+        events = [event for history in self.observer.histories.values() for event in history]
+        return (
+            Counter({("fault", name): count for name, count in self.faults.counts.items()})
+            + Counter(("event", event.type) for event in events)
+            + Counter(
+                {("total", "runs"): len(self.observer.runs), ("total", "events"): len(events)}
+            )
+            + Counter({("total", "faults"): self.faults.counts.total()})
+            + Counter({("total", "handler calls"): len(self.ledger.calls)})
+        )
+
+    def _storm(self):
+        chance, process, client, callers = self.chance, None, None, []
+        dispatches = chance.randint(2, 4)
+        for at in range(dispatches + chance.randint(1, 8)):
+            if process is None or process.is_dead or chance.random() < 0.3:
+                process = self._new_process("client")
+                client = Client(self, self._app_on(FaultyDatabase(self, process)))
+            act = lambda client=client, at=at: client.act(must_dispatch=at < dispatches)  # noqa: E731
+            callers.append(self.scheduler.spawn(act, process))
+            self.scheduler.sleep(chance.choice((0, 0.003, 0.03, 0.2, 0.6)) * chance.random())
+        reckoning.check_projections(self)
+        self.scheduler.sleep(chance.uniform(0, 1.5))
+        self.faults.cease()
+        while not all(caller.dead for caller in callers):
+            self.scheduler.sleep(0.3)
+        self.scheduler.sleep(0.3)  # The last commits that land late.
+
+    def _calm(self):
+        app = self._app_on(FaultyDatabase(self, self._outside))
+        app.resume_queue("default")
+        if (budget := app.shared_budget(SHARED_BUDGET)).per:
+            app.set_shared_budget(SHARED_BUDGET, 1000, per=budget.per)
+        client, give_up_at = Client(self, app), self.scheduler.now + _MOST_CALM_SECONDS
+        while self.observer.unfinished() or self._work_left():
+            for run in self.observer.unfinished():
+                client.help_along(run)
+            if self.scheduler.now > give_up_at:
+                stuck = {r.id: str(status_of(r).pending) for r in self.observer.unfinished()}
+                raise Breach(reckoning.FINISHES, stuck or self._work_left())
+            self.scheduler.sleep(0.2)
+
+    def _work_left(self):
+        return self.disk.connection.execute(
+            "SELECT * FROM reins_work WHERE slot <> 'tick'"
+        ).fetchall()
+
+    def _start_worker(self):
+        process = self._new_process("worker")
+        line = FaultyDatabase(self, process)
+        settings = Settings(self.chance.choice((1, 2, 8)), self.lease, 0, None, None, process.name)
+        shift = Shift(self._app_on(line), settings, Launcher(self, process.name))
+        self._workers[process] = shift, line.wakeups
+
+        def work():
+            with suppress(DatabaseUnavailableError):  # It exits, and is started again.
+                shift.begin()
+                shift.work(until_idle=False)
+            self.scheduler.kill(process)
+            self._replace(process)
+
+        self.scheduler.spawn(work, process)
+
+    def _replace(self, process):
+        if self._workers.pop(process, None):
+            self.later(self._start_worker, self.chance.uniform(0, 0.5))
+
+    def _new_process(self, kind):
+        self._names[kind] += 1
+        return Process(f"{kind}-{self._names[kind]}")
+
+    def _app_on(self, line):
+        app = copy.copy(self.code)
+        app._use(Store(line))
+        return app
+
+
+def _line(event):
+    fields = event.model_dump(exclude_defaults=True, exclude={"originator_id", "timestamp"})
+    return f"{event.originator_id[-6:]} {fields.pop('originator_version'):3} {event.type} {fields}"
+
+
+@contextmanager
+def _errors_fail(scheduler):
+    """A worker logs what it did not expect and carries on, which would hide it from us."""
+
+    class Alarm(logging.Handler):
+        def handle(self, record):
+            breach = Breach("no worker meets an error", record.getMessage())
+            breach.__cause__ = record.exc_info and record.exc_info[1]
+            scheduler.fail(breach)
+
+    logger, level = logging.getLogger("reins"), logging.getLogger("reins").level
+    logger.setLevel(logging.ERROR)
+    try:
+        with patch.object(logger, "handlers", [Alarm()]):
+            yield
+    finally:
+        logger.setLevel(level)
