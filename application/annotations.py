@@ -51,6 +51,7 @@ def converter(
 
 def validator(hint: Any, what: str) -> Converter:
     adapter = adapter_for(hint, what)
+    title = hint.__name__ if isinstance(hint, type) else "its annotation"
 
     def validate(value: object) -> Any:
         try:
@@ -60,8 +61,7 @@ def validator(hint: Any, what: str) -> Converter:
                 f"{'.'.join(map(str, problem['loc'])) or 'it'}: {problem['msg']}"
                 for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]
             ]
-            message = f"{what} does not fit {error.title}: {'; '.join(problems)}."
-            raise PayloadError(message) from None
+            raise PayloadError(f"{what} does not fit {title}: {'; '.join(problems)}.") from None
 
     return validate
 

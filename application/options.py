@@ -1,5 +1,6 @@
-"""The options of a handler, which a step may override."""
+"""Checks for the options of an app, a workflow and a handler."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict
@@ -55,6 +56,20 @@ def limits(given: object) -> dict[str, int]:
         arguments.choice(limit, "A limit", LIMITS): arguments.count(value, limit)
         for limit, value in given.items()
     }
+
+
+def lifespan(given: Any) -> Any:
+    """Refuse now what would otherwise stop every worker as it starts."""
+    if given is None:
+        return None
+    is_bare = inspect.isasyncgenfunction(given) or inspect.iscoroutinefunction(given)
+    if not callable(given) or is_bare or inspect.isgeneratorfunction(inspect.unwrap(given)):
+        raise ArgumentError("lifespan must be an async function marked @asynccontextmanager.")
+    try:
+        inspect.signature(given).bind()
+    except TypeError as error:
+        raise ArgumentError(f"lifespan is called with no arguments: {error}.") from None
+    return given
 
 
 def priority(value: object) -> int:

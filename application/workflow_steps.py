@@ -71,6 +71,8 @@ class WorkflowSteps(WorkflowOptions):
         with self._defining("parallel"):
             if not handlers:
                 raise ArgumentError("It needs at least one handler.")
+            if isinstance(handlers[0], list | tuple):
+                raise ArgumentError("Give the handlers one by one, as in parallel(a, b).")
             found = map(self._app._registry.handler, handlers)
             branches = tuple(handler.call_in_step(options, STEP_PARAMETERS) for handler in found)
             return self._add(Parallel, "parallel", name, branches=branches)

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Mapping
 from datetime import timedelta
+from types import FunctionType
 
 from .errors import ArgumentError
 
@@ -19,6 +20,9 @@ class _Short(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
         # Python refuses to write out a number of several thousand digits.
         return "a huge number" if x.bit_length() > 64 else repr(x)
+
+    def repr_function(self, x: FunctionType, level: int) -> str:
+        return f"the function {x.__name__!r}"
 
 
 def shown(value: object) -> str:

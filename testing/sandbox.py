@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from ..application import options
 from ..application.app import Reins
 from ..application.core import Lifespan
 from ..application.handlers import Handler
@@ -29,7 +30,7 @@ class Sandbox:
         """Inside the `with` block the app uses an empty SQLite file, or `url`, and `lifespan`."""
         self._app = app
         self._url = url
-        self._lifespan = lifespan
+        self._lifespan = options.lifespan(lifespan)
         self._undo = ExitStack()
         self._is_open = False
 

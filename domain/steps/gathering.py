@@ -52,7 +52,7 @@ class Gathering(Step):
 
     def _out_of_reach(self, visit: Visit, needed: int) -> StepFailedError:
         if not visit.failures:
-            message = f"{self.name!r} needs {needed} successes, out of only {visit.size}."
+            message = f"{self.name!r} has a quorum of {needed}, out of only {visit.size}."
             return self.failed("step_failed", message)
         return StepFailedError(self.blame(*next(reversed(visit.failures.items()))))
 

@@ -60,8 +60,11 @@ class SignalWait(Step):
 
     def pending(self, visit: Visit, progress: Progress) -> Pending:
         missing = tuple(name for name in self.signal_names() if name not in progress.signals)
-        message = f"Waiting for the signal {', '.join(map(repr, missing))}."
+        message = f"Waiting for the signal {self.listed(missing)}."
         return Pending("signal", message, until=self.due_at(visit), signals=missing)
+
+    def listed(self, names: tuple[str, ...]) -> str:
+        return " and ".join(map(repr, names))
 
 
 class WaitForSignal(SignalWait):
@@ -96,6 +99,9 @@ class WaitForSignals(SignalWait):
         taken = {name: payloads[name] for name in names}
         put = {self.result_key: cbor.mapping(taken)} if self.result_key else taken
         return Done(Update(put), names)
+
+    def listed(self, names: tuple[str, ...]) -> str:
+        return super().listed(names) if self.mode == "all" else " or ".join(map(repr, names))
 
 
 class WaitForDecision(SignalWait):

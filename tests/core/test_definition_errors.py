@@ -44,6 +44,8 @@ def test_a_limit_is_a_positive_int(flow, limit):
         ("for_each", ["items", "itemwise", "_out"], {}, "result_key"),
         ("for_each", [["a"], "itemwise", "out"], {}, "items_key"),
         ("for_each", ["items", "itemwise", None], {}, "result_key must be text"),
+        ("parallel", [["plain", "plain"]], {}, "one by one"),
+        ("repeat_until", [lambda: None, "done"], {}, "not the function '<lambda>'"),
         ("delay", [-1], {}, "duration"),
         ("delay", [float("nan")], {}, "duration"),
         ("delay", ["5m"], {}, "timedelta"),

@@ -33,7 +33,7 @@ def test_keys_are_compared_exactly(app, flow):
     assert len(set(run_ids)) == len(keys)
     assert [app.find_run(key) for key in keys] == run_ids
     assert [row.idempotency_key for row in app.list_workflows()] == keys[::-1]
-    assert app.find_run("_") is None
+    assert [app.find_run(key) for key in ("_", "", "k" * 256, "a\0b", "\ud800")] == [None] * 5
 
 
 def test_a_key_that_cannot_be_compared_is_refused(app, flow):

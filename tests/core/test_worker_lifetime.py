@@ -1,10 +1,10 @@
 import asyncio
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from reins import ArgumentError, Reins, ReinsError, Worker
+from reins import ArgumentError, DefinitionError, Reins, ReinsError, Worker
 
 
 def test_each_worker_enters_the_lifespan_once_on_the_handlers_loop(url):
@@ -42,6 +42,23 @@ def test_a_lifespan_that_fails_stops_the_worker_before_it_takes_work(sqlite_url)
         with pytest.raises(ZeroDivisionError), Worker(app):
             pass
         assert len(app.history(run_id)) == 1
+
+
+def test_a_lifespan_that_no_worker_could_enter_is_refused_at_once():
+    async def unmarked():
+        yield
+
+    @contextmanager
+    def not_async():
+        yield
+
+    @asynccontextmanager
+    async def with_a_parameter(app):
+        yield
+
+    for wrong in unmarked, not_async, with_a_parameter, "text":
+        with pytest.raises(DefinitionError, match=r"^Reins\(\): lifespan"):
+            Reins(lifespan=wrong)
 
 
 def test_serve_uses_the_callers_loop_and_drains_when_cancelled(app):

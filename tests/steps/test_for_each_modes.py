@@ -66,7 +66,7 @@ def test_a_quorum_that_cannot_be_reached_or_paid_for_starts_nothing(fan_out, set
     too_few = settled(fan_out("a", mode="quorum", quorum=2))
     too_dear = settled(fan_out("a", "b", "c", mode="quorum", quorum=2, max_cost_units=3))
 
-    assert "needs 2 successes, out of only 1" in too_few.failure.message
+    assert "quorum of 2, out of only 1" in too_few.failure.message
     assert (too_dear.failure.limit, too_dear.failure.needed, calls) == ("max_cost_units", 4, [])
 
 

@@ -141,3 +141,10 @@ def test_an_earlier_signal_that_can_never_fit_fails_the_run(app):
     app.signal(run_id, "b")
 
     assert app.workflow_status(run_id).failure.limit == "max_state_bytes"
+
+
+@pytest.mark.parametrize(("mode", "told"), [("all", "'a' and 'b'"), ("any", "'a' or 'b'")])
+def test_the_status_says_whether_one_signal_would_do(app, mode, told):
+    run_id = app.workflow("w").wait_for_signals(["a", "b"], mode).dispatch()
+
+    assert app.workflow_status(run_id).pending.message == f"Waiting for the signal {told}."
