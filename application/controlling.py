@@ -35,12 +35,14 @@ class Controlling(Core):
     def resume(self, run_id: RunId, reason: str = "") -> None:
         """Let a paused run go on."""
         reason = arguments.reason(reason)
+        self._require_its_shared_budget(self._load(run_id))
         self._change(run_id, lambda run: controls.resume(run, reason))
 
     def retry(self, run_id: RunId, reason: str = "") -> None:
         """Give a failed run fresh attempts, and likewise the failed children that it waits for."""
         reason, run = arguments.reason(reason), self._load(run_id)
         controls.check_retry(run)
+        self._require_its_shared_budget(run)
         # Children go first, or their parent would hear again that they had failed.
         for descendant_id in reversed(self._failed_beneath(run)):
             with suppress(RunStateError):  # Its parent will then fail again, and say why.
@@ -52,9 +54,14 @@ class Controlling(Core):
         reason, limits = arguments.reason(reason), options.limits(limits)
         if not limits:
             raise ArgumentError("Name at least one limit to raise, such as max_cost_units.")
+        self._require_its_shared_budget(self._load(run_id))
         run = self._change(run_id, lambda run: controls.raise_budget(run, limits, reason))
         if tree_limits := limits.keys() & TREE_LIMITS:
             self._continue_tree(run, tree_limits, reason)
+
+    def _require_its_shared_budget(self, run: Run) -> None:
+        """An imported run may name one that this database lacks, and would go on with no cap."""
+        self._catalog.require_shared_budget(run.progress.origin.routing.charge_to)
 
     def _continue_tree(self, head: Run, limits: set[str], reason: str) -> None:
         """Retry the runs that these limits stopped, and the parents that failed with them."""

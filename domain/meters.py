@@ -16,6 +16,9 @@ SHARED = "shared_budget"
 CAPACITY = "capacity"
 CONCURRENCY = "concurrency"
 RATE = "rate"
+STALLED = "stalled"
+OWN_COST = "max_cost_units:"
+"""Names a run's own budget in a gate. Its stream fences that, so no meter is kept for it."""
 
 _UNLIMITED = 2**62
 
@@ -59,6 +62,8 @@ class Gate:
     amount: int
     ceiling: int | None = None
     """Set when the limit comes with the step, and not with the meter."""
+    is_tentative: bool = False
+    """The room is for a hold that the handler may do without, so it must be told of a refusal."""
 
     def room(self, reading: Reading) -> int:
         """How many times the amount fits just now."""
@@ -76,8 +81,9 @@ class Gate:
         return None
 
     def is_hopeless(self, reading: Reading) -> bool:
-        """Whether waiting cannot help."""
-        return reading.frees_at is None and self.refusal(reading) is not None
+        """Whether there is nothing to wait for."""
+        waits_for_period = reading.frees_at and not self.is_tentative
+        return not waits_for_period and self.refusal(reading) is not None
 
     def __str__(self) -> str:
         kind, owner = kind_and_owner(self.meter)
@@ -85,6 +91,7 @@ class Gate:
 
 
 _DESCRIPTIONS = {
+    "max_cost_units": "the run's own budget",
     TREE_COST: "the budget of the tree under {}",
     SHARED: "the shared budget {!r}",
     CAPACITY: "the capacity of the group {!r}",

@@ -66,8 +66,8 @@ def _pending_task(visit: Visit) -> Pending:
     subject = f"Attempt {attempt} of {handler!r}"
     if task and is_running:
         kind, message = "attempt", f"{subject} is running on {task.worker}."
-    elif visit.gate and not (task and task.failures):
-        kind, message = "held_back", f"{subject} is waiting for room in {visit.gate}."
+    elif (gate := visit.gates.get(handler)) and not (task and task.failures):
+        kind, message = "held_back", f"{subject} is waiting for room in {gate}."
     elif at and at > visit.entered_at:
         kind, message = "retry", f"{subject} is due at {at:%F %T} UTC."
     else:

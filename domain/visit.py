@@ -11,6 +11,7 @@ from .failure import Failure
 from .meters import Gate
 from .state import State
 from .steps import AnyStep
+from .suspicion import Suspicion, suspicion
 
 
 class Task(NamedTuple):
@@ -20,9 +21,15 @@ class Task(NamedTuple):
     """When the open attempt began; without one, when the next may."""
     failures: int = 0
     last_error: str | None = None
+    losses: int = 0
+    """How many of the failures were the loss of a worker."""
     worker: str | None = None
     token: int = 0
     """The version of the event that opened the attempt. A result counts only if it bears this."""
+
+    def put_off(self, until: datetime) -> "Task":
+        """Its attempt has ended without counting."""
+        return Task(until, self.failures, self.last_error, self.losses)
 
 
 @dataclass(slots=True)
@@ -34,7 +41,8 @@ class Visit:
     size: int = 0
     max_running: int | None = None
     has_begun: bool = False
-    gate: Gate | None = None
+    gates: dict[str, Gate] = field(default_factory=dict)
+    """By handler: what kept its tasks from starting, until the last of them has."""
 
     untouched_from: int = 0
     running: dict[int, Task] = field(default_factory=dict)
@@ -65,16 +73,27 @@ class Visit:
         for at, index in self.waiting_order[:calls]:
             yield index, at
 
+    def suspicion(self, index: int) -> Suspicion:
+        """Of a task that is not running."""
+        if (task := self.waiting.get(index)) is None:
+            return Suspicion.NONE
+        return suspicion(task.losses, self.call(index).max_attempts - task.failures)
+
     def start(self, index: int, at: datetime, worker: str, token: int) -> None:
         if index in self.waiting:
             earlier = self.waiting.pop(index)
             del self.waiting_order[bisect_left(self.waiting_order, (earlier.at, index))]
-            self.running[index] = Task(at, earlier.failures, earlier.last_error, worker, token)
-            return
-        for passed_over in range(self.untouched_from, index):
-            self.put_back(passed_over, Task(self.entered_at))
-        self.untouched_from = index + 1
-        self.running[index] = Task(at, 0, None, worker, token)
+            self.running[index] = earlier._replace(at=at, worker=worker, token=token)
+        else:
+            for passed_over in range(self.untouched_from, index):
+                self.put_back(passed_over, Task(self.entered_at))
+            self.untouched_from = index + 1
+            self.running[index] = Task(at, 0, None, 0, worker, token)
+        if self.gates and self.untouched_from == self.size and not self.waiting:
+            self.gates = {}
+
+    def hold_back(self, index: int, gate: Gate) -> None:
+        self.gates = self.gates | {self.call(index).handler: gate}
 
     def put_back(self, index: int, task: Task) -> None:
         self.waiting[index] = task

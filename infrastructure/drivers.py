@@ -1,77 +1,97 @@
 """Running our statements on a user's connection: sqlite3, psycopg or SQLAlchemy, sync or async."""
 
 import asyncio
+import inspect
 import sqlite3
-from collections.abc import Coroutine
+from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from ..domain.errors import ArgumentError
-from . import sql
+from . import relay, sql
 from .database import Fetch
 
-calling_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
-"""Set by `app.aio`, whose calls run in a thread, and must reach an async connection from there."""
+calling_loop: ContextVar[Any] = ContextVar("loop", default=None)
+
+_Parameters = dict[str, object]
+_Driver = Callable[[Any, str, _Parameters], Any]
 
 
 def adapted(connection: Any) -> tuple[str, Fetch]:
     """The connection's dialect, and a function that runs a statement on it."""
+    dialect, driver = _driver_for(connection)
+    fetch, lender = partial(driver, connection), relay.current.get()
+    is_async = inspect.iscoroutinefunction(driver)
+    if lender is None:
+        if is_async:
+            raise ArgumentError("With an async connection, use app.aio, as in app.aio.dispatch.")
+        return dialect, fetch
+    if not (is_async or driver is _sqlite):  # One of sqlite3 is tied to the thread that made it.
+        fetch = partial(asyncio.to_thread, fetch)
+    return dialect, lambda text, parameters: lender.run(partial(fetch, text, parameters))
+
+
+def _driver_for(connection: Any) -> tuple[str, _Driver]:
     libraries = {kind.__module__.partition(".")[0] for kind in type(connection).__mro__}
-    if isinstance(connection, sqlite3.Connection):
-        return "sqlite", _sqlite(connection)
-    if "psycopg" in libraries and hasattr(connection, "cursor"):
-        return "postgresql", _psycopg(connection)
-    if "sqlalchemy" in libraries and hasattr(connection, "commit"):
-        bind = connection if hasattr(connection, "dialect") else connection.get_bind()
-        return bind.dialect.name, _sqlalchemy(connection)
+    if commit := getattr(connection, "commit", None):
+        is_async = inspect.iscoroutinefunction(commit)
+        if isinstance(connection, sqlite3.Connection):
+            return "sqlite", _sqlite
+        if "aiosqlite" in libraries:
+            return "sqlite", _aiosqlite
+        if "psycopg" in libraries:
+            return "postgresql", _psycopg_async if is_async else _psycopg
+        if "sqlalchemy" in libraries and hasattr(connection, "scalars"):
+            bind = connection if hasattr(connection, "dialect") else connection.get_bind()
+            return bind.dialect.name, _sqlalchemy_async if is_async else _sqlalchemy
     raise ArgumentError(
-        "connection= must be a connection of sqlite3, psycopg or SQLAlchemy, or a SQLAlchemy "
-        f"session, not {type(connection).__qualname__}."
+        "connection= must be a connection of sqlite3, aiosqlite, psycopg or SQLAlchemy, or a "
+        f"SQLAlchemy session, not {type(connection).__qualname__}."
     )
 
 
-def _sqlite(connection: sqlite3.Connection) -> Fetch:
-    def fetch(text: str, parameters: dict[str, object]) -> list[Any]:
-        with closing(connection.cursor()) as cursor:
-            cursor.row_factory = None
-            return cursor.execute(text, parameters).fetchall()
-
-    return fetch
+def _sqlite(connection: sqlite3.Connection, text: str, parameters: _Parameters) -> list[Any]:
+    with closing(connection.cursor()) as cursor:
+        cursor.row_factory = None
+        return cursor.execute(text, parameters).fetchall()
 
 
-def _psycopg(connection: Any) -> Fetch:
+async def _aiosqlite(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    async with connection.execute(text, parameters) as cursor:
+        cursor.row_factory = None
+        return list(await cursor.fetchall())
+
+
+def _psycopg(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
     import psycopg
-    from psycopg.rows import tuple_row
 
-    def fetch(text: str, parameters: dict[str, object]) -> list[Any]:
-        with psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
-            return cursor.execute(sql.with_placeholders(text), parameters).fetchall()
-
-    async def fetch_async(text: str, parameters: dict[str, object]) -> list[Any]:
-        async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as cursor:
-            await cursor.execute(sql.with_placeholders(text), parameters)
-            return await cursor.fetchall()
-
-    if isinstance(connection, psycopg.AsyncConnection):
-        return lambda text, parameters: list(_awaited(fetch_async(text, parameters)))
-    return fetch
+    with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        return cursor.execute(sql.with_placeholders(text), parameters).fetchall()
 
 
-def _sqlalchemy(connection: Any) -> Fetch:
+async def _psycopg_async(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    import psycopg
+
+    async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        await cursor.execute(sql.with_placeholders(text), parameters)
+        return await cursor.fetchall()
+
+
+def _sqlalchemy(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
     import sqlalchemy
 
-    def fetch(text: str, parameters: dict[str, object]) -> list[Any]:
-        result = connection.execute(sqlalchemy.text(text), parameters)
-        result = _awaited(result) if asyncio.iscoroutine(result) else result
-        rows = result if result.returns_rows else ()
-        return [tuple(bytes(v) if isinstance(v, memoryview) else v for v in row) for row in rows]
-
-    return fetch
+    return _rows(connection.execute(sqlalchemy.text(text), parameters))
 
 
-def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    if (loop := calling_loop.get()) is None:
-        coroutine.close()
-        raise ArgumentError("With an async connection, await app.aio.dispatch or app.aio.signal.")
-    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+async def _sqlalchemy_async(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    import sqlalchemy
+
+    return _rows(await connection.execute(sqlalchemy.text(text), parameters))
+
+
+def _rows(result: Any) -> list[Any]:
+    """SQLAlchemy passes on what its driver gives, and psycopg2 gives views in place of bytes."""
+    rows = result if result.returns_rows else ()
+    return [tuple(bytes(v) if isinstance(v, memoryview) else v for v in row) for row in rows]

@@ -18,7 +18,9 @@ from ..domain.meters import Gate
 from ..domain.reports import budget_of
 from ..domain.run import Run
 from ..domain.state import Update
+from ..infrastructure.writes import Write
 from .context import Halted
+from .stalls import Stall
 
 if TYPE_CHECKING:
     from .attempt import Attempt
@@ -103,21 +105,44 @@ class Placement(Report):
     may_wait: bool
     answer: Future[int] = field(default_factory=_awaited)
     outcome: int | Refused | KeptOut | None = None
+    waits: bool = False
 
     def apply(self, run: Run, gauges: Gauges) -> None:
         ticket = self.attempt.ticket
         visit = attempts.open_visit(run, ticket)
         self.outcome = spending.place(run, ticket, visit, self.amount, gauges) if visit else None
 
+    def weigh_waiting(self, run: Run, gauges: Gauges, write: Write) -> None:
+        """A hold that is kept out waits. Failing that, its attempt steps back, to be rerun.
+
+        An attempt that has spent would pay twice for that. So it waits for declared costs too,
+        and in a deadlock it is refused.
+        """
+        attempt, kept_out, self.waits = self.attempt, self.outcome, False
+        if not isinstance(kept_out, KeptOut):
+            return
+        has_spent = bool(attempt.holds)
+        if not (self.may_wait and (has_spent or kept_out.is_only_by_holds)):
+            return
+        if attempt.stall is None or attempt.stall.amounts != kept_out.amounts:
+            attempt.stall = Stall(kept_out.amounts, run.now.timestamp())
+        if not attempt.stall.is_deadlock(run, kept_out, gauges, has_spent=has_spent):
+            self.waits = True
+            attempt.stall.announce(run, kept_out, write)
+        elif has_spent:
+            self.outcome = kept_out.refused(gauges)
+
     def confirm(self, run: Run) -> bool:
+        if self.waits:
+            return False
+        self.attempt.stall = None
         match self.outcome:
             case int(hold) if attempts.open_visit(run, self.attempt.ticket):
+                self.attempt.holds[hold] = self.amount
                 self.answer.set_result(hold)
             case Refused() as refused:
                 self.attempt.refusals.append(refused)
                 self.answer.set_exception(refused.error)
-            case KeptOut(can_wait=True) if self.may_wait:
-                return False
             case KeptOut() as kept_out:
                 self.attempt.made_way_for = kept_out
                 self.answer.set_exception(
@@ -140,7 +165,9 @@ class Settlement(Report):
     answer: Future[None] = field(default_factory=_awaited)
 
     def apply(self, run: Run, gauges: Gauges) -> None:
-        spending.settle(run, self.attempt.ticket, self.hold, self.amount, gauges)
+        attempt, hold = self.attempt, self.hold
+        held = attempt.holds[hold]
+        spending.settle(run, attempt.ticket, attempt.step, hold, held, self.amount, gauges)
 
     def confirm(self, run: Run) -> bool:
         self.attempt.budget = budget_of(run)

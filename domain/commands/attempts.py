@@ -23,6 +23,7 @@ from ..run import Run
 from ..state import Update
 from ..steps.base import Done
 from ..steps.handlers import Undo
+from ..suspicion import WORKER_LOST, Company, Suspicion, loss_message
 from ..visit import Visit
 from . import progression
 
@@ -33,6 +34,7 @@ class Ticket(NamedTuple):
     visit: int
     task: int
     token: int
+    suspicion: Suspicion = Suspicion.NONE
 
 
 def key(run: Run, visit: int, index: int) -> str:
@@ -48,26 +50,52 @@ def affordable_tasks(run: Run, visit: Visit) -> Iterator[tuple[int, datetime | N
             yield from visit.next_tasks()
     elif visit.has_begun or budget.has_transition_left():
         for index, at in visit.next_tasks():
-            if budget.has_room(visit.call(index).cost_units):
+            call = visit.call(index)
+            if budget.has_room(call.cost_units) and not (
+                visit.gates and budget.held and _awaits_own_budget(run, visit, call)
+            ):
                 yield index, at
 
 
+def _awaits_own_budget(run: Run, visit: Visit, call: Call) -> bool:
+    gate = visit.gates.get(call.handler)
+    if gate is None or gate.meter != meters.OWN_COST:
+        return False
+    return not run.progress.budget.has_room(gate.amount)
+
+
 def start(
-    run: Run, worker: str, handlers: Container[str], slots: int, gauges: Gauges
+    run: Run,
+    worker: str,
+    handlers: Container[str],
+    slots: int,
+    gauges: Gauges,
+    company: Company | None = None,
 ) -> list[Ticket]:
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
     tickets: list[Ticket] = []
     for visit in tuple(run.progress.visits.values()):
+        held_back: tuple[str, ...] = ()
         while len(tickets) < slots and run.is_active and visit.number in run.progress.visits:
             for index, at in affordable_tasks(run, visit):
-                if (at is None or at <= run.now) and visit.call(index).handler in handlers:
+                handler = visit.call(index).handler
+                if (
+                    (at is None or at <= run.now)
+                    and handler in handlers
+                    and handler not in held_back
+                ):
                     break
             else:
                 break
-            if not _passes_gates(run, visit, visit.call(index), gauges):
-                break
+            suspicion = visit.suspicion(index)
+            is_kept_apart = suspicion and company and not company.has_room(suspicion)
+            if is_kept_apart or (run.is_metered and not _passes_gates(run, visit, index, gauges)):
+                held_back += (handler,)
+                continue
             _open(run, visit, index, worker)
-            tickets.append(Ticket(visit.number, index, run.version))
+            tickets.append(Ticket(visit.number, index, run.version, suspicion))
+            if suspicion and company:
+                company.add(suspicion)
     return tickets
 
 
@@ -90,14 +118,13 @@ def _open(run: Run, visit: Visit, index: int, worker: str) -> None:
     )
 
 
-def _passes_gates(run: Run, visit: Visit, call: Call, gauges: Gauges) -> bool:
+def _passes_gates(run: Run, visit: Visit, index: int, gauges: Gauges) -> bool:
+    call = visit.call(index)
     budgets = [] if isinstance(visit.step, Undo) else run.progress.origin.cost_meters()
     if not (budgets or call.is_grouped):
         return True
     gauges.follow(run)
     gates = [Gate(name, call.cost_units) for name in budgets if call.cost_units]
-    if visit.gate and visit.gate.meter in budgets:
-        gates.append(visit.gate)  # A deferred attempt needs room for its hold, too.
     work = None if visit.running else visit.step.work(visit)
     for gate in gates + [
         Gate(name, work.cost_units) for name in budgets if work and work.cost_units
@@ -106,11 +133,15 @@ def _passes_gates(run: Run, visit: Visit, call: Call, gauges: Gauges) -> bool:
         if gate.is_hopeless(reading) and (refusal := gate.refusal(reading)):
             progression.exceed(run, visit.step.name, refusal)
             return False
+    earlier = visit.gates.get(call.handler)
+    if earlier and earlier.meter in budgets and not earlier.is_hopeless(gauges[earlier.meter]):
+        gates.insert(0, earlier)  # A deferred attempt needs room for its hold, too.
     gates += meters.group_gates(call)
     for gate in gates:
         if not gate.room(gauges[gate.meter]):
-            if gate != visit.gate:
-                run.record(HeldBack, step=visit.step.name, visit=visit.number, gate=gate)
+            if gate != earlier:
+                name = visit.step.name
+                run.record(HeldBack, step=name, visit=visit.number, index=index, gate=gate)
             return False
     if call.rate_limit:
         gauges.add(gates[-1].meter, Amounts(held=1))
@@ -182,19 +213,16 @@ def defer(run: Run, ticket: Ticket, seconds: float, gate: Gate | None = None) ->
         )
 
 
-WORKER_LOST = "WorkerLost"
-
-
 def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:
     """Count a worker's open attempts as failed, except those with a token in `keep`."""
     for token, holder in tuple(run.progress.draining.items()):
         if holder == worker and token not in keep:
             run.record(AttemptDrained, token=token)
     for visit in tuple(run.progress.visits.values()):
-        message = f"The worker {worker} was lost during the attempt."
-        failure = Failure("step_failed", visit.step.name, message, WORKER_LOST)
         for index, task in tuple(visit.running.items()):
             if task.worker == worker and task.token not in keep:
+                message = loss_message(worker, visit.call(index).handler, task.losses + 1)
+                failure = Failure("step_failed", visit.step.name, message, WORKER_LOST)
                 fail(run, Ticket(visit.number, index, task.token), failure)
 
 

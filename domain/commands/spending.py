@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .. import meters
 from ..errors import BudgetExceededError
-from ..events.tasks import HoldPlaced, HoldSettled
+from ..events.tasks import HoldOverrun, HoldPlaced, HoldSettled
 from ..gauges import Gauges
-from ..meters import Gate
+from ..meters import Amounts, Gate
 from ..run import Run
+from ..status import Status
 from ..steps.handlers import Undo
 from ..visit import Visit
 from . import attempts, progression
 from .attempts import Ticket
+
+UNCOUNTED = 0
+"""The number of every hold in a compensation, which budgets neither count nor block."""
 
 
 class Refused(NamedTuple):
@@ -23,19 +28,34 @@ class Refused(NamedTuple):
 class KeptOut(NamedTuple):
     """The hold fits what has been spent, but not beside other work in flight."""
 
-    gate: Gate | None
-    can_wait: bool
-    """False if that work might in turn be waiting for what this attempt has set aside."""
+    gate: Gate
+    """Where the step waits if its attempt steps back."""
+    allowed: int
+    amounts: Amounts
+    amount: int
+    own: int
+    """How much of what is in flight is this attempt's."""
+
+    @property
+    def is_only_by_holds(self) -> bool:
+        """Declared costs, unlike holds, are most likely going to be charged as they stand."""
+        return self.amounts.spent + self.amounts.reserved + self.amount <= self.allowed
+
+    def refused(self, gauges: Gauges) -> Refused:
+        kind, owner = meters.kind_and_owner(self.gate.meter)
+        needed = sum(self.amounts) + self.amount
+        error = BudgetExceededError(kind, self.allowed, needed, owner or None)
+        return Refused(error, self.gate if gauges[self.gate.meter].frees_at else None)
 
 
 def place(
     run: Run, ticket: Ticket, visit: Visit, amount: int, gauges: Gauges
 ) -> int | Refused | KeptOut:
     """The number of the new hold, or why there is none."""
-    if not isinstance(visit.step, Undo):
-        obstacles = list(_obstacles(run, ticket, visit, amount, gauges))
-        if obstacles:
-            return min(obstacles, key=_severity)
+    if isinstance(visit.step, Undo):
+        return UNCOUNTED
+    if obstacles := list(_obstacles(run, ticket, visit, amount, gauges)):
+        return min(obstacles, key=_severity)
     run.record(
         HoldPlaced, step=visit.step.name, visit=visit.number, index=ticket.task, cost_units=amount
     )
@@ -46,54 +66,69 @@ def _obstacles(
     run: Run, ticket: Ticket, visit: Visit, amount: int, gauges: Gauges
 ) -> Iterator[Refused | KeptOut]:
     progress, budget = run.progress, run.progress.budget
-    own_holds = sum(hold.amount for hold in progress.holds.values() if hold.token == ticket.token)
-    declared = visit.call(ticket.task).cost_units
+    own_holds, declared = _own_holds(run, ticket), visit.call(ticket.task).cost_units
+
+    def kept_out(name: str, allowed: int, amounts: Amounts) -> KeptOut:
+        gate = Gate(name, declared + own_holds + amount, is_tentative=True)
+        return KeptOut(gate, allowed, amounts, amount, declared + own_holds)
+
     try:
         budget.require("max_cost_units", budget.cost_units + budget.reserved + own_holds + amount)
     except BudgetExceededError as error:
         yield Refused(error)
     if not budget.has_room(amount):
-        yield KeptOut(None, can_wait=not own_holds)
+        amounts = Amounts(budget.cost_units, budget.reserved, budget.held)
+        yield kept_out(meters.OWN_COST, budget.limits["max_cost_units"], amounts)
     gauges.follow(run)
     for name in progress.origin.cost_meters():
         reading, gate = gauges[name], Gate(name, declared + own_holds + amount)
         if refusal := gate.refusal(reading):
             yield Refused(refusal, gate if reading.frees_at else None)
-        elif not Gate(name, amount).room(reading):
-            spent, reserved, _ = reading.amounts
-            is_only_holds = spent + reserved + amount <= (reading.ceiling or 0)
-            yield KeptOut(gate, can_wait=is_only_holds and not own_holds)
+        elif amount and not Gate(name, amount).room(reading):
+            yield kept_out(name, reading.ceiling or 0, reading.amounts)
+
+
+def _own_holds(run: Run, ticket: Ticket) -> int:
+    return sum(hold.amount for hold in run.progress.holds.values() if hold.token == ticket.token)
 
 
 def _severity(obstacle: Refused | KeptOut) -> int:
     if isinstance(obstacle, Refused):
         return 1 if obstacle.gate else 0
-    return 3 if obstacle.can_wait else 2
+    return 3 if obstacle.is_only_by_holds else 2
 
 
-def settle(run: Run, ticket: Ticket, hold: int, amount: int, gauges: Gauges) -> None:
+def settle(
+    run: Run, ticket: Ticket, step: str, hold: int, held: int, amount: int, gauges: Gauges
+) -> None:
     """Record what was really spent. More than was held may break a budget, and so the run."""
-    visit, progress = attempts.open_visit(run, ticket), run.progress
-    if visit is None or hold not in progress.holds:
+    progress, budget = run.progress, run.progress.budget
+    visit, fields = attempts.open_visit(run, ticket), {"step": step, "hold": hold}
+    if hold == UNCOUNTED:
         return
-    held = progress.holds[hold].amount
-    name = visit.step.name
-    run.record(
-        HoldSettled, step=name, visit=visit.number, index=ticket.task, hold=hold, cost_units=amount
-    )
-    if amount <= held or isinstance(visit.step, Undo):
+    if visit:
+        run.record(HoldSettled, visit=visit.number, index=ticket.task, cost_units=amount, **fields)
+    elif amount > held:
+        run.record(HoldOverrun, cost_units=amount - held, **fields)
+    else:
         return
-    gauges.follow(run)
+    if not visit and progress.phase is not Status.RUNNING:
+        return
     try:
-        progress.budget.require(
-            "max_cost_units", progress.budget.cost_units + progress.budget.reserved
-        )
-        for meter in progress.origin.cost_meters():
-            declared = Gate(meter, visit.call(ticket.task).cost_units)
-            if refusal := declared.refusal(gauges[meter]):
-                raise refusal
+        # An earlier overrun may have fitted only because this hold was still open.
+        budget.require("max_cost_units", budget.cost_units + budget.reserved)
+        if amount > held:
+            declared = visit.call(ticket.task).cost_units if visit else 0
+            _require_meters(run, declared + _own_holds(run, ticket), gauges)
     except BudgetExceededError as error:
-        progression.exceed(run, name, error)
+        progression.exceed(run, step, error)
+
+
+def _require_meters(run: Run, amount: int, gauges: Gauges) -> None:
+    gauges.follow(run)
+    for name in run.progress.origin.cost_meters():
+        if refusal := Gate(name, amount).refusal(gauges[name]):
+            raise refusal
 
 
 def let_escape(run: Run, ticket: Ticket, refused: Refused) -> None:

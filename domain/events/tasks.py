@@ -11,8 +11,9 @@ from .. import values
 from ..failure import Failure
 from ..meters import Gate
 from ..progress import OpenHold
+from ..suspicion import WORKER_LOST
 from ..visit import Task
-from .base import Encoded, RunEvent, TaskEvent, VisitEvent
+from .base import Encoded, RunEvent, TaskEvent
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -40,12 +41,13 @@ class AttemptFailed(TaskEvent):
 
     def apply(self, run: Run) -> None:
         visit = run.progress.visits[self.visit]
-        run.progress.end_attempt(visit, self.index)
+        task = run.progress.end_attempt(visit, self.index)
         run.progress.budget.cost_units += self.cost_units
         if self.retry_at is None:
             visit.failures[self.index] = self.failure
         else:
-            visit.put_back(self.index, Task(self.retry_at, self.attempt, str(self.failure)))
+            losses = task.losses + (self.failure.error_type == WORKER_LOST)
+            visit.put_back(self.index, Task(self.retry_at, self.attempt, str(self.failure), losses))
 
 
 class AttemptDeferred(TaskEvent):
@@ -57,8 +59,9 @@ class AttemptDeferred(TaskEvent):
     def apply(self, run: Run) -> None:
         visit = run.progress.visits[self.visit]
         task = run.progress.end_attempt(visit, self.index)
-        visit.put_back(self.index, Task(self.retry_at, task.failures, task.last_error))
-        visit.gate = self.gate or visit.gate
+        visit.put_back(self.index, task.put_off(self.retry_at))
+        if self.gate:
+            visit.hold_back(self.index, self.gate)
 
 
 class AttemptDrained(RunEvent):
@@ -70,13 +73,13 @@ class AttemptDrained(RunEvent):
         del run.progress.draining[self.token]
 
 
-class HeldBack(VisitEvent):
-    """The step waits until a meter has room for it."""
+class HeldBack(TaskEvent):
+    """The task, and those after it with the same handler, wait until a meter has room."""
 
     gate: Gate
 
     def apply(self, run: Run) -> None:
-        run.progress.visits[self.visit].gate = self.gate
+        run.progress.visits[self.visit].hold_back(self.index, self.gate)
 
 
 class ItemCompleted(TaskEvent):
@@ -112,3 +115,14 @@ class HoldSettled(TaskEvent):
 
     def apply(self, run: Run) -> None:
         run.progress.settle(self.hold, self.cost_units)
+
+
+class HoldOverrun(RunEvent):
+    """The hold was charged in full when its attempt was closed, and its handler spent this more."""
+
+    step: str
+    hold: int
+    cost_units: int
+
+    def apply(self, run: Run) -> None:
+        run.progress.budget.cost_units += self.cost_units

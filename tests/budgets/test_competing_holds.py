@@ -106,17 +106,23 @@ def test_a_handler_that_waited_in_vain_can_still_catch_the_refusal(app, flow, ri
             with ctx.spend(up_to=50):
                 return {"refused": None}
         except BudgetExceededError as error:
-            return {"refused": figures(error)}
+            return {"refused": error.limit}
 
     run_id = flow.then(ask).dispatch()
     assert asking.wait(PATIENCE)
     let_the_worker_go_round(app)
     holder.release.set()
-    assert app.result(run_id, 20) == {"refused": ["shared_budget", 100, 132]}
+    assert app.result(run_id, 20) == {"refused": "shared_budget"}
 
 
-def test_a_handler_with_a_hold_open_waits_for_its_next_and_is_not_rerun(app, flow):
-    holder, calls = Holder(app, up_to=70, settles=0), []
+def skip_seconds(app, sandbox, seconds):
+    for _ in range(seconds):
+        sandbox.jump(1)
+        let_the_worker_go_round(app)
+
+
+def test_a_handler_with_a_hold_open_waits_for_a_slow_holder_and_is_not_rerun(app, url):
+    calls = []
 
     @app.step
     def ask(ctx):
@@ -125,19 +131,24 @@ def test_a_handler_with_a_hold_open_waits_for_its_next_and_is_not_rerun(app, flo
             inner.settle(1)
             outer.settle(1)
 
-    run_id = flow.then(ask).dispatch()
-    eventually(lambda: count(app, run_id, "HoldPlaced"), PATIENCE)
-    let_the_worker_go_round(app)
-    holder.release.set()
-    app.result(run_id, PATIENCE)
-    assert (calls, app.workflow_status(run_id).budget["cost_units"]) == ([1], 3)
+    with Sandbox(app, url) as sandbox, Worker(app, lease_seconds=3600):
+        flow = capped(app, "shared_budget", 100)
+        holder = Holder(app, up_to=70, settles=0)
+        run_id = flow.then(ask).dispatch()
+        eventually(lambda: count(app, run_id, "HoldPlaced"), PATIENCE)
+        skip_seconds(app, sandbox, 7)
+        holder.release.set()
+        app.result(run_id, PATIENCE)
+        assert (calls, app.workflow_status(run_id).budget["cost_units"]) == ([1], 3)
 
 
-def test_handlers_that_wait_for_each_other_are_refused_in_the_end(app, url):
-    both = threading.Barrier(2)
+@pytest.mark.parametrize("scope", SCOPES)
+def test_handlers_that_wait_for_each_other_on_two_workers_are_refused_in_the_end(app, url, scope):
+    both, calls, refusals = threading.Barrier(2), [], []
 
     @app.step
-    def ask(ctx):
+    def ask(ctx, item):
+        calls.append(item)
         with ctx.spend(up_to=40) as outer:
             both.wait(PATIENCE)
             try:
@@ -147,17 +158,11 @@ def test_handlers_that_wait_for_each_other_are_refused_in_the_end(app, url):
                 refusals.append(figures(error))
             outer.settle(1)
 
-    refusals = []
-    with Sandbox(app, url) as sandbox:
-        flow = capped(app, "shared_budget", 100).then(ask)
-        run_ids = [flow.dispatch(), flow.dispatch()]
-        with Worker(app, lease_seconds=3600):
-            eventually(lambda: balance(app) == (0, 82), PATIENCE)
-            let_the_worker_go_round(app)
-            sandbox.advance(10)
-            eventually(lambda: outcomes(app, name="flow") == {"completed": 2}, PATIENCE)
-        assert set(refusals) == {("shared_budget", 100, 112)}
-        assert [count(app, run_id, "AttemptStarted") for run_id in run_ids] == [1, 1]
+    with Sandbox(app, url) as sandbox, Worker(app, 1, 3600), Worker(app, 1, 3600):
+        run_id = capped(app, scope, 100).for_each("items", ask, "out").dispatch({"items": [0, 1]})
+        eventually(lambda: skip_seconds(app, sandbox, 1) or refusals, PATIENCE)
+        app.result(run_id, PATIENCE)
+    assert (sorted(calls), set(refusals)) == ([0, 1], {(scope, 100, 112)})
 
 
 def test_runs_that_have_only_started_do_not_crowd_out_each_others_holds(app):

@@ -206,19 +206,19 @@ def test_a_workflow_written_as_code_spends_from_the_same_budget(app):
     assert figures(status.failure) == ("max_cost_units", 150, 174)
 
 
-def test_a_compensation_may_spend_what_no_budget_has_left(app):
+def test_budgets_neither_count_nor_block_the_holds_of_a_compensation(app):
     app.set_shared_budget("acme", 10)
     undone = []
 
     @app.step
     def undo(ctx):
         with ctx.spend(up_to=50) as hold:
-            hold.settle(20)
+            hold.settle(70)
             undone.append(ctx.step)
 
     status = finish(app, limited(app, too_dear, 10, compensate=undo).charge_to("acme"))
     assert (undone, status.failure.kind) == (["too_dear"], "budget_exceeded")
-    assert balance(app) == (20, 0)
+    assert (status.budget["cost_units"], balance(app)) == (0, (0, 0))
 
 
 def test_a_misused_hold_says_what_is_wrong(app):

@@ -8,6 +8,7 @@ from support.processes import Deployment
 from support.waiting import eventually
 
 HUNGRY = """
+import logging
 import threading
 
 import psutil
@@ -28,6 +29,7 @@ def nibble():
     note("nibbled")
 
 def work():
+    logging.basicConfig()
     Worker(app, max_memory=psutil.Process().memory_info().rss + 100 * 2**20).run()
 """
 

@@ -103,6 +103,28 @@ def test_a_budget_that_was_never_set_is_refused_by_name(app, flow):
     assert not outcomes(app)
 
 
+def test_an_imported_run_goes_on_only_once_its_budget_is_set_here(app, tmp_path):
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+        other.set_shared_budget("acme", 1)
+        flow = other.workflow("flow").max_transitions(5).charge_to("acme")
+        waiting = flow.wait_for_signal("go").dispatch()
+        failed = finish(other, flow.then(other.step(name="dear", cost_units=2)(lambda: None))).id
+        for run_id in (waiting, failed):
+            app.import_run(other.export(run_id))
+    commands = [
+        lambda: app.resume(waiting),
+        lambda: app.retry(failed),
+        lambda: app.raise_budget(failed, max_transitions=6),
+    ]
+    for command in commands:
+        with pytest.raises(ArgumentError, match="no shared budget 'acme'"):
+            command()
+    app.set_shared_budget("acme", 10)
+    for command in commands:
+        command()
+    assert outcomes(app) == {"waiting_for_signal": 1, "running": 1}
+
+
 def test_a_wrong_setting_is_refused_by_name(app):
     for wrong in ({"max_cost_units": 0}, {"per": "week"}, {"timezone": "Mars/Olympus"}):
         with pytest.raises(ArgumentError, match=next(iter(wrong))):
