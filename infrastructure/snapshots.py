@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import cache
 
-import cbor2
 from pydantic import TypeAdapter
 
 from ..domain.definition import Definition
 from ..domain.progress import Progress
 from ..domain.run import Run
+from . import bodies
 from .writes import Stored
 
 PREFIX = "reins:Snapshot"
@@ -22,7 +22,7 @@ def _adapter() -> TypeAdapter[Progress]:
 
 def take(run: Run) -> Stored:
     progress = _adapter().dump_python(run.progress)
-    body = cbor2.dumps([run.definition.hash, run.created_on, run.modified_on, progress])
+    body = bodies.pack([run.definition.hash, run.created_on, run.modified_on, progress])
     return Stored(run.id, run.version, _TOPIC, body)
 
 
@@ -30,9 +30,9 @@ def restore(stored: Stored, definition: Callable[[str], Definition]) -> Run | No
     if stored.topic != _TOPIC:
         return None
     try:
-        definition_hash, created_on, modified_on, fields = cbor2.loads(stored.state)
+        definition_hash, created_on, modified_on, fields = bodies.unpack(stored.state)
         progress = _adapter().validate_python(fields)
-    except (cbor2.CBORError, ValueError, TypeError):
+    except (ValueError, TypeError):
         return None
     times = (created_on, modified_on)
     return Run.restore(
