@@ -6,12 +6,7 @@ from typing import Any
 
 from ..domain import arguments, ids
 from ..domain.commands import forking
-from ..domain.errors import (
-    ArgumentError,
-    IdempotencyConflictError,
-    InvalidExportError,
-    RunStateError,
-)
+from ..domain.errors import IdempotencyConflictError, InvalidExportError, RunStateError
 from ..domain.events.base import RunEvent
 from ..domain.events.copies import Forked, Imported
 from ..domain.events.steps import WorkflowsStarted
@@ -21,13 +16,13 @@ from ..domain.state import Update
 from ..infrastructure import copied_runs
 from . import exports, imports
 from .core import Core
+from .replays import History
 
 
 class Copying(Core):
     def export(self, run_id: RunId) -> dict[str, Any]:
         """The run as JSON that loses nothing: its status, its definitions and its `events`."""
-        store = self._store
-        events = store.runs.history(self._inbox.absorb_for(run_id))
+        store, events = self._store, self._history(run_id).events
         run = store.runs.project(events)
         children = exports.pinned_children(run.definition, events, store.definition)
         return exports.document(run, events, children)
@@ -36,7 +31,7 @@ class Copying(Core):
         """Load an export under its own id, whole or not at all. An unfinished run is paused."""
         store, export = self._store, imports.read(document)
         run, origin = export.run, export.run.progress.origin
-        run.new_events = list(export.events)
+        run.new_events = list(export.history.events)
         if not run.has_ended:
             run.at(store.clock.now()).record(Imported)
         if origin.parent_id in {row[0] for row in store.database.fetch("descendants", id=run.id)}:
@@ -58,12 +53,8 @@ class Copying(Core):
         """Start a run that goes on from the event `at`, or the latest, with `state` merged in."""
         store, update = self._store, Update.of_data(state, "The fork's state")
         at = None if at is None else arguments.count(at, "at")
-        events = store.runs.history(self._inbox.absorb_for(run_id), up_to=at)
+        events = self._history(run_id).up_to(at).events
         source, now = store.runs.project(events), store.clock.now()
-        if at is not None and at > source.version:
-            raise ArgumentError(
-                f"Run {source.id} has {source.version} events, so there is no event {at}."
-            )
         self._catalog.require_shared_budget(source.progress.origin.routing.charge_to)
         lineage = forking.lineage_of(source, self._usage_beneath(source, events))
         fork_id = ids.new_run_id(now, secrets.randbits(62))
@@ -71,6 +62,10 @@ class Copying(Core):
         if objection := store.writer.commit(copied_runs.write_of(store, run)):
             raise RunStateError(f"The fork was refused by {objection.kind} {objection.subject}.")
         return run.id
+
+    def _history(self, run_id: RunId) -> History:
+        events = self._store.runs.history(self._inbox.absorb_for(run_id))
+        return History(self._store.runs.project(events[:1]).definition, events)
 
     def _usage_beneath(self, source: Run, events: Sequence[RunEvent]) -> tuple[int, int]:
         """A fork that heads a tree gets meters of its own, which must not start from nothing."""

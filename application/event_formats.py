@@ -84,6 +84,8 @@ def _cbor_item(logged: LoggedEvent) -> bytes:
 def _unwrapped(value: object) -> Any:
     if isinstance(value, dict):
         return {name: _unwrapped(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_unwrapped(inner) for inner in value]
     return _Verbatim(value) if isinstance(value, bytes) else value
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from ..domain import arguments
-from ..domain.errors import ArgumentError
-from ..domain.events import RUN_EVENT_TYPES
+from ..domain.errors import ArgumentError, DatabaseError, RunNotFoundError
+from ..domain.events import EVENT_TYPES, RUN_EVENT_TYPES
 from ..domain.events.base import RunEvent
 from ..infrastructure import log_pages, mapper
 from .core import Core
@@ -54,7 +54,7 @@ class EventStream:
     def __init__(self, app: Core, after: int, types: Iterable[str] | None, follow: bool) -> None:
         self._store, self._inbox = app._store, app._inbox
         self._position = arguments.count(after, "after", least=0)
-        self._topics = _topics(types)
+        self._unwanted = _unwanted_topics(types)
         self._follow = follow
         self._end: int | None = None
         self._pause = 0.0
@@ -63,7 +63,7 @@ class EventStream:
         for page in self.pages():
             yield from page
 
-    def pages(self) -> Iterator[list[LoggedEvent]]:
+    def pages(self) -> Iterator[Iterator[LoggedEvent]]:
         """The events in the groups that they are read in, for a consumer that flushes."""
         while (page := self._next_page()) is not None:
             yield page
@@ -80,26 +80,30 @@ class EventStream:
             raise ArgumentError("A stream that is followed never ends. Read it with `async for`.")
         return asyncio.to_thread(list[LoggedEvent], self).__await__()
 
-    def _next_page(self) -> list[LoggedEvent] | None:
+    def _next_page(self) -> Iterator[LoggedEvent] | None:
         database, after = self._store.database, self._position
         if self._end is None:
             self._inbox.absorb_all()
         if not self._follow and self._end is None:  # Or busy writers could keep it going for ever.
-            self._end = database.fetch("last_position")[0][0] or 0
-        if self._end is not None and after >= self._end:
-            return None
-        entries, self._position = log_pages.page(database, after)
+            self._end = log_pages.last_position(database)
+        entries, self._position = log_pages.page(database, after, self._end)
         if self._position > after:
             self._pause = 0
         elif self._follow:
             self._pause = min(2 * self._pause + _QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS)
         else:
             return None
-        return [
-            LoggedEvent(position, workflow, mapper.to_event(*row))
-            for position, workflow, row in entries
-            if self._topics is None or row.topic in self._topics
-        ]
+        # Each is decoded when it is reached, so a damaged one keeps back none before it.
+        return (self._logged(entry) for entry in entries if entry.row.topic not in self._unwanted)
+
+    def _logged(self, entry: log_pages.Entry) -> LoggedEvent:
+        try:
+            event = mapper.to_event(*entry.row)
+            name = entry.workflow or self._store.runs.replay(entry.row.stream_id, 1).definition.name
+        except (mapper.DamagedStreamError, RunNotFoundError) as error:
+            advice = f"To pass over it, go on after the position {entry.position}."
+            raise DatabaseError(f"{str(error).rstrip('.')}. {advice}") from error
+        return LoggedEvent(entry.position, name, event)
 
 
 class Streaming(Core):
@@ -110,9 +114,9 @@ class Streaming(Core):
         return iter(EventStream(self, after, types, follow))
 
 
-def _topics(types: Iterable[str] | None) -> set[str] | None:
-    if types is None:
-        return None
-    names = arguments.names([types] if isinstance(types, str) else types, "types")
+def _unwanted_topics(types: Iterable[str] | None) -> set[str]:
+    """A topic that is not known is not among them, since it may be a damaged one that is wanted."""
     known = tuple(RUN_EVENT_TYPES)
-    return {RUN_EVENT_TYPES[arguments.choice(name, "A type", known)].TOPIC for name in names}
+    names = known if types is None else [types] if isinstance(types, str) else types
+    wanted = {arguments.choice(name, "A type", known) for name in arguments.names(names, "types")}
+    return {kind.TOPIC for kind in EVENT_TYPES if kind.__name__ not in wanted}

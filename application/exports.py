@@ -6,8 +6,6 @@ and the order of keys, so each event of an export also carries its exact form, i
 
 import base64
 import dataclasses
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -30,11 +28,9 @@ ENVELOPE = {"originator_id", "originator_version", "timestamp"}
 def document(
     run: Run, events: Sequence[Event], children: Iterable[Definition] = ()
 ) -> dict[str, Any]:
-    status = record(reports.status_of(run))
     return {
         "format": FORMAT,
-        **status,
-        "wording_digest": wording_digest(status),
+        **record(reports.status_of(run)),
         "definition": _definition_record(run.definition),
         "child_definitions": {child.hash: _definition_record(child) for child in children},
         "events": [event_record(event) | {"cbor": _exact(event)} for event in events],
@@ -53,12 +49,6 @@ def pinned_children(
             found[step.child_hash] = child = find(step.child_hash)
             steps += child.steps  # The loop goes on to these.
     return list(found.values())
-
-
-def wording_digest(status: dict[str, Any]) -> str:
-    """Later versions may word a status otherwise, so a replay cannot show an edit of these two."""
-    worded = json.dumps([status["pending"], status["failure"]], sort_keys=True)
-    return hashlib.sha256(worded.encode()).hexdigest()[:16]
 
 
 def event_record(event: Event, *, brief: bool = False) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from ..domain.events.base import RunEvent
 from ..domain.run import Run
 from . import exports
 from .edits import first_edit
+from .replays import History
 
 MAX_EVENTS = 1_000_000
 MAX_DEFINITIONS = 1_000
@@ -24,13 +25,14 @@ MAX_EXACT_BYTES = 256 * values.MIB
 
 Part = TypeVar("Part")
 
-_PARTS = {"definition": dict, "child_definitions": dict, "events": list, "wording_digest": str}
+_PARTS = {"definition": dict, "child_definitions": dict, "events": list}
+_WORDED = {"pending", "failure"}  # They follow from the events, in words that a release may change.
 
 
 @dataclass(frozen=True, slots=True)
 class Export:
     run: Run
-    events: list[RunEvent]
+    history: History
     definitions: list[Definition]
     """The run's own, and all that it pins."""
 
@@ -50,7 +52,7 @@ def read(document: Any) -> Export:
         needed = exports.event_record(event, brief=True)
         _refuse_edit(first_edit(entry, written, needed, f"events[{index}]"))
     _check_status(document, run)
-    return Export(run, events, [definition, *children])
+    return Export(run, History(definition, events), [definition, *children])
 
 
 def _check_outline(document: Any) -> None:
@@ -118,27 +120,14 @@ def _children(given: dict[str, Any], own: Definition, events: list[RunEvent]) ->
             _refuse_edit(f"the definition of {child.name!r} does not have the hash it is pinned by")
         return child
 
-    children = exports.pinned_children(own, events, find)
-    for extra in given.keys() - {child.hash for child in children}:
-        _refuse_edit(f"the child definition {shown(extra)} was added")
-    return children
+    return exports.pinned_children(own, events, find)
 
 
 def _check_status(document: Mapping[str, Any], run: Run) -> None:
-    given = {key: value for key, value in document.items() if key not in (*_PARTS, "format")}
-    replayed = exports.record(reports.status_of(run))
-    edit = first_edit(given, replayed, replayed, "")
-    if edit and _has_its_own_wording(given, document["wording_digest"]):
-        replayed |= {"pending": given["pending"], "failure": given["failure"]}
-        edit = first_edit(given, replayed, replayed, "")
-    _refuse_edit(edit)
-
-
-def _has_its_own_wording(status: dict[str, Any], digest: str) -> bool:
-    try:
-        return exports.wording_digest(status) == digest
-    except (KeyError, TypeError, ValueError, RecursionError):
-        return False
+    """Nothing is read from it, so an edit would be dropped without a word."""
+    for name, replayed in exports.record(reports.status_of(run)).items():
+        if name in document and name not in _WORDED:
+            _refuse_edit(first_edit(document[name], replayed, replayed, name))
 
 
 def _refuse_edit(edit: str | None) -> None:

@@ -1,5 +1,6 @@
 """A history in hand, from a database or a file, and what each of its events changed."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ class Change(NamedTuple):
     extended: dict[str, Any]
     """What was added to the end of a list, a mapping or a text."""
     dropped: list[str]
-    budget: dict[str, tuple[int | None, int]]
+    budget: dict[str, tuple[int, int]]
     """Each figure that changed, before and after. `held` is the sum of the open holds."""
 
 
@@ -46,28 +47,28 @@ class History:
             yield event, run
 
     def run(self) -> Run:
-        *_, (_, run) = self.folds()
-        return run
+        return deque(self.folds(), maxlen=1)[0][1]
 
     def changes(self) -> Iterator[Change]:
-        before, figures = State(), dict.fromkeys(_COUNTERS, 0)
+        state, figures = State(), dict[str, int]()
         for event, run in self.folds():
-            after = run.progress.state
-            now = reports.budget_of(run) | {"held": run.progress.budget.held}
-            tails = getattr(event, "extend", {})
-            touched = {} if after is before else after.entries
-            put = {
-                k: v for k, v in touched.items() if k not in tails and before.entries.get(k) != v
-            }
+            before, state = state.entries, run.progress.state
+            figures = figures or dict(run.progress.budget.limits)
+            earlier, figures = figures, reports.budget_of(run) | {"held": run.progress.budget.held}
+            tails: dict[str, bytes] = getattr(event, "extend", {})
             yield Change(
                 event,
                 run.status,
-                {key: values.decode(value) for key, value in put.items()},
+                {
+                    key: values.decode(value)
+                    for key, value in state.entries.items()
+                    if key not in tails and before.get(key) != value
+                },
                 {key: values.decode(tail) for key, tail in tails.items()},
-                [] if after is before else [k for k in before.entries if k not in after.entries],
-                {name: (figures.get(name), n) for name, n in now.items() if figures.get(name) != n},
+                [key for key in before if key not in state.entries],
+                {
+                    name: (earlier.get(name, 0), figure)
+                    for name, figure in figures.items()
+                    if earlier.get(name, 0) != figure
+                },
             )
-            before, figures = after, now
-
-
-_COUNTERS = ("transitions", "cost_units", "started_workflows", "public_state_bytes", "held")

@@ -143,7 +143,8 @@ def _(event: tasks.AttemptStarted, run: Run) -> None:
 
 @_admit.register
 def _(event: tasks.HoldPlaced, run: Run) -> None:
-    if event.cost_units and not isinstance(run.progress.visits[event.visit].step, Undo):
+    _require(not isinstance(run.progress.visits[event.visit].step, Undo), "undoing is not charged")
+    if event.cost_units:
         _require_room(run, event.cost_units)
 
 

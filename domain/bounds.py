@@ -13,10 +13,11 @@ from uuid import UUID
 
 import cbor2
 
-from . import arguments, meters, values
+from . import arguments, values
 from .arguments import shown
 from .budget import LIMITS
 from .definition import Definition
+from .meters import Gate
 from .model import Frozen
 from .scalars import TAGGED_TYPES, untagged
 from .steps.handlers import Undo
@@ -116,8 +117,10 @@ def _label(text: Any, field: str) -> None:
 
 def _meter(name: str, field: str) -> None:
     _label(name, field)
-    kinds = (meters.TREE_COST, meters.SHARED, meters.CAPACITY, meters.CONCURRENCY, meters.RATE)
-    arguments.choice(meters.kind_and_owner(name)[0], "A meter's kind", kinds)
+    try:
+        str(Gate(name, 0))
+    except KeyError:
+        raise ValueError(f"{shown(name)} is no meter that work waits for") from None
 
 
 def _run_ids(given: Any, field: str) -> None:

@@ -14,19 +14,24 @@ _STATEMENTS = sql.statements(__package__, "history.sql")
 
 class Entry(NamedTuple):
     position: int
-    workflow: str
+    workflow: str | None
+    """From the run list, if that has the stream."""
     row: Stored
 
 
-def page(database: Database, after: int) -> tuple[list[Entry], int]:
-    """The next events of runs, and the position to go on from, which is `after` at the end."""
+def last_position(database: Database) -> int:
+    return database.fetch("last_position")[0][0] or 0
+
+
+def page(database: Database, after: int, end: int | None) -> tuple[list[Entry], int]:
+    """The next events, and the position to go on from, which is `after` if there are none."""
     up_to, size = after, 0
     wanted: dict[str, object] = {"after": after, "limit": _MAX_PAGE_EVENTS}
     for position, length in database.query(_STATEMENTS["sizes"], wanted):
-        up_to, size = position, size + length
-        if size >= _MAX_PAGE_BYTES:
+        if size >= _MAX_PAGE_BYTES or (end is not None and position > end):
             break
+        up_to, size = position, size + length
     if up_to == after:
         return [], after
     rows = database.query(_STATEMENTS["page"], {"after": after, "up_to": up_to})
-    return [Entry(row[4], row[5], Stored(*row[:4])) for row in rows if row[5] is not None], up_to
+    return [Entry(row[4], row[5], Stored(*row[:4])) for row in rows], up_to

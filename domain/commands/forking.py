@@ -46,12 +46,11 @@ def fork(
 
     progress = run.progress
     progress.budget.admit_state(progress.state.size_after(update))
-    failed, cause = progress.last_failed_visit, progress.failure
+    taken_back = tuple(progress.failed_visits) if progress.failure else ()
     put = {k: value for k, value in update.put.items() if progress.state.entries.get(k) != value}
     run.at(now).record(Forked, source_id=lineage.run_id, put=put)
-    if failed and cause and cause.step == failed.step.name:
-        # Or the function would be told of the failure once more, and end as it did.
-        run.record(Retried, reopened_visit=failed.number)
+    if taken_back:  # Or the function would be told of the failures once more, and end as it did.
+        run.record(Retried, taken_back=taken_back)
     progression.advance(run)
     return run
 

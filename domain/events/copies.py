@@ -33,7 +33,7 @@ class Forked(RunEvent):
         for visit in tuple(progress.visits.values()):
             progress.interrupt(visit, self.timestamp)
             visit.afresh(self.timestamp)
-            visit.gate = None
+            visit.gates = {}
             if not run.definition.code:
                 self._give_new_state(progress, visit)
         progress.is_paused = progress.is_imported = False

@@ -42,6 +42,10 @@ def connect(url: str | None, *, may_create: bool = False) -> Reins:
     return app
 
 
+def could_be_id(given: str) -> bool:
+    return given != "-" and bool(re.fullmatch(r"[0-9a-f-]+", given.strip().lower()))
+
+
 def full_id(app: Reins, given: str) -> str:
     ending = given.strip().lower()
     if not _ENDING.fullmatch(ending) or len(ending.replace("-", "")) == 32:

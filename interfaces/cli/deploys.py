@@ -1,20 +1,18 @@
 """Checking a deploy beforehand, and containing a bad one."""
 
 import sys
-import tempfile
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...application import exports
-from ...application.app import Reins
 from ...domain.errors import ReinsError
 from ...workers import checking
 from . import terminal
 from .databases import Db, connect
-from .loading import Target, load_app
+from .decoys import load_for_reading
+from .loading import Target
 from .options import AsJson, Reason
 from .terminal import Styled
 
@@ -25,7 +23,7 @@ def check(target: Target, as_json: AsJson = False, db: Db = None) -> None:
     """List the unfinished runs that an app's code would strand."""
     count, stranded = 0, []
     # What the user's code prints is no part of the answer.
-    with redirect_stdout(sys.stderr), _load_without_writing(target, db) as app:
+    with redirect_stdout(sys.stderr), load_for_reading(target, db) as app:
         for finding in checking.check(app):
             count += 1
             stranded += [finding] if finding.problem else []
@@ -67,12 +65,3 @@ def resume_queue(name: Queue, reason: Reason = "", db: Db = None) -> None:
     with connect(db) as app:
         app.resume_queue(name, reason)
     terminal.say(f"Resumed the queue {name!r}.")
-
-
-def _load_without_writing(target: str, url: str | None) -> Reins:
-    """A module may write as it is imported, as by setting a schedule. That goes to a decoy."""
-    with tempfile.TemporaryDirectory(prefix="reins-") as folder:
-        app = load_app(target, f"sqlite:///{Path(folder) / 'decoy.db'}")
-        app.close()
-    app._use(app._open(url or app._url, may_create=False))
-    return app

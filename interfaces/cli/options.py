@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+AlwaysJson = Annotated[bool, typer.Option("--json", help="It is JSON either way.")]
 Reason = Annotated[
     str, typer.Option(metavar="TEXT", show_default=False, help="Why; the history keeps it.")
 ]

@@ -60,33 +60,6 @@ def timeline(run: RunEnding, as_json: AsJson = False, db: Db = None) -> None:
         show_timeline(events)
 
 
-def replay(
-    run: RunEnding,
-    at: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="An event's number. Default: the last.")
-    ] = None,
-    as_json: AsJson = False,
-    db: Db = None,
-) -> None:
-    """Show a run as it was at one of its events."""
-    with connect(db) as app:
-        found = app.replay(full_id(app, run), at)
-    if as_json:
-        terminal.as_json(exports.record(found))
-    else:
-        show_status(found)
-
-
-def export(
-    run: RunEnding,
-    as_json: Annotated[bool, typer.Option("--json", help="It is JSON either way.")] = False,
-    db: Db = None,
-) -> None:
-    """Print a run's status, definition and events as JSON."""
-    with connect(db) as app:
-        terminal.as_json(app.export(full_id(app, run)))
-
-
 def _show_list(runs: Iterator[RunSummary], most: int | None) -> None:
     if (first := next(runs, None)) is None:
         terminal.note("No runs were found.")

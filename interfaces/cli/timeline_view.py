@@ -19,16 +19,19 @@ _STYLES = {
     **dict.fromkeys(("BudgetExceeded", "Failed", "StepFailed", "Cancelled"), "bold red"),
     **dict.fromkeys(("Signaled", "Paused", "Resumed", "Retried", "BudgetRaised"), "cyan"),
     **dict.fromkeys(("AttemptStarted", "StepRequested", "Suspended"), "dim"),
-    "Dispatched": "bold",
+    "SignalRefused": "yellow",
+    **dict.fromkeys(("Dispatched", "Forked", "Imported"), "bold"),
     "Completed": "bold green",
 }
 _IN_COLUMNS = {"originator_id", "originator_version", "timestamp", "step", "index"}
 _BOOKKEEPING = {
-    *("visit", "reopened_visit", "nonce", "token", "hold", "used_signals", "started"),
+    *("visit", "taken_back", "nonce", "token", "hold", "used_signals", "started"),
     *("workflow", "definition_hash", "ancestor_trees", "default_limits"),
+    *("lineage", "changed_input", "trace_context"),
 }
 _LABELS = {
     **dict.fromkeys(("name", "limits", "routing", "run_ids", "child_id"), ""),
+    "source_id": "from",
     "definition_version": "version",
     "idempotency_key": "key",
     "reason": "reason:",
@@ -45,17 +48,26 @@ def show_timeline(events: Sequence[RunEvent]) -> None:
     terminal.table(_rows(events), ["#", "TIME", "EVENT", "STEP", "DETAIL"])
 
 
-def _rows(events: Sequence[RunEvent]) -> Iterator[Row]:
+def step_labels(events: Sequence[RunEvent]) -> Iterator[str]:
+    """Each event's step, with the item's index if the step has several."""
     with_items = {vars(event).get("visit") for event in events if vars(event).get("index")}
     for event in events:
         fields = vars(event)
         step = event.step.name if isinstance(event, StepRequested) else fields.get("step") or ""
-        if "index" in fields and fields["visit"] in with_items:
-            step += f"[{fields['index']}]"
+        has_item = "index" in fields and fields["visit"] in with_items
+        yield f"{step}[{fields['index']}]" if has_item else step
+
+
+def styled_type(event: RunEvent) -> Styled:
+    return Styled(event.type, _STYLES.get(event.type, ""))
+
+
+def _rows(events: Sequence[RunEvent]) -> Iterator[Row]:
+    for event, step in zip(events, step_labels(events), strict=True):
         yield [
             Styled(str(event.version), "dim"),
             Styled(_elapsed((event.timestamp - events[0].timestamp).total_seconds()), "dim"),
-            Styled(event.type, _STYLES.get(event.type, "")),
+            styled_type(event),
             step,
             _detail(event),
         ]
