@@ -3,7 +3,7 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..domain.errors import ArgumentError, DatabaseUnavailableError
@@ -11,12 +11,15 @@ from . import sql
 from .cipher import Cipher
 from .clock import Clock
 from .wakeups import Wakeups
-from .writes import Objection, Write
+from .writes import Objection, Row, Write
 
 Result = TypeVar("Result")
 
 Fetch = Callable[[str, dict[str, object]], list[Any]]
 """Runs a statement with its parameters, and returns the rows."""
+
+Scan = Callable[[str, dict[str, object]], Iterator[Any]]
+"""The same, for more rows than fit in memory. Several may be read side by side."""
 
 _PATIENCE_SECONDS = 15.0
 
@@ -105,6 +108,14 @@ class Database(Reader):
         self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
     ) -> None:
         """Extend a worker's leases on these runs, and its place among the living."""
+
+    @abstractmethod
+    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        """Run a routine of `upkeep.sql`. False if its condition failed, so it changed nothing."""
+
+    @abstractmethod
+    def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
+        """All that the action reads is one snapshot. Writers do not wait for it."""
 
     @abstractmethod
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ..domain.errors import DatabaseError
 from .forks import ForkAware
 
 WORK = "reins_work"
@@ -13,6 +14,8 @@ INTERRUPTED = "interrupted"
 
 ENDED = "reins_ended"
 """Its messages are the ids of runs that ended."""
+
+_QUICKEST_POLL_SECONDS = 0.002
 
 Listen = Callable[[str, threading.Event], None]
 
@@ -50,6 +53,23 @@ class Wakeups(ForkAware):
                 for message in by_message if text is None else text.split(" "):
                     for wake in by_message.get(message, ()):
                         wake()
+
+    def poll(
+        self, channel: str, stop: threading.Event, news: Callable[[], object], slowest: float
+    ) -> None:
+        """Where nothing notifies, wake everyone when `news` changes. Look often while it does."""
+        seen, pause = None, _QUICKEST_POLL_SECONDS
+        while not stop.wait(pause):
+            pause = min(pause * 1.1, slowest)
+            if not self.is_wanted(channel):
+                continue
+            try:
+                latest = news()
+            except DatabaseError:
+                latest = None  # Whoever is woken will meet the error, and can report it.
+            if latest != seen:
+                seen, pause = latest, 5 * _QUICKEST_POLL_SECONDS
+                self.publish(channel, None)
 
     def is_wanted(self, channel: str) -> bool:
         return bool(self._subscribers.get(channel))

@@ -8,12 +8,15 @@ from ..application.core import Core
 from ..domain.abilities import Abilities
 from ..domain.errors import DatabaseUnavailableError
 from ..infrastructure import presence, wakeups
+from ..infrastructure.upkeep import following
 from .engine import Engine
-from .heartbeat import heartbeat
+from .heartbeat import Heartbeat
 from .launcher import Launcher
 from .settings import Settings
+from .tallying import tallying
 
 _OUTAGE_PAUSE_SECONDS = 0.2
+_TRUCE_PAUSE_SECONDS = 0.02
 
 _logger = logging.getLogger("reins")
 
@@ -24,13 +27,15 @@ class Shift:
         self._settings = settings
         self._engine = Engine(app, settings, launcher)
         self._abilities = Abilities(settings.id, frozenset(), frozenset())
+        self._heartbeat = Heartbeat(self._renew, settings.lease_seconds)
+        self._is_cut_off = False
         self._revision = -1
         self._published = 0
         self._stop_at = float("inf")
 
     def begin(self) -> None:
-        """A database that cannot be reached at the start is an error. Later, it is waited for."""
-        self._follow_registry()
+        """A database that has never been reached is an error. Later, it is waited for."""
+        self._app._store.database.patiently(self._follow_registry)
 
     def stop(self, grace_seconds: float) -> None:
         """Any thread may call this."""
@@ -41,11 +46,9 @@ class Shift:
     def work(self, *, until_idle: bool) -> None:
         engine, database = self._engine, self._app._store.database
         with ExitStack() as stack:
-            subscribe, in_hand = database.wakeups.subscription, engine.residents.in_hand
-            lease = self._settings.lease_seconds
-            stack.enter_context(
-                heartbeat(database, lease, lambda: self._abilities, lambda: [*in_hand])
-            )
+            stack.enter_context(tallying(self._app._store))
+            subscribe = database.wakeups.subscription
+            stack.enter_context(self._heartbeat.beating())
             stack.enter_context(subscribe(wakeups.WORK, wakeups.NEW_WORK, self._hint))
             stack.enter_context(
                 subscribe(wakeups.WORK, wakeups.INTERRUPTED, engine.agenda.check_soon)
@@ -55,10 +58,13 @@ class Shift:
             while time.monotonic() < self._stop_at:
                 try:
                     if self._round(until_idle=until_idle):
+                        if until_idle:  # One page, so that a small job's figures are there at once.
+                            following.catch_up(self._app._store, seconds=0)
                         return
                 except DatabaseUnavailableError as error:
-                    _logger.warning("Waiting for the database: %s", error)
-                    engine.claims.is_hinted = True
+                    if not self._is_cut_off:
+                        _logger.warning("Waiting for the database: %s", error)
+                    self._is_cut_off = engine.claims.is_hinted = True
                     time.sleep(_OUTAGE_PAUSE_SECONDS)
 
     def _round(self, *, until_idle: bool) -> bool:
@@ -70,11 +76,22 @@ class Shift:
         if may_end:
             engine.claims.is_hinted = True
         engine.agenda.collect(min(engine.next_round_at(), self._stop_at))
+        if self._heartbeat.is_truce:
+            time.sleep(_TRUCE_PAUSE_SECONDS)
+            return False
         self._follow_registry()
         looks = engine.claims.looks
-        if engine.round(self._abilities) or not may_end or engine.claims.looks == looks:
+        had_work, has_looked = engine.round(self._abilities), engine.claims.looks != looks
+        if self._is_cut_off and has_looked:
+            self._is_cut_off = False
+            _logger.warning("The database is back.")
+        if had_work or not (may_end and has_looked):
             return False
         return engine.claims.is_drained or engine.slots.is_over_memory
+
+    def _renew(self, seconds: float) -> None:
+        run_ids = [*self._engine.residents.in_hand]
+        presence.renew(self._app._store.database, self._abilities, run_ids, seconds)
 
     def _hint(self) -> None:
         if not self._engine.claims.is_hinted:

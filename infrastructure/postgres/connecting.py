@@ -32,6 +32,8 @@ def read_url(url: str) -> tuple[str, str]:
     if "@" in host[1:] or "@" in name or not re.fullmatch(r"[\d,]*", port):
         raise _malformed()
     location = f"postgresql://{host}{':' if port else ''}{port}/{name}"
+    if "," in host:  # Or the first to answer would do, even a standby.
+        settings.setdefault("target_session_attrs", "read-write")
     return make_conninfo("", **(_DEFAULTS | settings | {"client_encoding": "UTF8"})), location
 
 

@@ -1,11 +1,14 @@
 """PostgreSQL. Every change is one call of a procedure that commits, so it is one round trip.
 
-Nothing depends on a session, apart from wake-ups, so a pooler in transaction mode will do.
+Nothing depends on a session, apart from LISTEN. Behind a pooler, the log is polled instead.
 """
 
 import json
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -15,14 +18,15 @@ from ...domain.errors import DatabaseUnavailableError
 from .. import migrations, sql
 from ..cipher import Cipher
 from ..clock import ServerClock
-from ..database import Claim, Database, Fetch, Result
+from ..database import Claim, Database, Fetch, Result, Scan
 from ..pool import Pool
 from ..writes import Objection, Row, Write, notice_rows
-from . import connecting
+from . import connecting, upkeep
 from .connection import Connection
 
-_ROUTINES = ("commit.sql", "work.sql")
+_ROUTINES = ("commit.sql", "work.sql", "upkeep.sql")
 _RELISTEN_SECONDS = 0.25
+_SLOWEST_POLL_SECONDS = 0.2
 
 
 class PostgresDatabase(Database):
@@ -82,6 +86,12 @@ class PostgresDatabase(Database):
         parameters |= {"run_ids": json.dumps(run_ids), "now": self.clock.seconds()}
         self._query(self.statements["renew"], parameters)
 
+    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        return self._use(lambda connection: upkeep.maintain(connection, routine, sections))
+
+    def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
+        return self._use(lambda connection: upkeep.at_one_moment(connection, action))
+
     def close(self) -> None:
         super().close()
         self._pool.close()
@@ -109,20 +119,29 @@ class PostgresDatabase(Database):
     def _listen(self, channel: str, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
-                with self._open() as connection:
-                    connection.execute(f"LISTEN {channel}")
-                    self.wakeups.publish(channel, None)  # Anything may have been missed till now.
-                    while not stop.is_set():
-                        for notice in connection.notifies(timeout=_RELISTEN_SECONDS):
-                            self.wakeups.publish(channel, notice.payload)
+                with closing(Connection.open(self._settings)) as connection:
+                    if connection.backend is None:
+                        break
+                    self._relay(connection, channel, stop)
             except psycopg.Error:
                 stop.wait(_RELISTEN_SECONDS)  # The subscribers' own queries report the outage.
+        # A pooler would hand the notices to whichever of its clients had the session at the time.
+        news = partial(self._query, self.statements["last_position"], {})
+        self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 
-    def _open(self) -> Connection:
-        return Connection.connect(self._settings, autocommit=True, prepare_threshold=None)
+    def _relay(self, connection: Connection, channel: str, stop: threading.Event) -> None:
+        connection.execute(listen := f"LISTEN {channel}")
+        self.wakeups.publish(channel, None)  # Anything may have been missed till now.
+        checked_at = time.monotonic()
+        while not stop.is_set():
+            for notice in connection.notifies(timeout=_RELISTEN_SECONDS):
+                self.wakeups.publish(channel, notice.payload)
+            if time.monotonic() > checked_at + connection.silence_seconds:
+                connection.execute(listen)  # Only a question tells a quiet line from a dead one.
+                checked_at = time.monotonic()
 
     def _connect(self) -> Connection:
-        connection = self._open()
+        connection = Connection.open(self._settings)
         try:
             self._require_fresh_reads(connection)
             self._migrate(connection)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,13 @@ from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableEr
 from .. import migrations, sql
 from ..cipher import Cipher
 from ..clock import Clock
-from ..database import Claim, Database, Fetch, Result
+from ..database import Claim, Database, Fetch, Result, Scan
 from ..pool import Pool
 from ..wakeups import NEW_WORK, WORK
-from ..writes import Objection, Write, notice_rows
-from . import batches
+from ..writes import Objection, Row, Write, notice_rows
+from . import batches, upkeep
 
 _BUSY_SECONDS = 30.0
-_QUICKEST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.05
 
 
@@ -96,6 +96,12 @@ class SQLiteDatabase(Database):
 
         self._use(renew)
 
+    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        return self._use(lambda connection: upkeep.maintain(connection, routine, sections))
+
+    def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
+        return self._use(lambda connection: upkeep.at_one_moment(connection, action))
+
     def close(self) -> None:
         super().close()
         self._pool.close()
@@ -111,19 +117,8 @@ class SQLiteDatabase(Database):
         return self._use(lambda connection: connection.execute(text, parameters).fetchall())
 
     def _listen(self, channel: str, stop: threading.Event) -> None:
-        """SQLite cannot notify, so watch the end of the log: closely while it is moving."""
-        seen, pause = None, _QUICKEST_POLL_SECONDS
-        while not stop.wait(pause):
-            pause = min(pause * 1.1, _SLOWEST_POLL_SECONDS)
-            if not self.wakeups.is_wanted(channel):
-                continue
-            try:
-                position = self._query(self.statements["news"], {})
-            except DatabaseError:
-                position = None  # Whoever is woken will meet the error, and can report it.
-            if position != seen:
-                seen, pause = position, 5 * _QUICKEST_POLL_SECONDS
-                self.wakeups.publish(channel, None)
+        news = partial(self._query, self.statements["news"], {})
+        self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 
     def _use(self, action: Callable[[sqlite3.Connection], Result]) -> Result:
         try:
