@@ -53,6 +53,16 @@ class PostgresServer:
         self.stop()
         self.start()
 
+    def follow(self, primary: "PostgresServer") -> None:
+        """Throw away this stopped server's data, and start it as a standby of the other."""
+        shutil.rmtree(self._folder / "data")
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        self._run("pg_basebackup", f"--dbname={primary.url}", *options)
+        self.start()
+
+    def promote(self) -> None:
+        self._run("pg_ctl", "promote", "--wait")
+
     def log(self) -> str:
         path = self._folder / "server.log"
         return path.read_text(errors="replace") if path.exists() else ""
@@ -82,7 +92,7 @@ class PostgresServer:
             capture_output=True,
             text=True,
             check=False,
-            **_unprivileged(),
+            **unprivileged(),
         )
         if done.returncode:
             raise RuntimeError(f"{program} failed:\n{done.stderr}{self.log()[-2000:]}")
@@ -91,7 +101,7 @@ class PostgresServer:
 @contextmanager
 def throwaway_postgres(binaries: Path, *, durable: bool = True) -> Iterator[PostgresServer]:
     """Run an empty server for the length of the block, then remove it."""
-    folder = _server_folder()
+    folder = server_folder()
     janitor = subprocess.Popen(
         ["sh", "-c", JANITOR, "janitor", binaries, folder],
         cwd="/",
@@ -99,7 +109,7 @@ def throwaway_postgres(binaries: Path, *, durable: bool = True) -> Iterator[Post
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        **_unprivileged(),
+        **unprivileged(),
     )
     try:
         server = PostgresServer(binaries, folder)
@@ -110,7 +120,7 @@ def throwaway_postgres(binaries: Path, *, durable: bool = True) -> Iterator[Post
         janitor.communicate(b"\n")
 
 
-def _unprivileged() -> dict[str, Any]:
+def unprivileged() -> dict[str, Any]:
     """Subprocess options that give up root, as which PostgreSQL refuses to run."""
     if os.geteuid() != 0:
         return {}
@@ -118,8 +128,8 @@ def _unprivileged() -> dict[str, Any]:
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
-def _server_folder() -> Path:
-    owner = _unprivileged()
+def server_folder() -> Path:
+    owner = unprivileged()
     parent = Path(tempfile.gettempdir())
     if owner and not all(path.stat().st_mode & stat.S_IXOTH for path in (parent, *parent.parents)):
         parent = Path("/tmp")  # The server's user could not enter root's private TMPDIR.

@@ -1,0 +1,97 @@
+"""One stage from start to end: load, faults, calm, and the audit."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from reins import Reins
+
+from . import workload
+from .crew import Crew
+from .faults import Faults
+from .invariants import Audit
+from .stages import Menu, Stage
+
+PATIENCE_SECONDS = 60
+"""With no new step for so long, the deployment has not recovered."""
+UNFINISHED = ("running", "waiting_for_signal", "waiting_for_workflows", "compensating")
+
+
+@dataclass
+class Outcome:
+    faults: Counter[str] = field(default_factory=Counter)
+    figures: Counter[str] = field(default_factory=Counter)
+    breaches: list[str] = field(default_factory=list)
+
+
+class Campaign:
+    def __init__(self, stage: Stage, faults: int, steps: int, seed: int) -> None:
+        self._stage = stage
+        self._fault_count, self._step_count = faults, steps
+        self._chance = random.Random(seed)
+        self._outcome = Outcome()
+
+    def run(self) -> Outcome:
+        began, stage, outcome = datetime.now(UTC), self._stage, self._outcome
+        with Reins(stage.safe_url) as app:
+            # About half of what the metered runs would like to spend.
+            app.set_shared_budget(workload.TENANT, 10 + self._step_count // 40)
+            with Crew(stage.url) as self._crew:
+                self._faults = Faults(self._crew, self._chance)
+                try:
+                    self._strike_all(stage.menu(self._crew, self._faults))
+                    self._calm_down(app)
+                except AssertionError as error:
+                    outcome.breaches.append(f"workers recover on their own: {error}")
+            notes = self._crew.ledger.notes
+            outcome.breaches += [text for (text,) in notes["complaint"]]
+            audit = Audit(app, stage.safe_url, notes, began)
+            outcome.breaches += audit.breaches()
+        outcome.figures.update(
+            {
+                "runs": len(audit.runs),
+                "steps": audit.event_counts["StepCompleted"],
+                "signals": audit.event_counts["Signaled"],
+                "attempts lost": audit.attempts_lost,
+            }
+        )
+        return outcome
+
+    def _strike_all(self, menu: Menu) -> None:
+        """Steps go on between any two faults. Each kind strikes once before any is repeated."""
+        struck, ledger = self._outcome.faults, self._crew.ledger
+        while left := self._fault_count - struck.total():
+            share = max((self._step_count - ledger.steps) // left, 20)
+            self._await_steps(ledger.steps + share)
+            names = [name for name in menu if name not in struck] or list(menu)
+            (name,) = self._chance.choices(names, [menu[name][0] for name in names])
+            if menu[name][1]():
+                struck[name] += 1
+        self._await_steps(self._step_count)
+
+    def _calm_down(self, app: Reins) -> None:
+        def has_all_ended() -> bool:
+            return not any(list(app.list_workflows(status=each, limit=1)) for each in UNFINISHED)
+
+        self._await(lambda: not self._faults.give_cures(), "the last fault to pass")
+        self._crew.wind_down()
+        self._await(self._crew.has_sent_all, "the clients to finish")
+        self._await(lambda: not self._crew.has_forks(), "the forked children to finish")
+        self._await(has_all_ended, "every run to end", interval=0.2)
+
+    def _await_steps(self, count: int) -> None:
+        self._await(lambda: self._crew.ledger.steps >= count, f"step {count}")
+
+    def _await(self, condition: Callable[[], bool], what: str, interval: float = 0.01) -> None:
+        steps, since = -1, 0.0
+        while not condition():
+            self._faults.give_cures()
+            self._crew.require_no_exit()
+            if self._crew.ledger.steps != steps:
+                steps, since = self._crew.ledger.steps, time.monotonic()
+            if time.monotonic() > since + PATIENCE_SECONDS:
+                raise AssertionError(f"Nothing moved for {PATIENCE_SECONDS} s, before {what}.")
+            time.sleep(interval)

@@ -1,0 +1,149 @@
+"""What the worker and client processes do."""
+
+import itertools
+import logging
+import multiprocessing
+import os
+import secrets
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from ctypes import c_double, c_longlong
+from dataclasses import dataclass
+
+from reins import DatabaseUnavailableError, Reins, RunEndedError, Worker
+
+from . import workload
+from .ledger import Pen
+
+LEASE_SECONDS = 1.0
+BACKLOG_STEPS = 400
+LAG_JOBS = 12
+"""How many jobs later a run gets its signals, or is cancelled."""
+FORK_SIGNAL = signal.SIGUSR1
+FORK_PATIENCE_SECONDS = 90
+
+NAMES = list(workload.KINDS)
+STEPS_PER_JOB = sum(kind.least_steps for kind in workload.KINDS.values()) / len(NAMES)
+
+
+@dataclass
+class Orders:
+    """The numbers are in memory that is shared with the process that gives the orders."""
+
+    url: str
+    pen: Pen
+    skew_seconds: c_double
+    next_job: c_longlong
+    job_count: c_longlong
+
+
+def live(role: Callable[[Reins, Orders], None], orders: Orders) -> None:
+    os.setpgid(0, 0)  # So that its forks can be killed with it.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    true_time = time.time
+    time.time = lambda: true_time() + orders.skew_seconds.value
+    logging.getLogger("reins").addHandler(_Complaints(orders.pen))
+    app = workload.build(orders.url, orders.pen)
+    signal.signal(
+        FORK_SIGNAL, lambda *_: threading.Thread(target=_fork, args=(app, orders)).start()
+    )
+    try:
+        _insist(app.find_run, "any")
+        orders.pen.note("ready", os.getpid())
+        role(app, orders)
+    except Exception:
+        orders.pen.complain(traceback.format_exc())
+        raise
+
+
+def work(app: Reins, _: Orders) -> None:
+    Worker(app, concurrency=16, lease_seconds=LEASE_SECONDS).run()
+
+
+def send(app: Reins, orders: Orders) -> None:
+    """Every client does every job, so they race for each key. A killed one repeats its last."""
+    for job in itertools.count(orders.next_job.value):
+        orders.next_job.value = job
+        while orders.pen.steps.value + BACKLOG_STEPS < job * STEPS_PER_JOB:
+            if job >= orders.job_count.value:
+                break
+            time.sleep(0.01)
+        if job < orders.job_count.value:
+            run_id = _dispatch(app, orders.pen, job)
+            if job % 5 == 0:
+                _send_without_keys(app, orders.pen, run_id)
+        if job - LAG_JOBS >= orders.job_count.value:
+            return
+        if job >= LAG_JOBS:
+            _follow_up(app, orders.pen, job - LAG_JOBS)
+
+
+def _dispatch(app: Reins, pen: Pen, job: int) -> str:
+    key = f"job-{job}"
+    run_id = _insist(app.dispatch, NAMES[job % len(NAMES)], {"items": [0, 1, 2]}, key)
+    pen.note("keyed", key, run_id)
+    return run_id
+
+
+def _follow_up(app: Reins, pen: Pen, job: int) -> None:
+    name = NAMES[job % len(NAMES)]
+    if signals := workload.KINDS[name].signals:
+        run_id = _dispatch(app, pen, job)
+        for index in range(signals):
+            _insist(app.signal, run_id, "mail", index, str(index))
+    elif name == "saga":
+        with suppress(RunEndedError):
+            _insist(app.cancel, _dispatch(app, pen, job))
+
+
+def _send_without_keys(app: Reins, pen: Pen, run_id: str | None = None) -> None:
+    """These are not repeated after an error, so a double could only be the doing of Reins."""
+    with suppress(DatabaseUnavailableError, RunEndedError):
+        if run_id:
+            app.signal(run_id, "aside", nonce := secrets.token_hex(8))
+            pen.note("aside", run_id, nonce)
+    with suppress(DatabaseUnavailableError):
+        nonce = secrets.token_hex(8)
+        pen.note("unkeyed", nonce, app.dispatch("single", {"nonce": nonce}))
+
+
+def _fork(app: Reins, orders: Orders) -> None:
+    if child := os.fork():
+        if status := os.waitpid(child, 0)[1]:
+            orders.pen.complain(f"A forked child could not use the app: wait status {status}.")
+        return
+    status = 1
+    try:
+        signal.alarm(FORK_PATIENCE_SECONDS)
+        _send_without_keys(app, orders.pen)
+        app.close()
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _insist(call, *arguments):
+    while True:
+        with suppress(DatabaseUnavailableError):
+            return call(*arguments)
+        time.sleep(0.05)
+
+
+def _die_with_parent() -> None:
+    multiprocessing.parent_process().join()
+    os.killpg(0, signal.SIGKILL)
+
+
+class _Complaints(logging.Handler):
+    """No fault here is a reason for a worker to log an error, as when it sets a run aside."""
+
+    def __init__(self, pen: Pen) -> None:
+        super().__init__(logging.ERROR)
+        self._pen = pen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._pen.complain(self.format(record))

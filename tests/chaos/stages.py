@@ -1,0 +1,113 @@
+"""Three ways to deploy, each with the faults that can befall it and how often they are chosen."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from support.pgbouncer import find_pgbouncer, throwaway_pgbouncer
+from support.postgres_binaries import find_postgres_binaries
+from support.postgres_server import throwaway_postgres
+from support.proxy import Proxy
+from support.replication import replicated_postgres
+
+from .crew import Crew
+from .faults import SILENCE_SECONDS, Faults
+
+STEPS_WHILE_FROZEN = 50
+
+Menu = dict[str, tuple[int, Callable[[], bool]]]
+
+
+class Stage(NamedTuple):
+    url: str
+    """For the crew."""
+    safe_url: str
+    """For the checks, by a road that has no faults."""
+    menu: Callable[[Crew, Faults], Menu]
+
+
+@contextmanager
+def sqlite() -> Iterator[Stage]:
+    with tempfile.TemporaryDirectory(prefix="reins-chaos-") as folder:
+        path = Path(folder) / "reins.db"
+
+        def menu(crew: Crew, faults: Faults) -> Menu:
+            return _of_processes(crew, faults) | {
+                "worker frozen": (10, faults.freeze),
+                "file cannot grow": (15, lambda: faults.fill_disk(path)),
+            }
+
+        yield Stage(f"sqlite:///{path}", f"sqlite:///{path}", menu)
+
+
+@contextmanager
+def postgres() -> Iterator[Stage]:
+    with (
+        replicated_postgres(find_postgres_binaries()) as pair,
+        Proxy(pair.standby.port) as first,
+        Proxy(pair.primary.port) as second,
+    ):
+        proxies = {pair.standby: first, pair.primary: second}
+
+        def menu(crew: Crew, faults: Faults) -> Menu:
+            return _of_a_server(crew, faults, lambda: proxies[pair.primary]) | {
+                "server crashed": (
+                    3,
+                    _done(pair.restart_primary),
+                ),
+                "failover": (2, _done(pair.fail_over)),
+            }
+
+        yield Stage(_url(first.port, second.port), _url(pair.standby.port, pair.primary.port), menu)
+
+
+@contextmanager
+def pgbouncer() -> Iterator[Stage]:
+    with (
+        throwaway_postgres(find_postgres_binaries()) as server,
+        throwaway_pgbouncer(find_pgbouncer(), server.port) as bouncer,
+        Proxy(bouncer.port) as proxy,
+    ):
+
+        def menu(crew: Crew, faults: Faults) -> Menu:
+            return _of_a_server(crew, faults, lambda: proxy) | {
+                "server crashed": (3, _done(server.crash, server.start)),
+                "PgBouncer killed": (6, _done(bouncer.kill, bouncer.start)),
+            }
+
+        yield Stage(_url(proxy.port), server.url, menu)
+
+
+def _of_processes(crew: Crew, faults: Faults) -> Menu:
+    return {
+        "worker killed": (25, lambda: faults.kill(crew.workers)),
+        "client killed": (8, lambda: faults.kill(crew.clients)),
+        "fork": (8, faults.fork),
+    }
+
+
+def _of_a_server(crew: Crew, faults: Faults, proxy: Callable[[], Proxy]) -> Menu:
+    return _of_processes(crew, faults) | {
+        "worker frozen": (15, lambda: faults.freeze(STEPS_WHILE_FROZEN)),
+        "clock skewed": (6, faults.skew_clock),
+        "connections cut": (10, lambda: faults.cut(proxy())),
+        "connection stalled": (8, lambda: faults.stall(proxy())),
+        "cut after a commit": (15, lambda: faults.cut_after_commit(proxy())),
+        "stalled after a commit": (6, lambda: faults.stall_after_commit(proxy())),
+    }
+
+
+def _done(*actions: Callable[[], None]) -> Callable[[], bool]:
+    def strike() -> bool:
+        for action in actions:
+            action()
+        return True
+
+    return strike
+
+
+def _url(*ports: int) -> str:
+    hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+    return f"postgresql://postgres@{hosts}/postgres?connect_timeout={SILENCE_SECONDS}"
