@@ -150,6 +150,8 @@ class Execution:
         return undone
 
     def _match(self, event: StepRequested | StepAbandoned) -> None:
+        if type(event) is StepAbandoned and self.ending:
+            return  # The run gave up on whatever the function left open, in an order of its own.
         asked = self.requests.asked
         is_over = type(event) is StepRequested and (self.ending or self.fault)
         if asked and asked[0].fits(event) and not is_over:
