@@ -3,11 +3,18 @@
 Whoever next looks at a run does this, so such a command is visible at once, with no worker.
 """
 
+import logging
 from collections.abc import Collection
 
 from ..domain import ids
 from ..domain.commands import progression, signals
-from ..domain.errors import BudgetExceededError, DatabaseError, PayloadError, RunEndedError
+from ..domain.errors import (
+    BudgetExceededError,
+    DatabaseError,
+    DatabaseUnavailableError,
+    PayloadError,
+    RunEndedError,
+)
 from ..domain.events.lifecycle import SignalRefused
 from ..domain.ids import RunId
 from ..infrastructure import letters
@@ -20,6 +27,8 @@ from .catalog import Catalog, Entry
 from .registry import Registry
 
 _RUNS_AT_ONCE = 500
+
+_logger = logging.getLogger("reins")
 
 
 class Inbox:
@@ -47,7 +56,22 @@ class Inbox:
     def absorb_all(self) -> None:
         run_ids = [run_id for (run_id,) in self._store.database.fetch("streams_with_letters")]
         for at in range(0, len(run_ids), _RUNS_AT_ONCE):
-            self.absorb(run_ids[at : at + _RUNS_AT_ONCE])
+            self.absorb_readable(run_ids[at : at + _RUNS_AT_ONCE])
+
+    def absorb_readable(self, run_ids: Collection[str]) -> None:
+        """A run whose history or letter is damaged is named in the log, and holds up no other."""
+        try:
+            self.absorb(run_ids)
+        except DatabaseUnavailableError:
+            raise
+        except DatabaseError as error:
+            for run_id in run_ids:
+                if len(run_ids) > 1:
+                    self.absorb_readable([run_id])
+                else:
+                    _logger.error(
+                        "Run %s was set aside: %s", run_id, error, extra={"run_id": run_id}
+                    )
 
     def absorb(self, run_ids: Collection[str]) -> None:
         """Each run is read before its letter, so its version fences any rival for that letter."""

@@ -5,14 +5,13 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Literal
 
-import cbor2
 from pydantic import Field
 
 from ..domain.definition import Definition
 from ..domain.events.lifecycle import Dispatched
 from ..domain.model import Frozen
 from ..domain.routing import Routing
-from . import lanes, mapper
+from . import bodies, lanes, mapper
 from .cipher import Cipher
 from .database import Reader
 from .writes import Write
@@ -43,7 +42,7 @@ class _Envelope(Frozen):
 def post(reader: Reader, cipher: Cipher, run_id: str, letter: Letter) -> bool:
     """False if it is a dispatch whose key is in use. Otherwise the key is taken with it."""
     key = letter.event.idempotency_key if isinstance(letter, DispatchLetter) else None
-    body = cipher.seal(cbor2.dumps([letter.model_dump(exclude_defaults=True)]))
+    body = cipher.seal(bodies.pack([letter.model_dump(exclude_defaults=True)]))
     return bool(reader.fetch("post", id=run_id, key=key, letter=body))
 
 
@@ -52,9 +51,9 @@ def oldest(reader: Reader, run_ids: Collection[str]) -> dict[str, tuple[int, Let
     found = {}
     for run_id, number, body in reader.fetch("oldest_letters", ids=json.dumps([*run_ids])):
         try:
-            found[run_id] = number, _Envelope(letter=cbor2.loads(body)[0]).letter
-        except (cbor2.CBORError, ValueError, TypeError, LookupError) as error:
-            raise mapper.DamagedStreamError(run_id, 0, f"a letter is damaged: {error}") from error
+            found[run_id] = number, _Envelope(letter=bodies.unpack(body)[0]).letter
+        except (ValueError, TypeError, LookupError) as error:
+            raise mapper.DamagedStreamError(run_id, None, error) from error
     return found
 
 

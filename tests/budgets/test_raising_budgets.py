@@ -26,7 +26,7 @@ def flow(app, calls):
         calls.append("plan")
         return {"tasks": ["a", "b", "c"]}
 
-    research = app.step(name="research")(lambda item: calls.append(item))
+    research = app.step(name="research")(lambda item: calls.extend([item]))
     draft = app.step(name="draft")(lambda: calls.append("draft"))
     child = app.workflow("child").delay(0)
     fanned = app.workflow("flow").then(plan).for_each("tasks", research, "notes")
@@ -82,7 +82,7 @@ def test_a_refused_hold_is_asked_for_again_and_finished_items_are_kept(app, call
 
 
 def test_a_workflow_written_as_code_goes_on_from_where_it_stopped(app, calls):
-    turn = app.step(name="turn")(lambda number: calls.append(number))
+    turn = app.step(name="turn")(lambda number: calls.extend([number]))
 
     @app.workflow("agent").max_cost_units(2).as_code
     async def agent(run, state):

@@ -45,7 +45,8 @@ def use_up(state, ctx):
         pass
 
 random.seed(os.environ.get("SEED"))
-flow = app.workflow("flow").max_cost_units({RUN_BUDGET}).then(think).for_each("items", search, "out")
+flow = app.workflow("flow").max_cost_units({RUN_BUDGET})
+flow = flow.then(think).for_each("items", search, "out")
 """
 
 
