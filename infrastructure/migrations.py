@@ -3,6 +3,7 @@
 from importlib.resources import files
 
 from ..domain.errors import DatabaseError
+from . import sql
 
 _FORMAT_TABLE = """
 CREATE TABLE reins_format (version integer NOT NULL, key_check text);
@@ -27,8 +28,9 @@ def upgrade(package: str, version: int, where: str, *, may_create: bool) -> list
         return []
     if version == 0 and not may_create:
         raise no_database(where)
-    start = [] if version else [_FORMAT_TABLE]
-    return [*start, *known[version:], f"UPDATE reins_format SET version = {len(known)};"]
+    if version == 0:  # The first script's views are the same on both databases.
+        known[0] = _FORMAT_TABLE + known[0] + sql.script(__package__, "upkeep/views.sql")
+    return [*known[version:], f"UPDATE reins_format SET version = {len(known)};"]
 
 
 def no_database(where: str) -> DatabaseError:

@@ -109,3 +109,39 @@ CREATE TABLE reins_permits (
     count bigint NOT NULL
 );
 CREATE INDEX reins_permits_by_meter ON reins_permits (meter, expires_at);
+
+-- The rest trails the log, and no step waits for it. See `infrastructure/upkeep/following.py`.
+
+-- Sums by the hour or the minute, which the views in `upkeep/views.sql` present.
+CREATE TABLE reins_tallies (
+    measure text COLLATE "C",
+    since timestamptz,
+    workflow text COLLATE "C",
+    step text COLLATE "C",
+    tenant text COLLATE "C",
+    label text COLLATE "C",
+    amount bigint NOT NULL,
+    PRIMARY KEY (measure, since, workflow, step, tenant, label)
+) WITH (fillfactor = 85);
+
+-- One row at most: the last position that is in the tallies, and how often sums were corrected.
+CREATE TABLE reins_tally_position (
+    id integer PRIMARY KEY CHECK (id = 1),
+    position bigint NOT NULL,
+    corrections bigint NOT NULL
+);
+
+-- For each unfinished run: its limits, and what the tallies must remember of its earlier events.
+CREATE TABLE reins_trails (
+    run_id uuid PRIMARY KEY,
+    version bigint NOT NULL,
+    started_workflows bigint NOT NULL,
+    state_bytes bigint,
+    max_transitions bigint,
+    max_cost_units bigint,
+    max_started_workflows bigint,
+    max_state_bytes bigint,
+    max_tree_cost_units bigint,
+    max_tree_workflows bigint,
+    trail text NOT NULL
+);

@@ -113,3 +113,34 @@ CREATE TABLE reins_permits (
     count INTEGER NOT NULL
 );
 CREATE INDEX reins_permits_by_meter ON reins_permits (meter, expires_at);
+
+CREATE TABLE reins_tallies (
+    measure TEXT,
+    since REAL,
+    workflow TEXT,
+    step TEXT,
+    tenant TEXT,
+    label TEXT,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (measure, since, workflow, step, tenant, label)
+) WITHOUT ROWID;
+
+CREATE TABLE reins_tally_position (
+    id INTEGER PRIMARY KEY CHECK (id = 1),
+    position INTEGER NOT NULL,
+    corrections INTEGER NOT NULL
+);
+
+CREATE TABLE reins_trails (
+    run_id TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    started_workflows INTEGER NOT NULL,
+    state_bytes INTEGER,
+    max_transitions INTEGER,
+    max_cost_units INTEGER,
+    max_started_workflows INTEGER,
+    max_state_bytes INTEGER,
+    max_tree_cost_units INTEGER,
+    max_tree_workflows INTEGER,
+    trail TEXT NOT NULL
+) WITHOUT ROWID;
