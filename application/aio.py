@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 from ..domain.arguments import Duration
 from ..domain.ids import RunId
 from ..domain.status import RunSummary
-from ..infrastructure import drivers
+from ..infrastructure.relay import Relay
 from .app import Reins
 from .event_stream import EventStream
 from .querying import Filters
@@ -26,12 +26,10 @@ def _threaded(
     async def coroutine(
         self: "AsyncCalls", /, *args: Parameters.args, **kwargs: Parameters.kwargs
     ) -> Result:
-        def in_thread() -> Result:
-            drivers.calling_loop.set(loop)
-            return call(self._app, *args, **kwargs)
-
-        loop = asyncio.get_running_loop()
-        return await asyncio.to_thread(in_thread)
+        bound = functools.partial(call, self._app, *args, **kwargs)
+        if kwargs.get("connection") is None:
+            return await asyncio.to_thread(bound)
+        return await Relay().serve(bound)
 
     return coroutine
 

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from ..domain import ids
-from ..domain.errors import ArgumentError
 from ..domain.ids import RunId
 from ..domain.run import Run
 from ..infrastructure.cipher import Cipher
@@ -50,10 +49,8 @@ class Core:
         encrypts the events at rest.
         """
         with options.defining("Reins()"):
-            if lifespan is not None and not callable(lifespan):
-                raise ArgumentError("lifespan must be a function marked @asynccontextmanager.")
+            self._lifespan: Lifespan | None = options.lifespan(lifespan)
             self._default_limits = options.limits({} if default_limits is None else default_limits)
-        self._lifespan = lifespan
         self._registry = Registry()
         self._url = default_url() if url is None else url
         self._cipher = Cipher(encryption_key)

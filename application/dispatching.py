@@ -18,6 +18,7 @@ from ..domain.errors import (
 from ..domain.events.lifecycle import Dispatched
 from ..domain.routing import Routing
 from ..infrastructure import letters, tracing
+from ..infrastructure.store import Shelf
 from ..infrastructure.writes import Write
 from .blueprint import Blueprint
 from .catalog import Entry, find, require_shared_budget
@@ -48,9 +49,8 @@ class Dispatching(Core):
         request = Request(workflow_or_name, options)
         key = request.key(idempotency_key)
         if connection is not None:
-            return tracing.around_dispatch(
-                request.name, self._post, request, key, state, connection
-            )
+            shelf = self._store.through(connection)
+            return tracing.around_dispatch(request.name, self._post, request, key, state, shelf)
         return tracing.around_dispatch(request.name, self._dispatch, request, key, state)
 
     def dispatch_many(
@@ -58,6 +58,8 @@ class Dispatching(Core):
         workflow_or_name: WorkflowOptions | str,
         states: Iterable[object],
         idempotency_keys: Iterable[str | None] | None = None,
+        *,
+        connection: object = None,
         **options: Unpack[RunOptions],
     ) -> list[str]:
         """One run for each state, in few commits. Every state is checked before any run starts."""
@@ -66,11 +68,21 @@ class Dispatching(Core):
         if request.key(None) or (given is not None and len(given) != len(states)):
             raise ArgumentError("Give the keys as idempotency_keys, one for each state.")
         keys = [None] * len(states) if given is None else [request.key(key) for key in given]
+        if connection is not None:
+            shelf = self._store.through(connection)
+            return tracing.around_dispatch(
+                request.name, self._post_many, request, keys, states, shelf
+            )
         return tracing.around_dispatch(request.name, self._dispatch_many, request, keys, states)
 
     def find_run(self, idempotency_key: str) -> str | None:
         """The id of the run that was dispatched with this key."""
-        key = arguments.name(idempotency_key, "The idempotency key")
+        try:
+            key = arguments.name(idempotency_key, "The idempotency key")
+        except ArgumentError:
+            if isinstance(idempotency_key, str):
+                return None  # No run can have it.
+            raise
         rows = self._store.database.fetch("run_by_key", key=key)
         return str(rows[0][0]) if rows else None
 
@@ -93,20 +105,24 @@ class Dispatching(Core):
     def _dispatch_many(
         self, request: Request, keys: Sequence[str | None], states: list[object]
     ) -> list[str]:
-        start = self._starter(request)
-        writes = [
-            start(initial(state, f"The initial state at index {at}"), key)
-            for at, (state, key) in enumerate(zip(states, keys, strict=True))
+        encoded, start = _initials(states), self._starter(request)
+        writes = [start(*pair) for pair in zip(encoded, keys, strict=True)]
+        # Of those that share a key only the first is sent, or each would need a commit of its own.
+        first_with: dict[str, int] = {}
+        sent = [
+            at for at, key in enumerate(keys) if not key or first_with.setdefault(key, at) == at
         ]
-        run_ids = []
-        for at, verdict in enumerate(self._store.writer.commit_each(writes)):
+        verdicts = self._store.writer.commit_each([writes[at] for at in sent])
+        for verdict in verdicts:
             if isinstance(verdict, DatabaseError):
                 raise verdict
-            own_id = writes[at].events[0].stream_id
-            run_ids.append(
-                self._settle(request, keys[at], states[at], writes[at]) if verdict else own_id
-            )
-        return run_ids
+        started = {at for at, verdict in zip(sent, verdicts, strict=True) if verdict is None}
+        return [
+            write.events[0].stream_id
+            if at in started
+            else self._settle(request, keys[at], states[at], write)
+            for at, write in enumerate(writes)
+        ]
 
     def _starter(self, request: Request) -> Callable[[dict[str, bytes], str | None], Write]:
         catalog, clock = self._catalog, self._store.clock
@@ -142,8 +158,13 @@ class Dispatching(Core):
                 return write.events[0].stream_id
         return original
 
-    def _post(self, request: Request, key: str | None, state: object, connection: object) -> str:
-        shelf = self._store.through(connection)
+    def _post_many(
+        self, request: Request, keys: Sequence[str | None], states: list[object], shelf: Shelf
+    ) -> list[str]:
+        _initials(states)
+        return [self._post(request, *pair, shelf) for pair in zip(keys, states, strict=True)]
+
+    def _post(self, request: Request, key: str | None, state: object, shelf: Shelf) -> str:
         while not (original := request.original(shelf, key, state)):
             found = request.blueprint or find(shelf, self._registry, request.name, request.version)
             definitions: list[Entry] = []
@@ -161,6 +182,10 @@ class Dispatching(Core):
             if letters.post(shelf.reader, self._store.database.cipher, run.id, letter):
                 return run.id
         return original
+
+
+def _initials(states: list[object]) -> list[dict[str, bytes]]:
+    return [initial(state, f"The initial state at index {at}") for at, state in enumerate(states)]
 
 
 def _listed(values: object, what: str) -> list[object]:

@@ -9,6 +9,7 @@ from .meters import Gate
 from .run import Run
 from .status import Status
 from .steps.signals import SignalWait
+from .suspicion import Suspicion
 
 LEASE = "lease:"
 CHORE = "chore"
@@ -25,6 +26,7 @@ class Lane(NamedTuple):
     code: str | None = None
     unfit_workers: tuple[str, ...] = ()
     gate: Gate | None = None
+    suspicion: Suspicion = Suspicion.NONE
 
 
 ANY_WORKER = Lane()
@@ -60,10 +62,10 @@ def demands(run: Run) -> dict[str, Demand]:
             chores.append(visit.step.due_at(visit))  # Such a wait cannot end till the code has run.
         for index, at in () if progress.mismatch else attempts.affordable_tasks(run, visit):
             handler = visit.call(index).handler
-            gate = visit.gates.get(handler)
-            slot = f"run:{handler}" if gate is None else f"gated:{handler}"
+            gate, suspicion = visit.gates.get(handler), visit.suspicion(index)
+            slot = f"{'gated' if gate else 'run'}{suspicion or ''}:{handler}"
             if slot not in found or _is_sooner(at, found[slot].due_at):
-                found[slot] = Demand(Lane(queue, handler, code, unfit, gate), at)
+                found[slot] = Demand(Lane(queue, handler, code, unfit, gate, suspicion), at)
     if times := [at for at in chores if at]:
         found[CHORE] = Demand(ANY_WORKER, min(times))
     return found

@@ -81,7 +81,6 @@ class Progress:
 
     unread_since: int = 0
     """In code: the version of the oldest event that the function has yet to be given."""
-    last_failed_visit: Visit | None = None
     failed_visits: dict[int, Visit] = field(default_factory=dict)
     """In code, by their failures' versions: those since the function last asked for anything."""
     unfit_workers: tuple[str, ...] = ()
@@ -128,7 +127,7 @@ class Progress:
         """Close the open attempts without counting them, so that a revived run tries again."""
         for index in tuple(visit.running):
             task = self.end_attempt(visit, index)
-            visit.put_back(index, Task(now, task.failures, task.last_error))
+            visit.put_back(index, task.put_off(now))
             self.interruptions += 1
 
     def settle(self, number: int, amount: int) -> None:

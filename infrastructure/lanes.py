@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from ..domain.demands import ANY_WORKER, Lane
 from ..domain.meters import Gate
+from ..domain.suspicion import Suspicion
 
 CHILD_ENDED = "ended:"
 CANCEL = "cancel:"
@@ -18,7 +19,7 @@ LETTER = "inbox-"
 def to_text(lane: Lane) -> str:
     if lane == ANY_WORKER:
         return ""
-    parts = [*lane[:-1], lane.gate and astuple(lane.gate)]
+    parts = [*lane[:-2], lane.gate and astuple(lane.gate), lane.suspicion]
     while not parts[-1]:
         parts.pop()
     return json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
@@ -28,8 +29,10 @@ def to_text(lane: Lane) -> str:
 def from_text(text: str) -> Lane:
     if not text:
         return ANY_WORKER
-    queue, handler, code, unfit_workers, gate = [*json.loads(text), None, None, None, None][:5]
-    return Lane(str(queue), handler, code, tuple(unfit_workers or ()), gate and Gate(*gate))
+    queue, handler, code, unfit, gate, level = [*json.loads(text), *[None] * 5][:6]
+    return Lane(
+        str(queue), handler, code, tuple(unfit or ()), gate and Gate(*gate), Suspicion(level or 0)
+    )
 
 
 def child_ended_slot(child_id: str) -> str:

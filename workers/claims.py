@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from ..domain.abilities import Abilities
 from ..domain.gauges import Gauges
+from ..domain.suspicion import Suspicion
 from ..infrastructure import lanes
 from ..infrastructure.database import Database
 from .settings import Settings
+from .suspects import Suspects
 
 POLL_SECONDS = 1.0
 """How late work can be noticed when a wake-up is lost."""
 
 _CROWDED_PAUSE_SECONDS = 0.02
+_SUSPECT_PAUSE_SECONDS = 0.1
 _CHORES_PER_CLAIM = 256
 _LANES_REMEMBERED = 32
 
@@ -38,11 +42,14 @@ class Claims:
             return max(due_at, self._looked_at + _CROWDED_PAUSE_SECONDS)
         return due_at
 
-    def take(self, free: int, abilities: Abilities, gauges: Gauges) -> Sequence[tuple[str, str]]:
+    def take(
+        self, free: int, abilities: Abilities, gauges: Gauges, suspects: Suspects
+    ) -> Sequence[tuple[str, str]]:
         """Chores run no handler, so they are taken even with no slot free."""
         self.is_hinted, self._looked_at = False, time.monotonic()
         now = self._database.clock.seconds()
-        rooms = {lane: self._room(lane, abilities, gauges) for lane in self._lanes} if free else {}
+        room_in = partial(self._room, abilities, gauges, suspects)
+        rooms = {lane: room_in(lane) for lane in self._lanes} if free else {}
         wanted = {lane: min(room, free) for lane, room in rooms.items() if room}
         wanted[""] = _CHORES_PER_CLAIM
         claim = self._database.claim(wanted, free, now, now + self._settings.lease_seconds)
@@ -51,11 +58,13 @@ class Claims:
         times = [now + POLL_SECONDS, claim.next_due_at or now + POLL_SECONDS]
         ready = []
         for text in filter(None, claim.ready_lanes):
-            if self._room(text, abilities, gauges):
+            if room_in(text):
                 ready.append(text)
             elif abilities.can_take(lane := lanes.from_text(text)) and lane.gate:
                 frees_at = gauges[lane.gate.meter].frees_at
                 times += [frees_at.timestamp()] if frees_at else []
+            elif not suspects.has_room(lane.suspicion):
+                times.append(now + _SUSPECT_PAUSE_SECONDS)
         self._remember(ready)
         self.has_backlog = bool(ready)
         pause = 0 if "" in claim.ready_lanes else min(times) - now
@@ -63,13 +72,16 @@ class Claims:
         self.looks += 1
         return claim.taken
 
-    def _room(self, text: str, abilities: Abilities, gauges: Gauges) -> int:
+    def _room(self, abilities: Abilities, gauges: Gauges, suspects: Suspects, text: str) -> int:
         lane = lanes.from_text(text)
         if not abilities.can_take(lane) or lane.queue in self.paused_queues:
             return 0
+        if not suspects.has_room(lane.suspicion):
+            return 0
+        most = 1 if lane.suspicion is Suspicion.STRONG else self._settings.concurrency
         if lane.gate is None or lane.gate.is_hopeless(reading := gauges[lane.gate.meter]):
-            return self._settings.concurrency  # Hopeless work is taken, so that its run can fail.
-        return lane.gate.room(reading)
+            return most  # Hopeless work is taken, so that its run can fail.
+        return min(lane.gate.room(reading), most)
 
     def _remember(self, ready: list[str]) -> None:
         """Asking for the usual lanes up front saves a round trip when work arrives."""

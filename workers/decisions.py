@@ -18,6 +18,7 @@ from . import children as starting
 from .code import driving
 from .reports import Placement, Report
 from .residents import Resident
+from .suspects import Suspects
 
 _MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
 _CONFLICTS_BEFORE_CAUTION = 6
@@ -41,6 +42,7 @@ class Decider:
     abilities: Abilities
     gauges: Gauges
     paused_queues: set[str]
+    suspects: Suspects
 
     def decide(self, resident: Resident, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
@@ -59,7 +61,9 @@ class Decider:
             progression.advance(run)
         elif self._advance(decision) and slots > 0:
             worker, handlers = self.abilities.worker, self.abilities.handlers
-            decision.tickets = attempts.start(run, worker, handlers, slots, self.gauges)
+            decision.tickets = attempts.start(
+                run, worker, handlers, slots, self.gauges, self.suspects
+            )
         self.gauges.follow(run)
         return decision
 
@@ -102,6 +106,9 @@ class Decider:
 
     def _hear(self, decision: Decision, child_ids: list[str]) -> None:
         found = self.app._store.runs.get_many(dict.fromkeys(child_ids))
+        if missing := [child_id for child_id in child_ids if child_id not in found]:
+            self.app._inbox.absorb(missing)  # A run that was found by its key may be a letter yet.
+            found |= self.app._store.runs.get_many(dict.fromkeys(missing))
         ended: list[tuple[str, Run | None]] = []
         for child_id in child_ids:
             child = found.get(child_id)

@@ -29,7 +29,9 @@ from .launcher import Launcher
 from .residents import Resident, Residents
 from .settings import Settings
 from .slots import Slots, has_had_its_turn
+from .suspects import Suspects
 
+_LEAST_RUNS_PER_ROUND = 32
 _HOLD_RETRY_SECONDS = 0.02
 _MAX_CONFLICT_PAUSE_SECONDS = 0.02
 
@@ -45,6 +47,7 @@ class Engine:
         self.agenda = Agenda(self.residents, self.slots)
         self.claims = Claims(self._store.database, settings)
         self._in_doubt: list[Decision] = []
+        self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
     def next_round_at(self) -> float:
         if self._in_doubt:
@@ -65,7 +68,8 @@ class Engine:
         if not self.agenda.due:
             return has_claimed
         self._load()
-        decider = Decider(self._app, abilities, gauges, self.claims.paused_queues)
+        suspects = Suspects(self.residents)
+        decider = Decider(self._app, abilities, gauges, self.claims.paused_queues, suspects)
         decisions = self._decide(decider)
         self._commit(decisions, began)
         return has_claimed or any(decision.write.rows for decision in decisions)
@@ -87,7 +91,7 @@ class Engine:
         free = max(self.slots.free - sum([resident.share for resident in due]), 0)
         if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=bool(due)):
             return False
-        taken = self.claims.take(free, abilities, gauges)
+        taken = self.claims.take(free, abilities, gauges, Suspects(self.residents))
         with_letters = {stream_id for stream_id, slot in taken if slot.startswith(lanes.LETTER)}
         for stream_id, slot in taken:
             if slot != lanes.TICK and not slot.startswith(lanes.LETTER):
@@ -131,8 +135,10 @@ class Engine:
 
     def _decide(self, decider: Decider) -> list[Decision]:
         due, decisions = list(self.agenda.due.values()), list[Decision]()
+        # Half of a full worker's runs at a time: the other half's handlers run during the commit.
+        due, others = due[: self._most_per_round], due[self._most_per_round :]
         free, now, ticked = self.slots.free, self._store.clock.now(), time.monotonic()
-        promised = sum([resident.share for resident in due])
+        promised = sum([resident.share for resident in due + others])
         for resident in due:
             promised -= resident.share
             must_yield = has_had_its_turn(resident, ticked) and self.claims.has_backlog
@@ -147,7 +153,7 @@ class Engine:
                 self._set_aside(resident, error)
             else:
                 free -= len(decision.tickets)
-        self.agenda.due = {}
+        self.agenda.due = {resident.id: resident for resident in others}
         return decisions
 
     def _decide_for(

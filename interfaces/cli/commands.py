@@ -1,7 +1,8 @@
 """The table of commands. A command is a function; its docstring and parameters are its help."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from importlib import metadata
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -73,13 +74,24 @@ REINS = Group(
 
 def build(group: Group = REINS) -> typer.Typer:
     app = typer.Typer(help=group.help, add_completion=False, rich_markup_mode=None)
-    app.callback(invoke_without_command=True)(_enter_group)
+    app.callback(invoke_without_command=True)(_enter_reins if group is REINS else _enter_group)
     for name, entry in group.commands.items():
         if isinstance(entry, Group):
             app.add_typer(build(entry), name=name)
         else:
             app.command(name)(entry)
     return app
+
+
+def _enter_reins(
+    context: typer.Context,
+    db: Db = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        typer.echo(f"reins {metadata.version('reins')}")
+        raise typer.Exit
+    _enter_group(context)
 
 
 def _enter_group(context: typer.Context, db: Db = None) -> None:
