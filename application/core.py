@@ -24,6 +24,8 @@ Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 DEFAULT_URL = "sqlite:///reins.db"
 URL_VARIABLE = "REINS_DATABASE_URL"
 
+_CONFLICTS_BEFORE_RELOAD = 8
+
 redirected_url: ContextVar[str | None] = ContextVar("redirected_url", default=None)
 """The command line sets this while it imports an app, to choose the database that the app opens."""
 
@@ -95,3 +97,4 @@ class Core:
             if store.writer.commit(write) is None:
                 return run
             conflicts += 1
+            known = known if conflicts % _CONFLICTS_BEFORE_RELOAD else None  # It may be purged.

@@ -30,7 +30,10 @@ def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> byte
 
 def decode(encoded: bytes) -> Any:
     """A fresh copy of an encoded value."""
-    return cbor2.loads(encoded, tag_hook=untagged)
+    try:
+        return cbor2.loads(encoded, tag_hook=untagged)
+    except cbor2.CBORError as error:
+        raise PayloadError(f"A stored value cannot be read: {error}.") from error
 
 
 def storable(value: object, what: str, *, within: tuple[object, ...] = ()) -> Any:

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-import cbor2
 from eventsourcing import persistence
 from eventsourcing.persistence import StoredEvent
 
@@ -11,15 +10,18 @@ from ..domain import ids
 from ..domain.errors import DatabaseError
 from ..domain.events import EVENT_TYPES
 from ..domain.events.base import Event
+from . import bodies
 from .writes import Stored
 
 _TYPES = {kind.TOPIC: kind for kind in EVENT_TYPES}
 
 
 class DamagedStreamError(DatabaseError):
-    def __init__(self, stream_id: str, version: int, cause: object) -> None:
+    def __init__(self, stream_id: str, version: int | None, cause: object) -> None:
+        """With no version, it is a command that waits in the inbox."""
+        what = "A waiting command" if version is None else f"Event {version}"
         reason = " ".join(str(cause).split())[:300]
-        super().__init__(f"Event {version} of {stream_id} cannot be read: {reason}")
+        super().__init__(f"{what} of {stream_id} cannot be read: {reason}")
 
 
 def to_row(event: Event) -> Stored:
@@ -35,18 +37,18 @@ def fields_of(event: Event) -> dict[str, Any]:
 
 
 def body(timestamp: datetime, fields: dict[str, Any]) -> bytes:
-    return cbor2.dumps((ids.to_microseconds(timestamp), fields))
+    return bodies.pack([ids.to_microseconds(timestamp), fields])
 
 
 def to_event(stream_id: str, version: int, topic: str, stored: bytes) -> Any:
     if topic not in _TYPES:
         raise DamagedStreamError(stream_id, version, f"the topic {topic!r} is unknown")
     try:
-        microseconds, fields = cbor2.loads(stored)
+        microseconds, fields = bodies.unpack(stored)
         fields["originator_id"], fields["originator_version"] = stream_id, version
         fields["timestamp"] = ids.from_microseconds(microseconds)
         return _TYPES[topic].__pydantic_validator__.validate_python(fields)
-    except (cbor2.CBORError, ValueError, TypeError, OverflowError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise DamagedStreamError(stream_id, version, error) from error
 
 

@@ -18,6 +18,7 @@ from ..domain.errors import DatabaseError, DatabaseUnavailableError
 from ..domain.gauges import Gauges
 from ..domain.run import Run
 from ..infrastructure import lanes, meters
+from ..infrastructure.mapper import DamagedStreamError
 from ..infrastructure.writer import Verdict
 from ..infrastructure.writes import Objection, turn_after
 from . import journal, ticks
@@ -102,7 +103,10 @@ class Engine:
                 self.agenda.add(resident)
         for stream_id, slot in taken:
             if slot == lanes.TICK:
-                ticks.tick(stream_id, self._store, self._app._catalog)
+                try:
+                    ticks.tick(stream_id, self._store, self._app._catalog)
+                except DamagedStreamError as error:
+                    journal.set_aside(stream_id, error)
         if with_letters:
             self._absorb(with_letters)
         return bool(taken)

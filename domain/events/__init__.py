@@ -1,6 +1,6 @@
 """Every event that Reins stores."""
 
-from . import code, copies, lifecycle, settings, steps, tasks
+from . import code, copies, lifecycle, purges, settings, steps, tasks
 from .base import Event, RunEvent
 
 EVENT_TYPES: tuple[type[Event], ...] = (
@@ -45,6 +45,7 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     settings.ScheduleSet,
     settings.SharedBudgetSet,
     settings.GroupCapacitySet,
+    purges.RunsPurged,
 )
 
 RUN_EVENT_TYPES = {kind.__name__: kind for kind in EVENT_TYPES if issubclass(kind, RunEvent)}

@@ -16,6 +16,12 @@ SELECT DISTINCT a.key, -1, 'inbox', NULL FROM json_each(:after) a CROSS JOIN rei
 -- name: identity
 SELECT file FROM pragma_database_list WHERE name = 'main'
 
+-- name: files
+PRAGMA database_list
+
+-- name: take_write_lock
+PRAGMA incremental_vacuum(1)
+
 -- name: post
 INSERT INTO reins_inbox (stream_id, letter, idempotency_key) SELECT :id, :letter, :key
 WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)
