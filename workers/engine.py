@@ -8,7 +8,6 @@ whose write is refused is caught up and decided again; its handlers are never ru
 """
 
 import time
-from collections.abc import Collection
 from datetime import datetime
 
 from ..application.core import Core
@@ -108,20 +107,9 @@ class Engine:
                 except DamagedStreamError as error:
                     journal.set_aside(stream_id, error)
         if with_letters:
-            self._absorb(with_letters)
+            self.claims.is_hinted = True
+            self._app._inbox.absorb_readable(with_letters)
         return bool(taken)
-
-    def _absorb(self, run_ids: Collection[str]) -> None:
-        self.claims.is_hinted = True
-        try:
-            self._app._inbox.absorb(run_ids)
-        except DatabaseUnavailableError:
-            raise
-        except DatabaseError as error:
-            if len(run_ids) == 1:
-                journal.set_aside(next(iter(run_ids)), error)
-            for run_id in run_ids if len(run_ids) > 1 else ():
-                self._absorb([run_id])
 
     def _load(self) -> None:
         stale = [r for r in self.agenda.due.values() if r.is_stale or r.is_contended]
