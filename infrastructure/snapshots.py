@@ -1,6 +1,7 @@
 """A snapshot is only a cache of a fold. One under another topic, or unreadable, is passed over."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import cache
 
 from pydantic import TypeAdapter
@@ -14,27 +15,29 @@ from .writes import Stored
 PREFIX = "reins:Snapshot"
 _TOPIC = f"{PREFIX}.1"  # Change the number with the shape of Progress.
 
+_Contents = tuple[str, datetime, datetime, Progress]
+"""The definition's hash, the times of the first and the last event, and the fold."""
+
 
 @cache
-def _adapter() -> TypeAdapter[Progress]:
-    return TypeAdapter(Progress)
+def _adapter() -> TypeAdapter[_Contents]:
+    return TypeAdapter(_Contents)
 
 
 def take(run: Run) -> Stored:
-    progress = _adapter().dump_python(run.progress)
-    body = bodies.pack([run.definition.hash, run.created_on, run.modified_on, progress])
-    return Stored(run.id, run.version, _TOPIC, body)
+    contents = run.definition.hash, run.created_on, run.modified_on, run.progress
+    return Stored(run.id, run.version, _TOPIC, bodies.pack(_adapter().dump_python(contents)))
 
 
 def restore(stored: Stored, definition: Callable[[str], Definition]) -> Run | None:
     if stored.topic != _TOPIC:
         return None
     try:
-        definition_hash, created_on, modified_on, fields = bodies.unpack(stored.state)
-        progress = _adapter().validate_python(fields)
-    except (ValueError, TypeError):
+        contents = _adapter().validate_python(bodies.unpack(stored.state))
+        definition_hash, created_on, modified_on, progress = contents
+        pinned = definition(definition_hash)
+    except (ValueError, TypeError, LookupError):
         return None
-    times = (created_on, modified_on)
     return Run.restore(
-        stored.stream_id, stored.version, times, definition(definition_hash), progress
+        stored.stream_id, stored.version, (created_on, modified_on), pinned, progress
     )

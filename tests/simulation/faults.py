@@ -93,6 +93,12 @@ class FaultyDatabase(PlainDatabase):
             self._world.crash(self._process)
         return claim
 
+    def maintain(self, *args):
+        is_done = super().maintain(*args)
+        if self._strikes("lost answer"):
+            raise DatabaseUnavailableError("The connection was lost.")
+        return is_done
+
     def _use(self, action):
         self._travel()
         return super()._use(action)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from reins.application import imports
 from reins.domain import reports
+from reins.infrastructure.upkeep import following, verifying
 from reins.workers.code.execution import Execution
 
 from .handlers import ERRORS
@@ -24,15 +25,15 @@ def reckon(world):
     for run in world.observer.runs.values():
         _check_ending(world, run)
         _check_replay(world, run)
+    following.catch_up(world.app._store)
     check_projections(world)
     if world.observer.runs and world.chance.random() < 0.25:
         imports.read(world.app.export(world.chance.choice([*world.observer.runs])))
 
 
 def check_projections(world):
-    rows = {row.id: row for row in world.app.list_workflows()}
-    world.observer.see_commit()
-    _require(rows.keys() == world.observer.runs.keys(), PROJECTIONS, rows)
+    differences = verifying.verify(world.app._store)
+    _require(not differences, PROJECTIONS, differences)
 
 
 def _require(holds, invariant, evidence):

@@ -17,7 +17,7 @@ START = datetime(2031, 3, 31, 23, 59, 58, tzinfo=UTC).timestamp()
 """Just before a schedule's tick, and the end of a budget's period."""
 
 _LAYERS = ("reins.infrastructure", "reins.application", "reins.workers")
-_REPLACED = (time, secrets, random, threading, queue.SimpleQueue, concurrent.futures.Future)
+_REPLACED = (time, secrets, threading, queue.SimpleQueue, concurrent.futures.Future)
 
 
 class _Waitable:
@@ -118,27 +118,30 @@ class Future(concurrent.futures.Future):
 
 @contextmanager
 def standing_in(scheduler, chance):
-    """Only the modules of Reins see the stand-ins."""
     blocking = {kind.__name__: partial(kind, scheduler) for kind in (Event, Lock, Thread)}
     stand_ins = {
         time: SimpleNamespace(
             time=lambda: START + scheduler.read_clock(),
             monotonic=lambda: 1000 + scheduler.read_clock(),
             sleep=scheduler.sleep,
+            process_time=lambda: 0.0,
+            thread_time=lambda: 0.0,
         ),
         secrets: SimpleNamespace(
             randbits=chance.getrandbits, token_hex=lambda size: chance.randbytes(size).hex()
         ),
-        random: chance,
         threading: SimpleNamespace(**vars(threading) | blocking),
         queue.SimpleQueue: partial(SimpleQueue, scheduler),
         concurrent.futures.Future: partial(Future, scheduler),
     }
     for module, name, real in _uses():
         setattr(module, name, stand_ins[real])
+    unseeded = random.getstate()
+    random.seed(chance.random())
     try:
         yield
     finally:
+        random.setstate(unseeded)
         for module, name, real in _uses():
             setattr(module, name, real)
 

@@ -12,7 +12,7 @@ from reins import DatabaseUnavailableError, Reins
 from reins.domain.reports import status_of
 from reins.infrastructure import database, runs, wakeups
 from reins.infrastructure.store import Store
-from reins.workers import residents, slots
+from reins.workers import residents, slots, tallying
 from reins.workers.settings import Settings
 from reins.workers.shift import Shift
 
@@ -33,6 +33,7 @@ _THRESHOLDS = (
     (runs, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
     (residents, "_MAX_CACHED_RUNS", 0),
     (slots, "_MAX_STREAK", 1),
+    (tallying, "_PAUSE_SECONDS", 0.7),
     (database, "_PATIENCE_SECONDS", 0.005),
 )
 """Lowered in some seeds, so that short runs take the paths of long ones."""
