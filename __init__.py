@@ -3,6 +3,7 @@
 from .application.administering import SharedBudget
 from .application.app import Reins
 from .application.event_stream import LoggedEvent
+from .application.log import ReinsLog
 from .application.workflow import Workflow
 from .domain.errors import (
     ArgumentError,
@@ -55,6 +56,7 @@ __all__ = [
     "Pending",
     "Reins",
     "ReinsError",
+    "ReinsLog",
     "ResultTimeoutError",
     "RetryLater",
     "RunEndedError",

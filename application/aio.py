@@ -56,6 +56,7 @@ class AsyncCalls:
     export = _threaded(Reins.export)
     import_run = _threaded(Reins.import_run)
     fork = _threaded(Reins.fork)
+    purge = _threaded(Reins.purge)
     set_current = _threaded(Reins.set_current)
     pause_queue = _threaded(Reins.pause_queue)
     resume_queue = _threaded(Reins.resume_queue)

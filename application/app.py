@@ -14,6 +14,7 @@ from .copying import Copying
 from .dispatching import Dispatching
 from .event_stream import Streaming
 from .options import CallOptions, defining
+from .purging import Purging
 from .querying import Querying
 from .scheduling import Scheduling
 from .signalling import Signalling
@@ -26,7 +27,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Reins(
-    Dispatching, Signalling, Controlling, Copying, Querying, Streaming, Administering, Scheduling
+    Dispatching,
+    Signalling,
+    Controlling,
+    Copying,
+    Querying,
+    Streaming,
+    Administering,
+    Scheduling,
+    Purging,
 ):
     """An app: its handlers and workflows, and the database that holds its runs."""
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from .arguments import shown
 from .errors import PayloadError
+from .expansion import member_count
 from .scalars import TAGGED_TYPES, tagged, untagged
 
 MIB = 2**20
@@ -149,6 +150,8 @@ class _Walk:
             members = [self._key(member, "member", depth) for member in value]
             return cbor2.CBORTag(_SET_TAG, sorted(members, key=cbor2.dumps))
         if isinstance(value, BaseModel):
+            # A dump copies what is shared, so it could take for ever before it was measured.
+            check_size(member_count(value, MAX_DEPTH), self._what, MAX_VALUE_BYTES)
             return self.convert(_dump(value), depth - 1)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = dataclasses.fields(value)
