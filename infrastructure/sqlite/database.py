@@ -36,12 +36,16 @@ class SQLiteDatabase(Database):
         self._pool = Pool(self._connect, close_before_fork=True)
 
     def admit(self, fetch: Fetch) -> bool:
-        ((file,),) = fetch(self.statements["identity"], {})
+        (_, _, file), *_ = fetch(self.statements["files"], {})
         if not file or Path(file).resolve() != self._path.resolve():
             return False
+        # A transaction that has read cannot wait its turn to write. This changes no data, and
+        # unlike BEGIN IMMEDIATE it works inside a transaction, and needs no table.
+        fetch(self.statements["take_write_lock"], {})
         if not self._is_ready:  # That connection may hold the write lock, so it makes the tables.
             if self._upgrade(fetch):
                 fetch("SAVEPOINT reins", {})
+                fetch(self.statements["take_write_lock"], {})
                 self._migrate(fetch)
                 fetch("RELEASE reins", {})
             self.check_key(fetch)
