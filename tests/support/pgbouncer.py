@@ -45,10 +45,6 @@ class PgBouncer:
         self._command = ["sh", "-c", SUPERVISOR, "supervisor", program, configuration]
         self._supervisor: subprocess.Popen[bytes] | None = None
 
-    @property
-    def url(self) -> str:
-        return f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-
     def start(self) -> None:
         self._supervisor = subprocess.Popen(
             self._command, cwd="/", stdin=subprocess.PIPE, start_new_session=True, **unprivileged()

@@ -73,6 +73,8 @@ class Proxy:
         self._server_port = server_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
+        self.is_down = False
+        """While it is, new connections are closed at once."""
         self.links: list[Link] = []
         self.traps: deque[Callable[[Link], object]] = deque()
         """Each is done to the link of one coming commit, in the instant before its answer."""
@@ -84,6 +86,10 @@ class Proxy:
     def __exit__(self, *exception: object) -> None:
         with self._listener, suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
+        self.go_down()
+
+    def go_down(self) -> None:
+        self.is_down = True
         for link in [*self.links]:
             link.cut()
 
@@ -93,14 +99,14 @@ class Proxy:
                 _in_thread(self._serve, self._listener.accept()[0])
 
     def _serve(self, client: socket.socket) -> None:
-        try:
-            server = socket.create_connection(("127.0.0.1", self._server_port))
-        except OSError:
-            client.close()
-            return
-        self.links.append(link := Link(self, client, server))
-        link.carry()
-        self.links.remove(link)
+        with client, suppress(OSError):
+            if not self.is_down:
+                server = socket.create_connection(("127.0.0.1", self._server_port))
+                self.links.append(link := Link(self, client, server))
+                try:
+                    link.carry()
+                finally:
+                    self.links.remove(link)
 
 
 def _in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
