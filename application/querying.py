@@ -20,6 +20,7 @@ from .core import Core
 from .results import ResultWait
 
 _TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type")
+_KEY = "idempotency_key"
 _EARLIEST, _LATEST = datetime(1970, 1, 3), datetime(3000, 1, 1)  # noqa: DTZ001 (they bound local times)
 
 
@@ -34,18 +35,14 @@ class Filters(TypedDict, total=False):
     tags: Mapping[str, str] | None
     since: datetime | None
     until: datetime | None
+    idempotency_key: str | None
+    before: RunId | None
 
 
 class Querying(Core):
     def workflow_status(self, run_id: RunId) -> WorkflowStatus:
         """All that is known of a run just now."""
-        run = self._load(run_id)
-        status = reports.status_of(run)
-        if run.id in run.progress.origin.trees:
-            status = replace(status, budget={**status.budget, **self._tree_usage(run)})
-        if status.pending:
-            status = replace(status, pending=self._with_obstacles(status.pending, run))
-        return status
+        return self._status_now(self._load(run_id))
 
     def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
         """Wait for the run's final state."""
@@ -59,7 +56,10 @@ class Querying(Core):
     def list_workflows(
         self, *, limit: int | None = None, **filters: Unpack[Filters]
     ) -> Iterator[RunSummary]:
-        """The runs that match every filter, newest first. Pages are fetched as they are needed."""
+        """The runs that match every filter, newest first. Pages are fetched as they are needed.
+
+        To go on from where an earlier list stopped, give its last run's id as `before`.
+        """
         limit = None if limit is None else arguments.count(limit, "limit", least=0)
         wanted = _filter(filters)
         self._inbox.absorb_all()
@@ -78,6 +78,14 @@ class Querying(Core):
                 f"Run {run.id} has {run.version} events, so there is no event {at}."
             )
         return reports.status_of(run)
+
+    def _status_now(self, run: Run) -> WorkflowStatus:
+        status = reports.status_of(run)
+        if run.id in run.progress.origin.trees:
+            status = replace(status, budget={**status.budget, **self._tree_usage(run)})
+        if status.pending:
+            status = replace(status, pending=self._with_obstacles(status.pending, run))
+        return status
 
     def _tree_usage(self, run: Run) -> dict[str, int]:
         usage = {}
@@ -119,10 +127,12 @@ def _filter(filters: Mapping[str, Any]) -> summaries.Filter:
         columns["parent_id"] = ids.run_id(given.pop("parent_id"))
     tags = arguments.tags(given.pop("tags", {}))
     since, until = (_moment(given.pop(name, None), name) for name in ("since", "until"))
+    key = arguments.name(given.pop(_KEY), "The idempotency key") if _KEY in given else None
+    before = ids.run_id(given.pop("before")) if "before" in given else None
     for name in given:
         known = ", ".join(Filters.__annotations__)
         raise ArgumentError(f"There is no filter {name!r}. The filters are {known}.")
-    return summaries.Filter(columns, tags, since, until)
+    return summaries.Filter(columns, tags, since, until, key, before)
 
 
 def _moment(value: object, what: str) -> datetime | None:

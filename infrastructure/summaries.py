@@ -11,6 +11,8 @@ from ..domain.status import RunSummary, Status
 from .database import Database
 
 _PAGE_SIZE = 500
+_HIGHEST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+_HAS_KEY = "r.id = (SELECT run_id FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)"
 _SELECT = """
 SELECT CAST(r.id AS text), name, status, step, version, definition_hash, idempotency_key,
     CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at
@@ -24,13 +26,14 @@ class Filter:
     tags: dict[str, str] = field(default_factory=dict)
     since: datetime | None = None
     until: datetime | None = None
+    idempotency_key: str | None = None
+    before: str | None = None
 
 
 def newest_first(database: Database, chosen: Filter, limit: int | None) -> Iterator[RunSummary]:
     # An id holds its run's time, so the order and the time filters need no index of their own.
-    below = (
-        ids.new_run_id(chosen.until, 0) if chosen.until else "ffffffff-ffff-ffff-ffff-ffffffffffff"
-    )
+    below = ids.new_run_id(chosen.until, 0) if chosen.until else _HIGHEST_ID
+    below = min(below, chosen.before or _HIGHEST_ID)
     text, parameters = _query(chosen)
     while limit is None or limit > 0:
         size = _PAGE_SIZE if limit is None else min(limit, _PAGE_SIZE)
@@ -49,6 +52,9 @@ def _query(chosen: Filter) -> tuple[str, dict[str, object]]:
         source += f" JOIN reins_run_tags t{at} ON t{at}.run_id = r.id"
         conditions.append(f"t{at}.tag = :tag{at} AND t{at}.value = :value{at}")
         parameters |= {f"tag{at}": tag, f"value{at}": value}
+    if chosen.idempotency_key:
+        conditions.append(_HAS_KEY)
+        parameters["key"] = chosen.idempotency_key
     if chosen.since:
         conditions.append(f"{order} >= :since")
         parameters["since"] = ids.new_run_id(chosen.since, 0)

@@ -14,7 +14,9 @@ from ...application.core import redirected_url
 from ...domain.errors import ArgumentError
 
 
-def _well_formed(target: str) -> str:
+def _well_formed(target: str | None) -> str | None:
+    if target is None:
+        return None
     module, _, name = target.partition(":")
     if module.endswith(".py") or "/" in module:
         meant = f"{module.removesuffix('.py').strip('./').replace('/', '.')}:{name or 'app'}"
@@ -24,14 +26,13 @@ def _well_formed(target: str) -> str:
     return target
 
 
-Target = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODULE:APP",
-        callback=_well_formed,
-        help="A module, found from the current directory, and the name of the app in it.",
-    ),
-]
+_TARGET = typer.Argument(
+    metavar="MODULE:APP",
+    callback=_well_formed,
+    help="A module, found from the current directory, and the name of the app in it.",
+)
+Target = Annotated[str, _TARGET]
+OptionalTarget = Annotated[str | None, _TARGET]
 
 
 def load_app(target: str, url: str | None) -> Reins:

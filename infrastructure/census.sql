@@ -1,0 +1,73 @@
+-- Figures across all runs, for the dashboard and the metrics.
+
+-- name: unfinished
+SELECT name, version, definition_hash, status, count(*) FROM reins_runs
+WHERE status IN ('running', 'waiting_for_signal', 'waiting_for_workflows', 'paused', 'compensating')
+GROUP BY definition_hash, status, name, version
+
+-- name: children
+SELECT status, count(*) FROM reins_runs WHERE parent_id = :id GROUP BY status
+
+-- name: backlog
+-- Work that has come due keeps its time until a worker next looks.
+SELECT lane, count(*), min(nullif(since, 0)) FROM reins_work WHERE due_at IS NULL GROUP BY lane
+UNION ALL
+SELECT lane, count(*), min(due_at) FROM reins_work WHERE due_at <= :now GROUP BY lane
+
+-- name: leases
+SELECT slot, count(*) FROM reins_work
+WHERE due_at > :now AND due_at <= :now + 3600 AND slot LIKE :pattern GROUP BY slot
+
+-- name: shared_budgets
+SELECT name, spent, ceiling, in_flight, per FROM (
+    SELECT name, CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END AS spent, ceiling,
+        reserved + held AS in_flight, per
+    FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL
+) budgets ORDER BY 1.0 * spent / ceiling DESC, name LIMIT :most
+
+-- name: near_limits
+SELECT CAST(run_id AS text), workflow, limit_name, used, allowed FROM reins_run_limits
+WHERE share >= :share ORDER BY share DESC, run_id DESC LIMIT :most
+
+-- name: throughput.sqlite
+SELECT CAST((minute - :since) / :seconds AS integer),
+    sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)
+FROM reins_throughput WHERE minute >= :since GROUP BY 1
+
+-- name: throughput.postgresql
+SELECT floor(date_part('epoch', minute - :since) / :seconds),
+    sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)
+FROM reins_throughput WHERE minute >= :since GROUP BY 1
+
+-- name: costs_by_workflow
+-- All but the dearest are summed under null.
+SELECT hour, CASE WHEN workflow IN (
+    SELECT workflow FROM reins_costs WHERE hour >= :since
+    GROUP BY workflow ORDER BY sum(cost_units) DESC, workflow LIMIT :most
+) THEN workflow END, sum(cost_units)
+FROM reins_costs WHERE hour >= :since GROUP BY 1, 2
+
+-- name: costs_by_tenant
+SELECT hour, CASE WHEN tenant = '' OR tenant IN (
+    SELECT tenant FROM reins_costs WHERE hour >= :since AND tenant <> ''
+    GROUP BY tenant ORDER BY sum(cost_units) DESC, tenant LIMIT :most
+) THEN tenant END, sum(cost_units)
+FROM reins_costs WHERE hour >= :since GROUP BY 1, 2
+
+-- name: total_runs
+SELECT workflow, sum(dispatched), sum(completed), sum(failed), sum(cancelled)
+FROM reins_throughput GROUP BY workflow
+
+-- name: total_steps
+SELECT workflow, step, sum(seconds), sum(failed_attempts) FROM reins_step_stats
+GROUP BY workflow, step
+
+-- name: total_durations
+SELECT workflow, step, up_to_seconds, sum(completed) FROM reins_step_durations
+GROUP BY workflow, step, up_to_seconds
+
+-- name: total_costs
+SELECT workflow, sum(cost_units) FROM reins_costs GROUP BY workflow
+
+-- name: total_stops
+SELECT workflow, limit_name, sum(stops) FROM reins_budget_stops GROUP BY workflow, limit_name

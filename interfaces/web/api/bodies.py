@@ -1,0 +1,100 @@
+"""What requests carry."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ....domain.arguments import MAX_NAME_LENGTH, MAX_REASON_LENGTH
+from ....domain.events.settings import Period
+
+MAX_BATCH = 10_000
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
+Count = Annotated[int, Field(ge=1)]
+State = dict[str, Any]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Target(Body):
+    workflow: Name
+    """The name that a worker published."""
+    version: Name | None = None
+    """By default, the name's current definition."""
+    strict: bool = False
+    """Refuse a key that was used with another workflow or other input."""
+    tags: dict[str, str] | None = None
+    queue: Name | None = None
+    priority: int | None = None
+    charge_to: Name | None = None
+    """A shared budget."""
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Target.model_fields if name != "workflow"}
+
+
+class Dispatch(Target):
+    state: State | None = None
+
+
+class Batch(Target):
+    states: Annotated[list[State], Field(max_length=MAX_BATCH)]
+    idempotency_keys: list[Name | None] | None = None
+    """One for each state."""
+
+
+class Signal(Body):
+    name: Name
+    payload: Any = None
+
+
+class Decision(Body):
+    data: Any = None
+    step: Name | None = None
+    """Decide only if this is the gate that is open."""
+
+
+class Reason(Body):
+    reason: Annotated[str, Field(max_length=MAX_REASON_LENGTH)] = ""
+    """The history keeps it."""
+
+
+class Limits(Reason):
+    max_transitions: Count | None = None
+    max_for_each_items: Count | None = None
+    max_state_bytes: Count | None = None
+    max_cost_units: Count | None = None
+    max_started_workflows: Count | None = None
+    max_tree_cost_units: Count | None = None
+    max_tree_workflows: Count | None = None
+
+
+class Fork(Body):
+    at: Count | None = None
+    """The version of the last event to keep. By default, the latest."""
+    state: State | None = None
+    """Merged into the fork's state."""
+
+
+class Current(Reason):
+    definition_hash: Name
+
+
+class Allowance(Body):
+    max_cost_units: Count
+    per: Period | None = None
+    timezone: Name = "UTC"
+
+
+class Capacity(Body):
+    cost_units: Count | None
+    """Null lifts the limit."""
+
+
+class Schedule(Body):
+    workflow: Name
+    cron: Name
+    timezone: Name = "UTC"
+    state: State | None = None

@@ -1,0 +1,41 @@
+"""How the API reads a request."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+from pydantic import AfterValidator
+
+from ... import json_text
+
+
+class _Request(Request):
+    async def json(self) -> Any:
+        return await run_in_threadpool(json_text.parse, await self.body(), "in the request")
+
+
+class _Route(APIRoute):
+    """It refuses broken JSON as the command line does, a key that is given twice included."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        return lambda request: handle(_Request(request.scope, request.receive))
+
+
+def new_router(tag: str) -> APIRouter:
+    return APIRouter(tags=[tag], route_class=_Route)
+
+
+def _as_utf8(header: str | None) -> str | None:
+    """A key must equal the one that Python code gives, and servers read headers as Latin-1."""
+    return header and header.encode("latin-1").decode()
+
+
+RunId = Annotated[str, Path(json_schema_extra={"format": "uuid"})]
+Key = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", description="A repeat with this key changes nothing."),
+    AfterValidator(_as_utf8),
+]

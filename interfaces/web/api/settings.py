@@ -1,0 +1,66 @@
+"""What holds across runs. A name may have slashes in it, hence the `path` converters."""
+
+from ....application.administering import SharedBudget
+from ..served import App
+from .answers import Items
+from .bodies import Allowance, Capacity, Current, Reason, Schedule
+from .reading import new_router
+
+router = new_router("Settings")
+
+_NO_REASON = Reason()
+
+
+@router.get("/shared-budgets")
+def list_shared_budgets(app: App) -> Items[SharedBudget]:
+    """Every shared budget, by name."""
+    return Items(items=app.list_shared_budgets())
+
+
+@router.get("/shared-budgets/{name:path}")
+def get_shared_budget(app: App, name: str) -> SharedBudget:
+    """What a shared budget allows, and what has been spent of it."""
+    return app.shared_budget(name)
+
+
+@router.put("/shared-budgets/{name:path}")
+def set_shared_budget(app: App, name: str, body: Allowance) -> SharedBudget:
+    """Make or change a shared budget. What was spent stays counted."""
+    app.set_shared_budget(name, body.max_cost_units, body.per, body.timezone)
+    return app.shared_budget(name)
+
+
+@router.put("/workflows/{name:path}/current", status_code=204)
+def set_current(app: App, name: str, body: Current) -> None:
+    """Choose the definition that dispatches by name get."""
+    app.set_current(name, body.definition_hash, body.reason)
+
+
+@router.post("/queues/{name:path}/pause", status_code=204)
+def pause_queue(app: App, name: str, body: Reason = _NO_REASON) -> None:
+    """Start no handler on this queue. Those that are running finish."""
+    app.pause_queue(name, body.reason)
+
+
+@router.post("/queues/{name:path}/resume", status_code=204)
+def resume_queue(app: App, name: str, body: Reason = _NO_REASON) -> None:
+    """Let a paused queue go on."""
+    app.resume_queue(name, body.reason)
+
+
+@router.put("/groups/{name:path}/capacity", status_code=204)
+def set_group_capacity(app: App, name: str, body: Capacity) -> None:
+    """Limit the summed cost of a concurrency group's running attempts."""
+    app.set_group_capacity(name, body.cost_units)
+
+
+@router.put("/schedules/{name:path}", status_code=204)
+def schedule(app: App, name: str, body: Schedule) -> None:
+    """Start one run at each tick of a cron expression."""
+    app.schedule(name, body.workflow, body.cron, body.timezone, body.state)
+
+
+@router.delete("/schedules/{name:path}", status_code=204)
+def unschedule(app: App, name: str) -> None:
+    """Start no more runs on this schedule."""
+    app.unschedule(name)

@@ -1,0 +1,22 @@
+"""The dashboard.
+
+The server draws every page whole. One script keeps a page live by fetching it again, replays a run
+by fetching it with `?at=`, and sends the actions to the API.
+"""
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from ....application.app import Reins
+from . import pages
+from .overview import Overviews
+from .rendering import problem_page
+from .stories import Stories
+
+__all__ = ["add_to", "problem_page"]
+
+
+def add_to(site: FastAPI, app: Reins) -> None:
+    site.state.overviews, site.state.stories = Overviews(app), Stories(app)
+    site.include_router(pages.router, include_in_schema=False)
+    site.mount("/static", StaticFiles(packages=[(__name__, "static")]))

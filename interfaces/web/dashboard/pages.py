@@ -1,0 +1,95 @@
+"""The dashboard's routes."""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import model_validator
+
+from ....application.app import Reins
+from ....domain.errors import ArgumentError, RunNotFoundError
+from ....domain.status import RunSummary, Status
+from ..access import COOKIE
+from ..listing import Listing, link_with
+from ..served import App, Site, prefix_of
+from . import family, reference, run_page
+from .overview import WINDOWS, WindowName
+from .rendering import render
+
+_ENDING = re.compile(r"[0-9a-f-]{4,36}")
+_SESSION_SECONDS = 30 * 24 * 3600
+
+router = APIRouter()
+
+
+class _Form(Listing):
+    q: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A form sends the fields that were left empty too."""
+        tags = [tag for tag in given.get("tag", ()) if tag]
+        return {name: value for name, value in given.items() if value != ""} | {"tag": tags}
+
+
+@router.get("/")
+def overview(request: Request, window: WindowName = "1h") -> Response:
+    figures = request.app.state.overviews.latest(window)
+    return render(request, "overview.html", it=figures, window=window, windows=WINDOWS)
+
+
+@router.get("/runs")
+def runs(app: App, request: Request, form: Annotated[_Form, Query()]) -> Response:
+    found, has_more = (_search(app, form.q), False) if form.q else form.page(app)
+    if form.q and len(found) == 1:
+        return RedirectResponse(f"{prefix_of(request)}/runs/{found[0].id}", 303)
+    older = link_with(request, before=found[-1].id) if has_more else None
+    return render(request, "runs.html", runs=found, form=form, older=older, statuses=Status)
+
+
+@router.get("/runs/{run_id}")
+def run(
+    app: App, request: Request, run_id: str, at: Annotated[int | None, Query(ge=1)] = None
+) -> Response:
+    page = run_page.of(app, request.app.state.stories, run_id, at)
+    return render(request, "run.html", it=page, run=page.status)
+
+
+@router.get("/reference")
+def api_reference(request: Request) -> Response:
+    return render(request, "reference.html", groups=reference.of(request.app.openapi()))
+
+
+@router.post("/session", status_code=204)
+def sign_in(site: Site, request: Request, response: Response) -> None:
+    """The guard has checked the token. The browser keeps a cookie that no script can read."""
+    if site.access.needs_token:
+        response.set_cookie(
+            COOKIE,
+            site.access.session_of(request.state.reins_role),
+            max_age=_SESSION_SECONDS,
+            path=prefix_of(request) or "/",
+            secure=request.url.scheme == "https",
+            httponly=True,
+        )
+
+
+@router.delete("/session", status_code=204)
+def sign_out(request: Request, response: Response) -> None:
+    response.delete_cookie(COOKIE, prefix_of(request) or "/")
+
+
+def _search(app: Reins, text: str) -> list[RunSummary]:
+    """By a key, which is exact, or else by an id or its ending."""
+    with suppress(ArgumentError):  # What cannot be a key is the key of no run.
+        if keyed := list(app.list_workflows(idempotency_key=text)):
+            return keyed
+    if not _ENDING.fullmatch(ending := text.strip().lower().removeprefix("…")):
+        return []
+    with suppress(RunNotFoundError):
+        return [family.summary_of(app, ending)]
+    rows = app._store.database.fetch("runs_by_ending", pattern=f"%{ending}")
+    return [family.summary_of(app, run_id) for (run_id,) in rows]

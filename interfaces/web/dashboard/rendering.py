@@ -1,0 +1,56 @@
+"""Filling in the templates. Every value is escaped, and none is ever marked as safe."""
+
+import re
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..listing import link_with
+from ..problems import Problem
+from ..served import path_of, prefix_of, served_by
+from . import wording
+
+# What would be invisible, or would reverse the order of the text around it.
+_HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _visible(value: object) -> object:
+    if type(value) is not str:
+        return value
+    return _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), value)
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= wording.FILTERS | {"segment": partial(quote, safe="")}
+
+
+def render(request: Request, template: str, status_code: int = 200, **context: Any) -> Response:
+    prefix, role = prefix_of(request), getattr(request.state, "reins_role", None)
+    html = _templates.get_template(template).render(
+        prefix=prefix,
+        path=path_of(request),
+        role=role,
+        has_session=role and served_by(request).access.needs_token,
+        link_with=partial(link_with, request),
+        runs_with=lambda **filters: f"{prefix}/runs?{urlencode(filters)}",
+        now=None if status_code != 200 else served_by(request).app._store.clock.now(),
+        **context,
+    )
+    return HTMLResponse(html, status_code)
+
+
+def problem_page(request: Request, problem: Problem) -> Response:
+    template = "sign_in.html" if problem.status == 401 else "problem.html"
+    return render(request, template, problem.status, problem=problem)

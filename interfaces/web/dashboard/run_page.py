@@ -1,0 +1,115 @@
+"""What a run's page shows: now, or as of one of its events."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from ....application.administering import SharedBudget
+from ....application.app import Reins
+from ....domain import reports
+from ....domain.commands import controls
+from ....domain.errors import ArgumentError, RunStateError
+from ....domain.run import Run
+from ....domain.status import RunSummary, Status, WorkflowStatus
+from ....domain.steps.signals import WaitForDecision
+from . import family, gauges, graph, journal, timeline, wording
+from .stories import Stories
+
+_EVENTS_SHOWN = 12
+_KEYS_SHOWN = 50
+
+
+class Value(NamedTuple):
+    key: str
+    text: str
+    size: int
+    has_changed: bool
+
+
+@dataclass(frozen=True)
+class RunPage:
+    status: WorkflowStatus
+    is_replay: bool
+    event_count: int
+    events_read: int
+    """Of a long history, the graph and the timeline show only so much yet."""
+    actions: list[str]
+    gate: str | None
+    forked_from: str
+    gauges: list[gauges.Gauge]
+    graph: graph.Graph
+    timeline: timeline.Timeline
+    state: list[Value]
+    lines: list[journal.Line]
+    last_event: str
+    ancestors: list[RunSummary]
+    descendants: family.Branch
+
+
+def of(app: Reins, stories: Stories, run_id: str, at: int | None) -> RunPage:
+    run = latest = app._load(run_id)
+    if at is not None and at > run.version:
+        raise ArgumentError(f"Run {run.id} has {run.version} events, so there is no event {at}.")
+    if at is None:
+        told, status, now = stories.so_far(run), app._status_now(run), app._store.clock.now()
+    else:
+        run, told = stories.as_of(run.id, at)
+        status, now = reports.status_of(run), run.modified_on
+    events = app._store.runs.history(run.id, max(run.version - _EVENTS_SHOWN, 0), run.version)
+    changed = set() if at is None else set(journal.changed_keys(events[-1]))
+    is_read = told.version == run.version
+    visits = latest.progress.visits.values()
+    return RunPage(
+        status=status,
+        is_replay=at is not None,
+        event_count=latest.version,
+        events_read=told.version,
+        actions=_actions(latest, status) if at is None else ["fork"],
+        gate=next((v.step.name for v in visits if isinstance(v.step, WaitForDecision)), None),
+        forked_from=run.progress.origin.lineage.run_id,
+        gauges=gauges.of(run, status, told.entries, _shared(app, status) if at is None else None),
+        graph=graph.of(run, told.entries),
+        timeline=timeline.of(told if is_read else told._replace(spans=[]), now),
+        state=[
+            Value(key, wording.as_json(value), len(run.progress.state.entries[key]), key in changed)
+            for key, value in islice(status.state.items(), _KEYS_SHOWN)
+        ],
+        lines=[journal.line(event) for event in reversed(events)],
+        last_event=journal.in_full(events[-1]),
+        ancestors=family.ancestors(app, status.parent_id),
+        descendants=family.descendants(app, run.id),
+    )
+
+
+def _shared(app: Reins, status: WorkflowStatus) -> SharedBudget | None:
+    try:
+        return app.shared_budget(status.shared_budget) if status.shared_budget else None
+    except ArgumentError:  # An imported run's shared budget may be in another database.
+        return None
+
+
+def _actions(run: Run, status: WorkflowStatus) -> list[str]:
+    """Those that could be accepted. The command itself has the last word."""
+    progress, is_open = run.progress, not run.has_ended
+    can_go_on = (is_open or run.status is Status.FAILED) and not progress.was_compensated
+    is_deciding = status.pending is not None and status.pending.kind == "decision"
+    offered = {
+        "approve": is_deciding,
+        "reject": is_deciding,
+        "resume": progress.is_paused,
+        "retry": _can_retry(run),
+        "signal": is_open,
+        "raise-budget": can_go_on and bool(progress.budget.limits),
+        "pause": run.is_active,
+        "cancel": is_open,
+        "fork": True,
+    }
+    return [action for action, is_offered in offered.items() if is_offered]
+
+
+def _can_retry(run: Run) -> bool:
+    try:
+        controls.check_retry(run)
+    except RunStateError:
+        return False
+    return True

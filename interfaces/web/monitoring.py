@@ -1,0 +1,130 @@
+"""`/healthz`, and `/metrics`. The figures come from the database, so they cover every worker."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from ...domain.errors import DatabaseError
+from ...domain.tallies import DURATION_BOUNDS
+from ...infrastructure import census, presence
+from ...infrastructure.database import Database
+from ...infrastructure.store import Store
+from ...infrastructure.upkeep import following
+from .served import App
+
+_HEALTH_PATIENCE_SECONDS = 3
+_CATCH_UP_SECONDS = 0.1
+_MAX_SHARED_BUDGETS = 1000
+_ENDINGS = ("completed", "failed", "cancelled")
+
+router = APIRouter()
+
+
+@router.get("/healthz")
+async def health(app: App) -> dict[str, str]:
+    """It needs no token, so it tells nothing but whether the database answers."""
+    try:
+        async with asyncio.timeout(_HEALTH_PATIENCE_SECONDS):
+            await asyncio.to_thread(app._store.database.fetch, "format")
+    except (DatabaseError, TimeoutError):
+        raise HTTPException(503, "The database does not answer.") from None
+    return {"status": "ok"}
+
+
+@router.get("/metrics")
+def metrics(app: App) -> Response:
+    app._inbox.absorb_all()
+    following.catch_up(app._store, seconds=_CATCH_UP_SECONDS)
+    return Response(generate_latest(_Figures(app._store)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Figures(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        for part in (_runs, _steps, _work, _budgets):
+            yield from part(self._store.database)
+        lag = following.lag(self._store)
+        yield _gauge(
+            "uncounted_events", "Events that the counters have yet to include.", [], [[lag]]
+        )
+
+
+def _runs(database: Database) -> Iterator[Metric]:
+    totals = census.totals(database, "runs")
+    yield _counter("runs_dispatched", "Runs started.", ["workflow"], (row[:2] for row in totals))
+    ended = ((row[0], *ending) for row in totals for ending in zip(_ENDINGS, row[2:], strict=True))
+    yield _counter("runs_ended", "Runs that ended.", ["workflow", "status"], ended)
+    unfinished: Counter[tuple[str, str]] = Counter()
+    for version, counts in census.unfinished(database).items():
+        unfinished.update({(version.workflow, status): n for status, n in counts.items()})
+    rows = ((*labels, count) for labels, count in unfinished.items())
+    yield _gauge("runs_unfinished", "Runs that have not ended.", ["workflow", "status"], rows)
+
+
+def _steps(database: Database) -> Iterator[Metric]:
+    labels, totals = ["workflow", "step"], census.totals(database, "steps")
+    failed = ((workflow, step, count) for workflow, step, _, count in totals)
+    yield _counter("attempts_failed", "Attempts that failed or were lost.", labels, failed)
+    counts: defaultdict[tuple[str, str], Counter[float | None]] = defaultdict(Counter)
+    for workflow, step, bound, count in census.totals(database, "durations"):
+        counts[workflow, step][bound] = int(count)
+    durations = HistogramMetricFamily(
+        "reins_step_duration_seconds", "From entering a step to completing it.", labels=labels
+    )
+    bounds = [*(str(float(bound)) for bound in DURATION_BOUNDS), "+Inf"]
+    for workflow, step, seconds, _ in totals:
+        within = accumulate(counts[workflow, step][bound] for bound in (*DURATION_BOUNDS, None))
+        durations.add_metric([workflow, step], list(zip(bounds, within, strict=True)), seconds)
+    yield durations
+
+
+def _work(database: Database) -> Iterator[Metric]:
+    workers = presence.live_workers(database)
+    yield _gauge("workers", "Live workers.", [], [[len(workers)]])
+    queues = census.queues(database, workers)
+    for name, text, field in (
+        ("queue_ready", "Work that is waiting for a worker.", "ready"),
+        ("queue_unserved", "Ready work that no live worker can take.", "unserved"),
+        ("queue_wait_seconds", "The age of the oldest ready work.", "longest_wait_seconds"),
+        ("queue_paused", "1 if the queue is paused.", "is_paused"),
+    ):
+        yield _gauge(name, text, ["queue"], ((each.name, getattr(each, field)) for each in queues))
+
+
+def _budgets(database: Database) -> Iterator[Metric]:
+    costs, stops = census.totals(database, "costs"), census.totals(database, "stops")
+    yield _counter("cost_units", "Cost units spent.", ["workflow"], costs)
+    yield _counter("budget_stops", "Runs that a limit stopped.", ["workflow", "limit"], stops)
+    budgets = census.shared_budgets(database, _MAX_SHARED_BUDGETS)
+    for name, text, field in (
+        ("shared_budget_cost_units", "What has been spent, in this period if it has one.", "spent"),
+        ("shared_budget_max_cost_units", "What a shared budget allows.", "ceiling"),
+    ):
+        yield _gauge(
+            name, text, ["budget"], ((each.name, getattr(each, field)) for each in budgets)
+        )
+
+
+def _counter(name: str, text: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> Metric:
+    return _filled(CounterMetricFamily(f"reins_{name}", text, labels=labels), rows)
+
+
+def _gauge(name: str, text: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> Metric:
+    return _filled(GaugeMetricFamily(f"reins_{name}", text, labels=labels), rows)
+
+
+def _filled(
+    family: CounterMetricFamily | GaugeMetricFamily, rows: Iterable[Sequence[Any]]
+) -> Metric:
+    for *labels, value in rows:
+        family.add_metric(labels, float(value))
+    return family

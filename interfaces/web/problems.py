@@ -1,0 +1,80 @@
+"""Errors as the problem details of RFC 9457."""
+
+import json
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from ...domain import errors
+from ...domain.failure import Failure
+
+MEDIA_TYPE = "application/problem+json"
+
+KINDS = (errors.ReinsError, HTTPException, RequestValidationError, Exception)
+
+_TYPE_PREFIX = "urn:reins:error:"
+_MAX_FAULTS_NAMED = 5
+_MEANINGS: dict[type, tuple[int, str]] = {
+    errors.RunNotFoundError: (404, "There is no such run"),
+    errors.WorkflowNotFoundError: (404, "There is no such workflow"),
+    errors.RunEndedError: (409, "The run has ended"),
+    errors.RunStateError: (409, "The run cannot do that now"),
+    errors.RunFailedError: (409, "The run has no result"),
+    errors.IdempotencyConflictError: (422, "The key was used for something else"),
+    errors.BudgetExceededError: (422, "A budget would be passed"),
+    errors.PayloadError: (422, "A value cannot be stored"),
+    errors.InvalidExportError: (422, "The export is not valid"),
+    errors.ArgumentError: (422, "The request is not valid"),
+    errors.DatabaseUnavailableError: (503, "The database cannot be reached"),
+    errors.DatabaseError: (500, "The database cannot be used"),
+}
+
+
+class Problem(BaseModel):
+    """Why a request was refused (RFC 9457)."""
+
+    type: str = Field(
+        description=f"`{_TYPE_PREFIX}` and the name of the Python error, or `about:blank`."
+    )
+    title: str
+    status: int
+    detail: str
+    limit: str | None = Field(None, description="The budget that would be passed.")
+    allowed: int | None = None
+    needed: int | None = None
+    failure: Failure | None = Field(None, description="Why a run has no result.")
+
+    @classmethod
+    def of(cls, error: Exception) -> "Problem":
+        if isinstance(error, RequestValidationError):
+            error = errors.ArgumentError(" ".join(map(_fault, error.errors()[:_MAX_FAULTS_NAMED])))
+        elif isinstance(error.__cause__, errors.ArgumentError) and isinstance(error, HTTPException):
+            error = error.__cause__  # FastAPI wraps whatever the parsing of a body raises.
+        for kind in error.__class__.__mro__:
+            if kind in _MEANINGS:
+                status, title = _MEANINGS[kind]
+                extensions = {name: getattr(error, name, None) for name in _EXTENSIONS}
+                uri = _TYPE_PREFIX + kind.__name__
+                return cls(type=uri, title=title, status=status, detail=str(error), **extensions)
+        status, detail = 500, "Something went wrong. The server's log says what."
+        if isinstance(error, HTTPException):
+            status, detail = error.status_code, error.detail
+        title = HTTPStatus(status).phrase
+        return cls(type="about:blank", title=title, status=status, detail=detail)
+
+    def response(self) -> Response:
+        members = {name: value for name, value in self.model_dump().items() if value is not None}
+        return Response(json.dumps(members), self.status, media_type=MEDIA_TYPE)
+
+
+_EXTENSIONS = ("limit", "allowed", "needed", "failure")
+
+
+def _fault(fault: dict[str, Any]) -> str:
+    source, *path = fault["loc"]
+    place = ".".join(str(part)[:80] for part in path) or f"The {source}"
+    return f"{place}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
