@@ -126,7 +126,7 @@ def _step(draw, kind, position, targets, depth):
     stepping = handlers(WORK | TROUBLE | _steering(targets))
     match kind:
         case "then":
-            undo = draw(rarely(handlers(TROUBLE)))
+            undo = draw(st.none() | handlers(TROUBLE))
             return StepPlan(kind, handlers=(draw(stepping),), compensate=undo)
         case "parallel":
             return StepPlan(kind, handlers=tuple(draw(st.lists(stepping, min_size=2, max_size=3))))
@@ -177,10 +177,11 @@ _WITH_CHILDREN = (
     ("start_workflows", "wait_for_workflows"),
     ("start_agents", "wait_for_agents"),
 )
+PHRASES = _ALONE + _WITH_CHILDREN
 _RUN_LIMITS = {
     "max_transitions": st.integers(1, 8),
     "max_for_each_items": st.integers(1, 4),
-    "max_state_bytes": one_of(900, 300, 120, 60),
+    "max_state_bytes": one_of(120, 60, 300, 900),
     "max_cost_units": st.integers(1, 12),
     "max_started_workflows": st.integers(1, 4),
 }
@@ -189,7 +190,7 @@ _TREE_LIMITS = {"max_tree_cost_units": st.integers(1, 15), "max_tree_workflows":
 
 @st.composite
 def plans(draw, depth=0):
-    phrases = one_of(*_ALONE, *_WITH_CHILDREN[: 4 if depth < 2 else 0])
+    phrases = one_of(*(PHRASES if depth < 2 else _ALONE))
     kinds = [
         kind
         for phrase in draw(st.lists(phrases, min_size=1, max_size=4 - depth))
@@ -198,24 +199,23 @@ def plans(draw, depth=0):
     targets = one_of(*map(step_name, range(len(kinds))), END)
     steps = tuple(draw(_step(kind, at, targets, depth)) for at, kind in enumerate(kinds))
     offered = _RUN_LIMITS | ({} if depth else _TREE_LIMITS)
-    chosen = draw(st.lists(one_of("max_cost_units", *offered), max_size=3))
+    chosen = draw(st.lists(one_of("max_cost_units", *offered), min_size=int(not depth), max_size=3))
     limits = {limit: draw(offered[limit]) for limit in chosen}
     return Plan(steps, limits, draw(rarely(one_of(5 * HOUR // 2, 20 * HOUR))))
 
 
-def _moves(**values):
-    picks = st.integers(0, 3)
-    return st.one_of([st.builds(Move, st.just(kind), picks, v) for kind, v in values.items()])
-
-
-MOVES = _moves(
-    signal=st.tuples(one_of(*SIGNALS), SIZES),
-    advance=one_of(HOUR, 12 * HOUR),
-    jump=one_of(HOUR, 12 * HOUR),
-    control=one_of("pause", "resume", "cancel", "approve", "reject"),
-    retry=st.none(),
-    raise_budget=one_of(1, 3, 500),
-    queue=one_of("pause_queue", "resume_queue"),
+CONTROLS = ("pause", "resume", "cancel", "approve", "reject")
+MOVE_VALUES = {
+    "signal": st.tuples(one_of(*SIGNALS), SIZES),
+    "advance": one_of(HOUR, 12 * HOUR),
+    "jump": one_of(HOUR, 12 * HOUR),
+    "control": one_of(*CONTROLS),
+    "retry": st.none(),
+    "raise_budget": one_of(1, 3, 500),
+    "queue": one_of("pause_queue", "resume_queue"),
+}
+MOVES = st.one_of(
+    [st.builds(Move, st.just(kind), st.integers(0, 3), v) for kind, v in MOVE_VALUES.items()]
 )
 
 

@@ -3,17 +3,23 @@
 import os
 from collections import defaultdict
 
+import pytest
 from hypothesis import HealthCheck, event, given, settings
 from properties import rules
 from properties.building import DEFAULT_LIMITS
-from properties.generators import Move, scenarios
+from properties.generators import CONTROLS, MOVE_VALUES, PHRASES, Move, scenarios
 from properties.world import World
 
 from reins import Reins
+from reins.application.controlling import Controlling
+from reins.application.signalling import Signalling
+from reins.application.workflow_steps import WorkflowSteps
 from reins.testing import Sandbox
 from support.databases import scratch_database
 
 _MOST_NUDGES = 300
+
+pytestmark = pytest.mark.timeout(0 if "REINS_TEST_EXAMPLES" in os.environ else 300)
 
 
 def examples(count):
@@ -25,6 +31,15 @@ def examples(count):
         report_multiple_bugs=False,
         suppress_health_check=[HealthCheck.too_slow],
     )
+
+
+def calls_of(group):
+    return {name for name in vars(group) if not name.startswith("_")}
+
+
+def test_every_kind_of_step_and_every_control_is_generated():
+    assert {kind for phrase in PHRASES for kind in phrase} == calls_of(WorkflowSteps)
+    assert calls_of(Controlling) | calls_of(Signalling) <= {*MOVE_VALUES, *CONTROLS}
 
 
 @examples(200)
@@ -74,6 +89,6 @@ def play(scenario, url):
 
 def _note_coverage(app, status):
     """For `--hypothesis-show-statistics`."""
-    event("ending", status.failure and (status.failure.limit or status.failure.kind))
+    event(f"ending: {status.failure and (status.failure.limit or status.failure.kind)}")
     for recorded in app.history(status.id):
-        event("event", recorded.type)
+        event(f"event: {recorded.type}")
