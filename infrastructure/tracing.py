@@ -126,7 +126,7 @@ def fail(span: Span, error_type: str, failure: Failure) -> None:
 
 @contextmanager
 def _sparing_the_run() -> Iterator[None]:
-    """The user's sampler and processors run on a worker's threads, which must outlive them."""
+    """Samplers and processors are the user's code, on threads that a worker cannot lose."""
     try:
         yield
     except Exception:

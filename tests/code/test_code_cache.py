@@ -52,6 +52,44 @@ def test_a_signal_that_comes_during_a_step_causes_no_replay(app, sandbox):
     assert entries == [run_id]
 
 
+def test_nor_does_one_that_joins_others_in_the_buffer(app, sandbox):
+    entries = []
+
+    @app.step
+    def interrupted(ctx):
+        app.signal(ctx.run_id, "word", "late")
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        entries.append(run.id)
+        await run.step(interrupted)
+        return {"words": [await run.wait_for_signal("word") for _ in range(2)]}
+
+    app.signal(run_id := flow.dispatch(), "word", "early")
+    assert (sandbox.result(run_id), entries) == ({"words": ["early", "late"]}, [run_id])
+
+
+def test_a_function_that_reads_the_time_is_replayed_for_one_signal_at_most(app):
+    entries = []
+
+    @app.step
+    def interrupted(ctx):
+        app.signal(ctx.run_id, "word")
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        entries.append(run.id)
+        for _ in range(5):
+            await run.step(interrupted)
+            run.set_state(at=run.now())
+            await run.wait_for_signal("word")
+            await run.sleep(0.01)
+
+    with Worker(app):
+        app.result(flow.dispatch(), timeout=60)
+    assert len(entries) <= 2
+
+
 def test_a_time_or_patch_seen_in_a_round_that_was_refused_is_not_kept(app, sandbox, echo, calls):
     @app.step
     def interrupted(ctx):

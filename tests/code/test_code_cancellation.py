@@ -90,6 +90,24 @@ def test_every_task_finishes_its_cleanup_before_the_run_ends(app, sandbox, echo,
     assert sorted(calls) == ["a1", "a2", "b1", "b2", "woken"]
 
 
+def test_a_step_that_is_asked_for_as_the_cancel_arrives_never_starts(app, sandbox, echo, calls):
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        await run.wait_for_signal("go")
+        try:
+            await run.step(echo, "work")
+        finally:
+            await run.step(echo, "cleanup")
+            await run.sleep(60)
+
+    run_id = flow.dispatch()
+    sandbox.run_until_idle()
+    app.signal(run_id, "go")
+    app.cancel(run_id)
+    sandbox.advance(61)
+    assert (app.workflow_status(run_id).status, calls) == ("cancelled", ["cleanup"])
+
+
 def test_a_second_cancel_ends_a_cleanup_but_a_parents_cancel_counts_once(app, sandbox):
     @app.workflow("stubborn").as_code
     async def stubborn(run, state):

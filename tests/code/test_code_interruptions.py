@@ -22,8 +22,9 @@ from support.databases import scratch_database
 MINUTE, YEAR = 60, 365 * 86_400
 MOST_PAUSES = 20
 LEAVES = (
-    "step failure for_each sleep asyncio_sleep signal no_signal timeout publish patch child stray"
-).split()
+    *("step", "failure", "for_each", "publish", "patch", "child", "stray"),
+    *("sleep", "asyncio_sleep", "signal", "no_signal", "timeout"),
+)
 BRANCHES = ("in_order", "gather", "task_group", "wait", "wait_for", "finally")
 
 programs = st.lists(

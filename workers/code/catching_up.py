@@ -27,9 +27,10 @@ def catch_up(resident: Resident, run: Run, app: Core) -> tuple[Execution, Draft,
         if (news := draft.news_in(events, committed)) is not None:
             execution.draft = Draft(committed, draft.heard)
             return execution, execution.draft, news
+    is_wary = bool(execution and execution.draft)
     resident.drop_execution()
     execution = resident.execution = Execution(run, app._registry)
-    execution.draft = Draft(committed)
+    execution.draft, execution.is_wary = Draft(committed), is_wary
     return execution, execution.draft, _unseen(execution, run, app, committed)
 
 

@@ -40,6 +40,8 @@ def drive(resident: Resident, run: Run, app: Core, worker: str) -> bool:
     if not (has_news or any(visit.step.calls() for visit in progress.visits.values())):
         return True
     execution, draft, events = catch_up(resident, run, app)
+    # A refused round can cost a replay, so where one is likely, the run is read before each.
+    resident.is_contended |= execution.is_wary or bool(progress.signals)
     try:
         execution.follow(events, run)
     except Mismatch as mismatch:

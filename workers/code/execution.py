@@ -48,6 +48,8 @@ class Execution:
         self.version = 0
         """Of the last event that it has been through."""
         self.draft: Draft | None = None
+        self.is_wary = False
+        """Whether it replaces one that had gone on in a round that was refused."""
         self.now: datetime = run.created_on
         self.requests = Requests()
         self.loop = Loop(self.seed, self.requests)  # type: ignore[abstract]
@@ -196,12 +198,12 @@ class Execution:
 
     def _cancel(self) -> None:
         """The run has closed every step that was open, so none of them will be heard from."""
-        closed, self.requests.open = self.requests.open, {}
+        closed = self.requests.close_open()
         self._is_cancelled, self._bystanders = True, list(self.loop.tasks)
         if self._main:
             self._main.cancel()
         self._drain()
-        for outcome in closed.values():
+        for outcome in closed:
             outcome.cancel()
 
     def _drain(self) -> None:

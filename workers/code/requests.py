@@ -85,6 +85,16 @@ class Requests:
     def sleep(self, seconds: float, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
         return self.ask(Request(Delay(kind="delay", name="sleep", seconds=seconds)), loop)
 
+    def close_open(self) -> list[Outcome]:
+        """The run has closed the steps that it knew of, and must be told to drop the others."""
+        closed = list(self.open.values())
+        heard = self.count - sum(isinstance(asked, Request) for asked in self.asked)
+        for outcome in closed:
+            if outcome.number > heard:
+                self.abandon(outcome.number)
+        self.open = {}
+        return closed
+
     def abandon(self, number: int) -> None:
         if outcome := self.open.pop(number, None):
             self.asked.append(Abandonment(number, outcome.request.step.name))
