@@ -11,9 +11,11 @@ from ..domain.errors import DatabaseError
 from ..domain.events import EVENT_TYPES
 from ..domain.events.base import Event
 from . import bodies
+from .cipher import SEALED
 from .writes import Stored
 
 _TYPES = {kind.TOPIC: kind for kind in EVENT_TYPES}
+_SEALED = "it is encrypted, and either was altered or this process lacks the key"
 
 
 class DamagedStreamError(DatabaseError):
@@ -49,7 +51,8 @@ def to_event(stream_id: str, version: int, topic: str, stored: bytes) -> Any:
         fields["timestamp"] = ids.from_microseconds(microseconds)
         return _TYPES[topic].__pydantic_validator__.validate_python(fields)
     except (ValueError, TypeError, OverflowError) as error:
-        raise DamagedStreamError(stream_id, version, error) from error
+        is_sealed = isinstance(stored, bytes) and stored.startswith(SEALED)
+        raise DamagedStreamError(stream_id, version, _SEALED if is_sealed else error) from error
 
 
 class Mapper(persistence.Mapper[str]):

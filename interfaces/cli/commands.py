@@ -17,6 +17,7 @@ from . import (
     queries,
     sending,
     serve,
+    upkeep,
     worker,
 )
 from .databases import Db
@@ -34,6 +35,8 @@ REINS = Group(
         "worker": worker.worker,
         "serve": serve.serve,
         "check": deploys.check,
+        "verify": upkeep.verify,
+        "purge": upkeep.purge,
         "workflow": Group(
             "Start, inspect and steer runs.",
             {
@@ -59,6 +62,9 @@ REINS = Group(
         ),
         "events": Group(
             "Read the log of all runs.", {"export": events.export, "schema": events.schema}
+        ),
+        "projections": Group(
+            "Look after the tables that follow from the events.", {"rebuild": upkeep.rebuild}
         ),
         "queue": Group(
             "Hold back a queue's work, and let it go again.",
