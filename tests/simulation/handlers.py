@@ -33,7 +33,8 @@ def new_handler(world, name, *, role="step"):
         call = Call(ctx.run_id, ctx.key, ctx.deps.token, cost_units)
         receipt = world.ledger.note_call(call)
         if may_spend:
-            _spend(world, ctx, call)
+            for _ in range(chance.choice((1, 1, 2))):
+                _spend(world, ctx, call)
         _work(world)
         if role == "step" and state is not None:
             log = state.get("log", "") + "x" * chance.choice((0, 20, 60))
@@ -56,8 +57,13 @@ def _spend(world, ctx, call):
     try:
         with ctx.spend(up_to=chance.randint(1, 4)) as hold:
             call.spent += (amount := chance.randint(0, hold.up_to))
+            if chance.random() < 0.12:
+                _spend(world, ctx, call)
             _work(world)
-            if chance.random() < 0.8:
+            if (luck := chance.random()) < 0.04:
+                world.ledger.overruns[ctx.run_id] += 2
+                hold.settle(hold.up_to + 2)
+            elif luck < 0.8:
                 hold.settle(amount)
     except BudgetExceededError:
         if chance.random() < 0.5:

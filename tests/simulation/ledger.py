@@ -1,6 +1,7 @@
 """What handlers did and what callers were told, as they themselves noted it."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 _RECEIPT = re.compile(rb"<call (\d+)>")
@@ -32,6 +33,8 @@ class Command:
 class Ledger:
     calls: list[Call] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
+    overruns: Counter[str] = field(default_factory=Counter)
+    """By run: what handlers spent beyond their holds, which no budget could have stopped."""
     cancelled: set[str] = field(default_factory=set)
 
     def note_call(self, call):

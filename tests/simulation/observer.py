@@ -21,6 +21,7 @@ class Observer:
         self.runs = {}
         self.histories = {}
         self.digest = hashlib.sha256()
+        self.is_checking = True
         self._world = world
         self._position = 0
         self._results = set()
@@ -93,7 +94,7 @@ class Observer:
         budget = run.progress.budget
         usage = {
             "max_transitions": budget.transitions + (0 if _is_undoing(run) else budget.underway),
-            "max_cost_units": _committed(run),
+            "max_cost_units": self._committed(run),
             "max_started_workflows": budget.started_workflows,
             "max_state_bytes": len(run.progress.state.encoded()),
         }
@@ -105,9 +106,9 @@ class Observer:
         for run in self.runs.values():
             origin = run.progress.origin
             for head in origin.trees:
-                costs[head] += _committed(run)
+                costs[head] += self._committed(run)
                 descendants[head] += head != run.id
-            shared += _committed(run) if origin.routing.charge_to else 0
+            shared += self._committed(run) if origin.routing.charge_to else 0
             for visit in run.progress.visits.values():
                 in_group += sum(bool(visit.call(at).concurrency_group) for at in visit.running)
         for head, cost in costs.items():
@@ -118,20 +119,21 @@ class Observer:
         self._require(shared, self._shared.max_cost_units * periods, "the shared budget")
         self._require(in_group, GROUP_LIMIT, "the concurrency group")
 
+    def _committed(self, run):
+        """What the run will have cost if all that is in flight is charged in full."""
+        budget = run.progress.budget
+        in_flight = 0 if _is_undoing(run) else budget.reserved + budget.held
+        return budget.cost_units + in_flight - self._world.ledger.overruns[run.id]
+
     def _require(self, used, allowed, what):
         if allowed is not None and used > allowed:
             self._breach(BUDGETS, f"{what} allows {allowed}, and {used} are used or promised")
 
     def _breach(self, invariant, evidence):
-        self._world.scheduler.fail(Breach(invariant, evidence))
+        if self.is_checking:
+            self._world.scheduler.fail(Breach(invariant, evidence))
 
 
 def _is_undoing(run):
     """Budgets neither count nor block a compensation."""
     return run.progress.was_compensated and not run.definition.code
-
-
-def _committed(run):
-    """What the run will have cost if all that is in flight is charged in full."""
-    budget = run.progress.budget
-    return budget.cost_units + (0 if _is_undoing(run) else budget.reserved + budget.held)

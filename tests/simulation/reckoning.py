@@ -24,11 +24,16 @@ def reckon(world):
     _check_charges(world)
     for run in world.observer.runs.values():
         _check_ending(world, run)
-        _check_replay(world, run)
+    check_replays(world)
     following.catch_up(world.app._store)
     check_projections(world)
     if world.observer.runs and world.chance.random() < 0.25:
         imports.read(world.app.export(world.chance.choice([*world.observer.runs])))
+
+
+def check_replays(world):
+    for run in world.observer.runs.values():
+        _check_replay(world, run)
 
 
 def check_projections(world):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from unittest.mock import patch
 
-from reins import DatabaseUnavailableError, Reins
+from reins import BudgetExceededError, DatabaseUnavailableError, Reins, RunStateError
 from reins.domain.reports import status_of
 from reins.infrastructure import database, runs, wakeups
 from reins.infrastructure.store import Store
@@ -26,7 +26,7 @@ from .scheduler import Breach, Process, Scheduler
 from .stand_ins import standing_in
 from .workflows import SHARED_BUDGET, new_workflow
 
-_MOST_CALM_SECONDS = 55  # Short of the schedule's second tick.
+_MOST_CALM_SECONDS = 60
 _MIDNIGHT = 2
 
 _THRESHOLDS = (
@@ -80,7 +80,6 @@ class World:
         self._outside = Process("outside")
         self._names = Counter()
         self._workers = {}
-        self._is_stormy = True
         self.app._store.database.wakeups.publish = self.broadcast
 
     @property
@@ -100,6 +99,8 @@ class World:
         self._storm()
         self._calm()
         reckoning.reckon(self)
+        if self.observer.runs and chance.random() < 0.2:
+            self._aftermath()
 
     def commit(self, batch, now):
         objections = self.app._store.database.commit(batch, now)
@@ -180,6 +181,20 @@ class World:
                 stuck = {r.id: str(status_of(r).pending) for r in self.observer.unfinished()}
                 raise Breach(reckoning.FINISHES, stuck or self._work_left())
             self.scheduler.sleep(0.2)
+
+    def _aftermath(self):
+        """A fork from any point must end too, and the tables must hold through that and a purge."""
+        chance, app, observer = self.chance, self.app, self.observer
+        observer.is_checking = False  # A fork has results and children that the ledger has not.
+        source = chance.choice([*observer.runs.values()])
+        with suppress(RunStateError, BudgetExceededError):
+            app.fork(source.id, chance.randint(1, source.version))
+        observer.see_commit()
+        self._calm()
+        reckoning.check_replays(self)
+        with suppress(RunStateError):
+            app.purge(chance.choice([*observer.runs]))
+        reckoning.check_projections(self)
 
     def _work_left(self):
         return self.disk.connection.execute(
