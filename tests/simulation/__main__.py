@@ -1,6 +1,7 @@
 """PYTHONPATH=tests python -m simulation --seeds N [--first S] [--trace]"""
 
 import argparse
+import gc
 import hashlib
 import sys
 import time
@@ -20,6 +21,7 @@ def main():
 
     counts, digest, failed = Counter(), hashlib.sha256(), []
     with temporary_disk() as disk:
+        gc.freeze()  # Or collections go through every module again and again.
         began = time.process_time()
         for seed in range(given.first, given.first + given.seeds):
             outcome = simulate(seed, disk, print if given.trace else None)

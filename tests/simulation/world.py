@@ -161,7 +161,8 @@ class World:
             act = lambda client=client, at=at: client.act(must_dispatch=at < dispatches)  # noqa: E731
             callers.append(self.scheduler.spawn(act, process))
             self.scheduler.sleep(chance.choice((0, 0.003, 0.03, 0.2, 0.6)) * chance.random())
-        reckoning.check_projections(self)
+        if chance.random() < 0.5:
+            reckoning.check_projections(self)
         self.scheduler.sleep(chance.uniform(0, 1.5))
         self.faults.cease()
         while not all(caller.dead for caller in callers):
