@@ -1,6 +1,8 @@
 """Telling an edit of a JSON document from what an editor or `jq` does to it unasked."""
 
 import sys
+import unicodedata
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -31,6 +33,8 @@ def _at(path: str, key: object) -> str:
 
 
 def _is_same(given: object, written: object) -> bool:
+    if isinstance(given, str) and isinstance(written, str):
+        return given == written or _meaning(given) == _meaning(written)
     if type(given) not in (int, float) or type(written) not in (int, float):
         return type(given) is type(written) and given == written
     assert isinstance(written, int | float)
@@ -39,3 +43,12 @@ def _is_same(given: object, written: object) -> bool:
     # Most JSON tools keep a number as a double, and write the fewest digits that identify it.
     double = float(max(-sys.float_info.max, min(written, sys.float_info.max)))
     return given in (double, int(Decimal(repr(double))))
+
+
+def _meaning(text: str) -> object:
+    """Some tools write times in their own zone, or accents as separate characters."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return unicodedata.normalize("NFC", text)
+    return moment if moment.tzinfo else text

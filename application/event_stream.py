@@ -53,7 +53,8 @@ class EventStream:
 
     def __init__(self, app: Core, after: int, types: Iterable[str] | None, follow: bool) -> None:
         self._store, self._inbox = app._store, app._inbox
-        self._position = arguments.count(after, "after", least=0)
+        self.position = arguments.count(after, "after", least=0)
+        """How far the pages that have been read reach."""
         self._unwanted = _unwanted_topics(types)
         self._follow = follow
         self._end: int | None = None
@@ -81,13 +82,13 @@ class EventStream:
         return asyncio.to_thread(list[LoggedEvent], self).__await__()
 
     def _next_page(self) -> Iterator[LoggedEvent] | None:
-        database, after = self._store.database, self._position
+        database, after = self._store.database, self.position
         if self._end is None:
             self._inbox.absorb_all()
         if not self._follow and self._end is None:  # Or busy writers could keep it going for ever.
             self._end = log_pages.last_position(database)
-        entries, self._position = log_pages.page(database, after, self._end)
-        if self._position > after:
+        entries, self.position = log_pages.page(database, after, self._end)
+        if self.position > after:
             self._pause = 0
         elif self._follow:
             self._pause = min(2 * self._pause + _QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS)

@@ -180,6 +180,11 @@ def _(event: code.StepRequested, run: Run) -> None:
 
 
 @_admit.register
+def _(event: code.Suspended, run: Run) -> None:
+    _require(run.progress.visits, "the function would be waiting for nothing")
+
+
+@_admit.register
 def _(event: code.StatePublished, run: Run) -> None:
     _require_tails(run.progress.state, event.extend)
 

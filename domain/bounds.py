@@ -111,7 +111,7 @@ def _moment(moment: datetime, field: str) -> None:
 def _label(text: Any, field: str) -> None:
     if not isinstance(text, str):
         _check(text, "")
-    elif "\0" in text or len(text) > _MAX_LABEL_LENGTH:
+    elif "\0" in text or not 0 < len(text) <= _MAX_LABEL_LENGTH:
         raise ValueError(f"{field} cannot be {shown(text)}")
 
 
@@ -160,6 +160,7 @@ _RULES_BY_TYPE: dict[type, _Rule] = {
 _FIELDS: list[tuple[_Rule, str]] = [
     (_label, "name version step handler worker started_by queue charge_to concurrency_group child"),
     (arguments.name, "idempotency_key"),
+    (arguments.state_key, "result_key failures_key payload_key"),
     (_meter, "meter"),
     (_run_ids, "originator_id parent_id ancestor_trees run_id run_ids child_id source_id"),
     (_entries, "encoded_state changed_input put extend input"),

@@ -38,13 +38,13 @@ def test_db_is_taken_at_any_level_and_beats_the_variable(bare, local, monkeypatc
         assert len(bare(*words[:at], "--db", "sqlite:///reins.db", *words[at:]).json) == 1
 
 
-def test_only_a_dispatch_a_worker_or_a_new_budget_creates_a_database(cli, url):
-    on_a_run = "status timeline replay export approve reject cancel pause resume retry"
+def test_only_a_command_that_adds_something_new_creates_a_database(cli, url):
+    on_a_run = "status timeline replay fork export approve reject cancel pause resume retry"
     for command in (
         *(f"workflow {verb} {RUN}" for verb in on_a_run.split()),
         *(f"workflow signal {RUN} go", f"workflow raise-budget {RUN} --max-cost-units 5"),
         *("workflow list", "workflow list --json", "workflow set-current a b"),
-        *("budget list", "budget show a", "queue pause a", "queue resume a"),
+        *("events export", "budget list", "budget show a", "queue pause a", "queue resume a"),
     ):
         outcome = cli(*command.split())
         assert "There is no Reins database" in outcome.reason()

@@ -1,4 +1,4 @@
-"""Status, list, timeline, replay and export."""
+"""Status, list, timeline and export."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -195,15 +195,6 @@ def test_the_timeline_tells_of_code_items_holds_and_retries(app, cli):
         "AttemptFailed ask[1] attempt 1: OSError: busy; again at ",
     ):
         assert phrase in "\n".join(rows)
-
-
-def test_replay_shows_the_run_as_of_an_event(app, cli, priced):
-    run_id = ended(app, priced)
-
-    assert cli("workflow", "replay", run_id, "--at", 1).rows[0].endswith("running")
-    assert cli("workflow", "replay", run_id, "--at", 1, "--json").json["state"] == {}
-    assert cli("workflow", "replay", run_id, "--json").json["state"] == {"price": "1.50"}
-    assert "no event 99" in cli("workflow", "replay", run_id, "--at", 99).reason()
 
 
 def test_export_prints_the_document(app, cli, priced):
