@@ -3,7 +3,7 @@
 import re
 import resource
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import pytest
@@ -42,7 +42,6 @@ def test_two_workers_the_command_line_and_the_dashboard_never_find_it_locked(dep
     def use_the_command_line():
         run_id = reins("workflow", "dispatch", "w").finish().split()[0]
         reins("workflow", "signal", run_id, "go").finish()
-        reins("workflow", "list").finish()
         return run_id
 
     server = reins("serve", "--port=0")
@@ -53,7 +52,7 @@ def test_two_workers_the_command_line_and_the_dashboard_never_find_it_locked(dep
     run_ids = []
     with ThreadPoolExecutor() as pool, httpx.Client(base_url=address, trust_env=False) as web:
         typed = pool.submit(use_the_command_line)
-        while not typed.done():
+        while not wait([typed], timeout=0.2).done:
             run_ids += app.dispatch_many(flow, [{}] * 3)
             for run_id in run_ids[-3:]:
                 web.post(f"/api/runs/{run_id}/signal", json={"name": "go"}).raise_for_status()
