@@ -10,7 +10,7 @@ from ..domain.errors import ArgumentError, DatabaseError
 
 KEY_VARIABLE = "REINS_ENCRYPTION_KEY"
 
-_SEALED = b"\0"  # A plain body is a CBOR array, so a database can hold both kinds.
+SEALED = b"\0"  # A plain body is a CBOR array, so a database can hold both kinds.
 _HOW = f"Give it as Reins(encryption_key=), or in ${KEY_VARIABLE}."
 
 
@@ -25,15 +25,17 @@ class Cipher:
 
             self._cipher = AESCipher(Environment(env={AESCipher.CIPHER_KEY: key}))
         except ImportError:
-            raise ArgumentError("Encryption needs an extra: pip install 'reins[crypto]'.") from None
-        except (ValueError, OSError, AttributeError):
+            raise ArgumentError(
+                'Encryption needs an extra. In the folder of Reins, run: pip install ".[crypto]"'
+            ) from None
+        except (ValueError, TypeError, OSError, AttributeError):
             raise ArgumentError(
                 "The encryption key must be 16, 24 or 32 bytes in base64, "
                 "such as `openssl rand -base64 32` makes."
             ) from None
 
     def seal(self, body: bytes) -> bytes:
-        return _SEALED + self._cipher.encrypt(body) if self.is_on else body
+        return SEALED + self._cipher.encrypt(body) if self.is_on else body
 
     def opened(self, rows: list[Any]) -> list[Any]:
         return [tuple(map(self._open, row)) for row in rows] if self.is_on else rows
@@ -49,7 +51,7 @@ class Cipher:
             raise DatabaseError(f"{location} is encrypted with another key than this one. {_HOW}")
 
     def _open(self, value: Any) -> Any:
-        if type(value) is not bytes or not value.startswith(_SEALED):
+        if type(value) is not bytes or not value.startswith(SEALED):
             return value
         try:
             return self._cipher.decrypt(value[1:])

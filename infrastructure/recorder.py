@@ -1,5 +1,7 @@
 """The log, as the eventsourcing library's event store and notification log expect it."""
 
+import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
@@ -15,6 +17,9 @@ from eventsourcing.persistence import (
 from .database import Reader
 
 _NO_LIMIT = 2**62
+_EVENTS_AT_ONCE = 200
+_QUICKEST_POLL_SECONDS = 0.01
+_SLOWEST_POLL_SECONDS = 0.25
 
 
 class Recorder(ApplicationRecorder):
@@ -65,4 +70,32 @@ class Recorder(ApplicationRecorder):
         raise NotSupportedError("Events are appended only together with their projections.")
 
     def subscribe(self, gt: int | None = None, topics: Sequence[str] = ()) -> Subscription[Any]:
-        raise NotSupportedError("Read the log by position, with select_notifications.")
+        return _Subscription(self, gt, topics)
+
+
+class _Subscription(Subscription[Recorder]):
+    """It polls, closely while the log is moving, so that no commit has to announce itself."""
+
+    def __init__(self, recorder: Recorder, gt: int | None, topics: Sequence[str]) -> None:
+        super().__init__(recorder, gt, topics)
+        self._page: deque[Notification] = deque()
+        self._stopped = threading.Event()
+
+    def stop(self) -> None:
+        super().stop()
+        self._stopped.set()
+
+    def __next__(self) -> Notification:
+        pause = 0.0
+        while not self._stopped.wait(pause):
+            if self._page:
+                return self._page.popleft()
+            read = self._recorder.select_notifications(
+                self._last_notification_id, _EVENTS_AT_ONCE, inclusive_of_start=False
+            )
+            self._page += [one for one in read if not self._topics or one.topic in self._topics]
+            if read:
+                self._last_notification_id, pause = read[-1].id, 0.0
+            else:
+                pause = min(2 * pause + _QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS)
+        raise StopIteration

@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...domain.budget import LIMITS
+from ...domain.budget import TREE_LIMITS
 from ...domain.errors import WorkflowNotFoundError
 from ...domain.events import RUN_EVENT_TYPES
 from ...domain.events.base import RunEvent
@@ -25,7 +25,11 @@ from ..writes import Row
 from . import reading
 from .reading import Entry
 
-TRAIL_LIMITS = tuple(limit for limit in LIMITS if limit != "max_for_each_items")
+TRAIL_LIMITS = (
+    *("max_transitions", "max_cost_units", "max_started_workflows", "max_state_bytes"),
+    *TREE_LIMITS,
+)
+"""In the order of their columns."""
 
 _EVENTS_PER_PAGE = 2000
 _RUN_TOPICS = {kind.TOPIC for kind in RUN_EVENT_TYPES.values()}

@@ -29,15 +29,19 @@ class Tree(NamedTuple):
     refusal: ReinsError | None = None
 
 
-def purge(store: Store, run_id: str) -> int:
-    """Returns how many runs were removed."""
+def purgeable(store: Store, run_id: str) -> Tree:
+    """Raises unless the run and its descendants could be purged just now."""
+    tree = _tree(store, run_id, _waiters(store))
+    if tree.refusal:
+        raise tree.refusal
+    _require_unneeded_by_parent(store, store.runs.get(run_id).run)
+    return tree
+
+
+def purge(store: Store, run_id: str) -> None:
     for _ in range(_MOST_RACES):
-        tree = _tree(store, run_id, _waiters(store))
-        if tree.refusal:
-            raise tree.refusal
-        _require_unneeded_by_parent(store, store.runs.get(run_id).run)
-        if _remove(store, {run_id: tree}):
-            return len(tree.run_ids)
+        if _remove(store, {run_id: purgeable(store, run_id)}):
+            return
     raise RunStateError(
         f"Run {run_id} cannot be purged: it keeps changing, or its tables do not match its "
         "events. Check with: reins verify"

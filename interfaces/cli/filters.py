@@ -18,7 +18,7 @@ from .options import Tags, read_tags
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def _time(given: str) -> datetime:
+def read_time(given: str) -> datetime:
     """A time with no offset is UTC, like every time that is printed."""
     try:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", given):
@@ -53,10 +53,12 @@ class Filters:
     tags: Tags = None
     since: Annotated[
         datetime | None,
-        _option("--since", "TIME", "Dispatched from then on: 2h, or ISO 8601 (UTC).", parser=_time),
+        _option(
+            "--since", "TIME", "Dispatched from then on: 2h, or ISO 8601 (UTC).", parser=read_time
+        ),
     ] = None
     until: Annotated[
-        datetime | None, _option("--until", "TIME", "Dispatched before then.", parser=_time)
+        datetime | None, _option("--until", "TIME", "Dispatched before then.", parser=read_time)
     ] = None
 
     @property

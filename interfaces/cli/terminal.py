@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
@@ -82,9 +82,10 @@ def as_json_array(values: Iterable[object]) -> None:
 
 
 @contextmanager
-def progress(items: Sequence[Item], label: str) -> Iterator[Iterable[Item]]:
-    if len(items) < 2 or not sys.stderr.isatty():
-        yield items
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], object]]:
+    """Yields a function to call with how much is done, and of how much if that is known."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -92,7 +93,23 @@ def progress(items: Sequence[Item], label: str) -> Iterator[Iterable[Item]]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     console = Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False)
     with Progress(*columns, console=console, transient=True, redirect_stdout=is_watched()) as bar:
-        yield bar.track(items, description=label)
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def progress(items: Sequence[Item], label: str) -> Iterator[Iterable[Item]]:
+    def tracked(show: Callable[[int, int], object]) -> Iterator[Item]:
+        for done, item in enumerate(items):
+            show(done, len(items))
+            yield item
+        show(len(items), len(items))
+
+    if len(items) < 2:
+        yield items
+        return
+    with progress_bar(label) as show:
+        yield tracked(show)
 
 
 def moment(time: datetime) -> str:

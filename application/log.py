@@ -1,0 +1,35 @@
+"""The log as an application of the eventsourcing library, which its projections can follow."""
+
+from eventsourcing import persistence
+from eventsourcing.application import Application
+from eventsourcing.popo import POPOFactory
+from eventsourcing.utils import Environment
+
+from ..infrastructure.cipher import KEY_VARIABLE
+from ..infrastructure.mapper import Mapper
+from ..infrastructure.recorder import Recorder
+from .core import URL_VARIABLE, Core
+
+
+class ReinsLog(Application[str]):
+    """Give this class to a `ProjectionRunner`, or an instance to an `ApplicationSubscription`.
+
+    It only reads. Of `env` and the environment it heeds `REINS_DATABASE_URL` and
+    `REINS_ENCRYPTION_KEY`, and none of the library's settings, which are yours.
+    """
+
+    def construct_factory(self, env: Environment) -> persistence.InfrastructureFactory:
+        settings = dict(env)  # The library's lookup would also try each name with a prefix.
+        key = settings.get(KEY_VARIABLE) or None
+        self._app = Core(settings.get(URL_VARIABLE) or None, encryption_key=key)
+        return POPOFactory(Environment())
+
+    def construct_mapper(self) -> persistence.Mapper[str]:
+        return Mapper()
+
+    def construct_recorder(self) -> persistence.ApplicationRecorder:
+        return Recorder(self._app._store.database)
+
+    def close(self) -> None:
+        super().close()
+        self._app.close()
