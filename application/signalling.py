@@ -26,8 +26,7 @@ class Signalling(Core):
         With `connection`, it is sent if and only if that transaction commits, and a refusal
         after that is a `SignalRefused` event.
         """
-        name, key = step_fields.signal_name(name), idempotency_key
-        key = None if key is None else arguments.name(key, "The idempotency key")
+        name, key = step_fields.signal_name(name), _key(idempotency_key)
 
         def send(run: Run) -> None:
             if not signals.is_repeat(run, key):
@@ -38,18 +37,39 @@ class Signalling(Core):
         else:
             self._post_signal(ids.run_id(run_id), name, payload, key, connection)
 
-    def approve(self, run_id: RunId, data: object = None, *, step: str | None = None) -> None:
+    def approve(
+        self,
+        run_id: RunId,
+        data: object = None,
+        *,
+        step: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:
         """Decide the open `wait_for_decision`. Give `step` to be sure of which one it is."""
-        self._decide(run_id, "approved", data, step)
+        self._decide(run_id, "approved", data, step, _key(idempotency_key))
 
-    def reject(self, run_id: RunId, data: object = None, *, step: str | None = None) -> None:
+    def reject(
+        self,
+        run_id: RunId,
+        data: object = None,
+        *,
+        step: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:
         """Like `approve`, with the outcome "rejected". The run goes on either way."""
-        self._decide(run_id, "rejected", data, step)
+        self._decide(run_id, "rejected", data, step, _key(idempotency_key))
 
-    def _decide(self, run_id: RunId, outcome: str, data: object, step: str | None) -> None:
+    def _decide(
+        self, run_id: RunId, outcome: str, data: object, step: str | None, key: str | None
+    ) -> None:
         decision = values.encode({"outcome": outcome, "data": data}, "The decision")
         nonce = payloads.nonce()
-        self._change(run_id, lambda run: signals.decide(run, decision, step, nonce))
+
+        def decide(run: Run) -> None:
+            if not signals.is_repeat(run, key):
+                signals.decide(run, decision, step, key, nonce)
+
+        self._change(run_id, decide)
 
     def _post_signal(
         self, run_id: str, name: str, payload: object, key: str | None, connection: object
@@ -67,6 +87,10 @@ class Signalling(Core):
             kind="signal", name=name, payload=encoded, idempotency_key=key, sent_at=now
         )
         letters.post(shelf.reader, self._store.database.cipher, run_id, letter)
+
+
+def _key(given: object) -> str | None:
+    return None if given is None else arguments.name(given, "The idempotency key")
 
 
 def _encoded(name: str, payload: object) -> bytes:

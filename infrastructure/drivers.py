@@ -5,15 +5,12 @@ import inspect
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from ..domain.errors import ArgumentError
 from . import relay, sql
 from .database import Fetch
-
-calling_loop: ContextVar[Any] = ContextVar("loop", default=None)
 
 _Parameters = dict[str, object]
 _Driver = Callable[[Any, str, _Parameters], Any]

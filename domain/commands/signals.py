@@ -36,7 +36,9 @@ def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, non
     progression.advance(run)
 
 
-def decide(run: Run, decision: bytes, step: str | None, nonce: int) -> None:
+def decide(
+    run: Run, decision: bytes, step: str | None, idempotency_key: str | None, nonce: int
+) -> None:
     """A decision is never buffered, or a double click would decide the next gate too."""
     require_listening(run)
     visit = open_wait(run, DECISION)
@@ -47,7 +49,7 @@ def decide(run: Run, decision: bytes, step: str | None, nonce: int) -> None:
     ):
         gate = "a decision" if step is None else f"a decision at {step!r}"
         raise RunStateError(f"Run {run.id} is not waiting for {gate}: it is {_whereabouts(run)}.")
-    signal(run, DECISION, decision, None, nonce)
+    signal(run, DECISION, decision, idempotency_key, nonce)
 
 
 def open_wait(run: Run, name: str) -> Visit | None:
