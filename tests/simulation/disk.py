@@ -33,6 +33,6 @@ def temporary_disk():
             closing(sqlite3.connect(path, isolation_level=None)) as connection,
             closing(sqlite3.connect(":memory:")) as template,
         ):
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # It saves a tenth of the time.
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # No file locks to take.
             connection.backup(template)
             yield Disk(path, connection, template)

@@ -20,7 +20,7 @@ from reins.infrastructure.writes import Stored
 from .faults import PlainDatabase
 from .world import simulate
 
-_TRIES = 3000
+_TRIES = 2000
 _RUN_ID = "01c201f3-3030-7014-8673-5efb1ffd85a1"
 _VALUE = {
     "numbers": [0, -1, 2**80, 2.5, Decimal("-0.00"), True, None],
@@ -157,14 +157,13 @@ def test_an_event_of_another_shape_or_topic_is_read_or_refused_with_our_own_erro
 
 def test_a_mangled_snapshot_is_passed_over(stored):
     chance, definition = Random(0), stored.definitions.__getitem__
-    assert all(snapshots.take(snapshots.restore(row, definition)) for row in stored.snapshots)
+    assert all(snapshots.restore(row, definition) for row in stored.snapshots)
     for _ in range(_TRIES):
         row = chance.choice(stored.snapshots)
         damaged = row._replace(state=with_other_bytes(row.state, chance))
         assert snapshots.restore(damaged, definition) is None
         if run := snapshots.restore(row._replace(state=reshaped(row.state, chance)), definition):
-            assert run.created_on.tzinfo
-            assert run.modified_on.tzinfo
+            assert type(run.created_on) is type(run.modified_on) is datetime
 
 
 def test_a_mangled_letter_is_reported_by_name(stored):

@@ -11,7 +11,7 @@ import pytest
 from .faults import RATES
 from .world import simulate
 
-_SEEDS_PER_TEST = 50
+_SEEDS_PER_TEST = 100
 
 
 @pytest.mark.parametrize("first", range(0, 200, _SEEDS_PER_TEST))

@@ -1,0 +1,200 @@
+"""What the first release stored is read as it was then, and its unfinished runs are finished."""
+
+import runpy
+import sys
+
+import pytest
+
+from reins import Reins, Worker
+from reins.infrastructure.upkeep import verifying
+from support.databases import scratch_database
+from support.sql import execute
+
+from . import kept
+from .saved_app import KEY, VALUES, define
+
+_NOTE = "a note from note"
+_WHOLE = {
+    "doubled": [2, 4],
+    "payment": {"amount": 5},
+    "heard": {"a": 1, "b": 2},
+    "workflow_results": [{"item": 1}, {"item": 2}],
+}
+_AGENT = {"doubled": [2, 4], "caught": True, "children": [{"item": 1}]}
+ENDINGS = {
+    "whole": ("completed", _WHOLE),
+    "signal": ("completed", _WHOLE),
+    "decision": ("completed", _WHOLE),
+    "values": ("completed", VALUES),
+    "queued": ("completed", {"notes": [_NOTE]}),
+    "elsewhere": ("completed", {"notes": [_NOTE]}),
+    "paused": ("completed", {"notes": [_NOTE]}),
+    "imported": ("completed", {"notes": [_NOTE]}),
+    "long": ("completed", {"notes": [_NOTE]}),
+    "timer": ("completed", {"notes": [_NOTE, "a note from note_2"]}),
+    "thrifty": ("completed", {"notes": [_NOTE, "a note from note_2"]}),
+    "raised": ("completed", {"notes": [_NOTE, "a note from note_2"]}),
+    "retrying": ("completed", {"notes": [_NOTE], "repaired": True}),
+    "failing": ("completed", {"notes": [_NOTE], "repaired": True}),
+    "retried": ("completed", {"notes": [_NOTE], "repaired": True}),
+    "deferring": ("completed", {}),
+    "narrow": ("completed", {}),
+    "family": ("completed", {}),
+    "held back": ("completed", {"out": [1, 2]}),
+    "in flight": ("completed", {"out": [2, 4, 6]}),
+    "code ended": ("completed", _AGENT),
+    "code": ("completed", _AGENT),
+    "unblocked": ("completed", {"is_new": True}),
+    "compensated": ("failed", {}),
+    "compensating": ("cancelled", {}),
+    "unwinding": ("cancelled", {}),
+    "overrun": ("cancelled", {}),
+    "cancelled": ("cancelled", {}),
+}
+_ANSWERS = {"paid": {"amount": 5}, "b": 2, "go": {}}
+_SCHEMA = {
+    "sqlite": ["SELECT name, sql FROM sqlite_master"],
+    "postgres": [
+        """SELECT table_name, column_name, data_type, is_nullable, collation_name
+        FROM information_schema.columns WHERE table_schema = 'public'""",
+        "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'",
+        "SELECT pg_get_functiondef(oid) FROM pg_proc WHERE proname LIKE 'reins%'",
+    ],
+}
+
+
+@pytest.fixture
+def store(url):
+    return "sqlite" if url.startswith("sqlite") else "postgres"
+
+
+@pytest.fixture
+def restored(url, store):
+    kept.restore({"sqlite": "sqlite.db.gz", "postgres": "postgres.sql.gz"}[store], url)
+
+
+def finish(app):
+    """Do what an operator would, until every run has ended."""
+    app.resume_queue("held")
+    for _ in range(10):
+        for run in [*app.list_workflows()]:
+            pending = app.workflow_status(run.id).pending
+            if run.error_type == "budget_exceeded":
+                app.raise_budget(run.id, max_cost_units=2)
+            elif run.error_type == "OSError":
+                app.retry(run.id)
+            elif run.status == "paused":
+                app.resume(run.id)
+            elif pending and pending.kind == "decision":
+                app.approve(run.id)
+            elif pending and pending.kind == "signal":
+                app.signal(run.id, pending.signals[0], _ANSWERS[pending.signals[0]])
+        Worker(app).run_until_idle()
+        if all(run.status.has_ended for run in app.list_workflows()):
+            return
+    pytest.fail(f"Unfinished: {[run for run in app.list_workflows() if not run.status.has_ended]}")
+
+
+def check_endings(app, made):
+    for key, (ending, state) in ENDINGS.items():
+        status = app.workflow_status(app.find_run(key))
+        assert (key, status.status) == (key, ending)
+        assert {name: status.state[name] for name in state} == state
+    state = app.result(app.find_run("code"))
+    assert state["after"] == state["before"]
+    assert repr(app.result(app.find_run("values"))["times"]) == repr(VALUES["times"])
+
+    def calls(key):
+        return [call[1:] for call in made.calls if call[0] == app.find_run(key)]
+
+    assert sorted(calls("in flight")) == [("slow", 2), ("slow", 3)]
+    assert calls("retrying") == calls("failing") == [("fragile", None)]
+    assert calls("compensating") == calls("unwinding") == [("undo", None)]
+    assert calls("code") == calls("whole") == []
+    # Three items, two settled holds, the hold that was settled before, and the lost one in full.
+    assert app.workflow_status(app.find_run("in flight")).budget["cost_units"] == 3 + 2 + 1 + 5
+    assert list(verifying.verify(app._store)) == []
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_saved_database_reads_as_it_did(app, store):
+    saved = kept.read_json(f"{store}.json")
+
+    assert {run_id: kept.facts(app.workflow_status(run_id)) for run_id in saved} == saved
+    assert all(app.replay(run_id).state == app.workflow_status(run_id).state for run_id in saved)
+    assert list(verifying.verify(app._store)) == []
+
+
+def test_the_same_definitions_still_have_the_saved_hashes(sqlite_url):
+    workflows = define(Reins(sqlite_url), is_repaired=True).workflows
+    saved = {
+        run["workflow"]: run["definition_hash"] for run in kept.read_json("sqlite.json").values()
+    }
+
+    assert {name: saved[name] for name in workflows} == {
+        name: workflow.definition_hash for name, workflow in workflows.items()
+    }
+
+
+@pytest.mark.usefixtures("restored")
+def test_the_runs_in_a_saved_database_are_finished(app):
+    made = define(app, is_repaired=True)
+
+    finish(app)
+
+    check_endings(app, made)
+    assert app.result(app.find_run("letter"))["by"] == "letter"
+    assert len([*app.list_workflows(tags={"schedule": "yearly"})]) == 1
+    charged = [app.workflow_status(run.id) for run in app.list_workflows()]
+    spent = sum(run.budget["cost_units"] for run in charged if run.shared_budget == "tenant")
+    assert app.shared_budget("tenant").cost_units == spent
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_saved_database_comes_to_have_the_schema_of_a_new_one(app, url, store, request, tmp_path):
+    """If this fails, a table or a routine was changed with no migration."""
+
+    def schema(url):
+        with Reins(url) as opened:
+            opened.find_run("any")
+        return [set(execute(url, query)) for query in _SCHEMA[store]]
+
+    if store == "sqlite":
+        assert schema(url) == schema(f"sqlite:///{tmp_path}/new.db")
+        return
+    with scratch_database(request.getfixturevalue("postgres_server_url")) as new:
+        assert schema(url) == schema(new)
+
+
+def test_saved_exports_are_imported_and_finished(app):
+    made, saved = define(app, is_repaired=True), kept.read_json("sqlite.json")
+    app.set_shared_budget("tenant", 1000)
+    app.register(made.workflows["simple"])
+
+    assert [app.import_run(document) for document in kept.read_json("exports.json.gz")] == [*saved]
+    for run_id, facts in saved.items():
+        read = kept.facts(app.replay(run_id, at=facts["events"]))
+        own = {name: value for name, value in facts["budget"].items() if name[:5] != "tree_"}
+        assert read == facts | {"budget": own}
+    finish(app)
+
+    check_endings(app, made)
+
+
+def test_a_saved_encrypted_database_is_opened_with_its_key(sqlite_url):
+    kept.restore("encrypted.db.gz", sqlite_url)
+    with Reins(sqlite_url, encryption_key=KEY) as app:
+        define(app, is_repaired=True)
+        Worker(app).run_until_idle()
+
+        assert app.result(app.find_run("encrypted")) == VALUES | {"notes": [_NOTE], "done": True}
+
+
+def test_the_saved_data_is_not_made_again_by_accident(monkeypatch, tmp_path):
+    monkeypatch.setattr(kept, "FOLDER", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["formats", "data"])
+
+    with pytest.raises(SystemExit, match="--overwrite"):
+        runpy.run_module("formats")
+
+    assert not [*tmp_path.iterdir()]
