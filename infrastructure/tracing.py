@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, TypeVarTuple
 
 from ..domain import ids
@@ -37,10 +38,9 @@ class Ending(Protocol):
 def is_on() -> bool:
     if "opentelemetry.trace" not in sys.modules:
         return False
-    from opentelemetry import trace
-
-    absent = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
-    return not isinstance(trace.get_tracer_provider(), absent)
+    trace = _api()  # Many libraries import it, so this must be quick too.
+    kind = type(trace.get_tracer_provider())
+    return kind is not trace.ProxyTracerProvider and kind is not trace.NoOpTracerProvider
 
 
 def around_dispatch(workflow: str, dispatch: Callable[[*Ts], Ids], *args: *Ts) -> Ids:
@@ -135,6 +135,13 @@ def _sparing_the_run() -> Iterator[None]:
 
 def _nanoseconds(at: datetime | None) -> int | None:
     return None if at is None else ids.to_microseconds(at) * 1000
+
+
+@cache
+def _api() -> ModuleType:
+    from opentelemetry import trace
+
+    return trace
 
 
 @cache
