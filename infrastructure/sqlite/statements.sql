@@ -13,9 +13,6 @@ CROSS JOIN reins_events e
 UNION ALL
 SELECT DISTINCT a.key, -1, 'inbox', NULL FROM json_each(:after) a CROSS JOIN reins_inbox ON stream_id = a.key
 
--- name: identity
-SELECT file FROM pragma_database_list WHERE name = 'main'
-
 -- name: files
 PRAGMA database_list
 
