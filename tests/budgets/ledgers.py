@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from reins import Worker
+from reins import Reins, Worker
 
 PATIENCE = 60
 
@@ -34,6 +34,13 @@ def outcomes(app, **filters):
 
 def count(app, run_id, event_type):
     return sum(event.type == event_type for event in app.history(run_id))
+
+
+def imported(app, run_id, folder):
+    """The run's budget, once another database has checked its history and taken it in."""
+    with Reins(f"sqlite:///{folder}/copy.db") as other:
+        other.import_run(app.export(run_id))
+        return other.replay(run_id).budget
 
 
 def let_the_worker_go_round(app):

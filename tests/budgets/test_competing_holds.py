@@ -4,7 +4,16 @@ import asyncio
 import threading
 
 import pytest
-from ledgers import PATIENCE, balance, count, figures, finish, let_the_worker_go_round, outcomes
+from ledgers import (
+    PATIENCE,
+    balance,
+    count,
+    figures,
+    finish,
+    imported,
+    let_the_worker_go_round,
+    outcomes,
+)
 
 from reins import BudgetExceededError, Worker
 from reins.testing import Sandbox
@@ -64,7 +73,7 @@ def test_items_whose_holds_do_not_fit_together_take_turns(app, scope):
 
 
 @pytest.mark.parametrize("scope", SCOPES)
-def test_a_plain_with_on_the_loop_steps_back_once_and_does_not_spin(app, scope):
+def test_a_plain_with_on_the_loop_steps_back_once_and_does_not_spin(app, scope, tmp_path):
     release, calls = threading.Event(), []
 
     @app.step
@@ -81,6 +90,7 @@ def test_a_plain_with_on_the_loop_steps_back_once_and_does_not_spin(app, scope):
         release.set()
         app.result(run_id, PATIENCE)
     assert (len(calls), app.workflow_status(run_id).budget["cost_units"]) == (3, 6)
+    assert imported(app, run_id, tmp_path) == app.replay(run_id).budget
 
 
 def test_a_step_whose_declared_cost_is_kept_out_waits_and_says_why(app, flow):

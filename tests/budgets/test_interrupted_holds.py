@@ -4,9 +4,9 @@ import asyncio
 import threading
 
 import pytest
-from ledgers import PATIENCE, balance, count, figures, finish, outcomes, work_on
+from ledgers import PATIENCE, balance, count, figures, finish, imported, outcomes, work_on
 
-from reins import Worker
+from reins import RetryLater, Worker
 from reins.testing import Sandbox
 from support.processes import Deployment
 from support.waiting import eventually
@@ -63,7 +63,9 @@ def test_items_that_lose_a_race_are_charged_their_holds(app, flow):
 
 
 @pytest.mark.parametrize(("settled", "charged"), [(5, 30), (45, 45)])
-def test_a_settlement_that_comes_after_the_attempt_closed_can_only_add(app, flow, settled, charged):
+def test_a_settlement_that_comes_after_the_attempt_closed_can_only_add(
+    app, flow, tmp_path, settled, charged
+):
     closed = threading.Event()
 
     @app.step
@@ -82,6 +84,25 @@ def test_a_settlement_that_comes_after_the_attempt_closed_can_only_add(app, flow
     status = app.workflow_status(run_id)
     assert (status.status, status.budget["cost_units"]) == ("cancelled", charged)
     assert (balance(app), app.replay(run_id)) == ((charged, 0), status)
+    assert imported(app, run_id, tmp_path) == status.budget
+
+
+def test_an_overrun_after_a_timeout_fails_the_run_whose_budget_it_breaks(app, flow):
+    inside = threading.Event()
+
+    @app.step(timeout=0.3, max_attempts=100, backoff=[0])
+    def ask(ctx):
+        if inside.is_set():
+            raise RetryLater(3600)
+        with ctx.spend(up_to=30) as hold:
+            inside.set()
+            eventually(lambda: ctx.cancelled, PATIENCE)
+            hold.settle(150)
+
+    run_id = flow.then(ask).dispatch()
+    with Worker(app):
+        failure = eventually(lambda: app.workflow_status(run_id).failure, PATIENCE)
+    assert (figures(failure), balance(app)) == (("shared_budget", 100, 150), (150, 0))
 
 
 def test_a_hold_that_was_given_up_before_its_block_costs_nothing(app, flow):

@@ -13,6 +13,7 @@ from support.waiting import eventually
 
 RUNS, WORKERS, KILLS = 200, 3, 4
 BUDGET, RUN_BUDGET, HOLD = 5000, 70, 20  # Left alone, the runs would spend about 7,500.
+IN_TREE, TREE_BUDGET = 50, 400
 
 SPENDERS = f"""
 import asyncio
@@ -75,9 +76,14 @@ def test_real_spending_stays_within_every_budget_while_workers_are_killed(url, t
     with Deployment(tmp_path, url, SPENDERS) as deployment:
         app, flow = deployment.app, deployment.module.flow.charge_to("acme")
         app.set_shared_budget("acme", BUDGET)
-        run_ids = [flow.dispatch({"items": [1, 2]}) for _ in range(RUNS)]
+        root = app.workflow("root").max_tree_cost_units(TREE_BUDGET)
+        root = root.start_workflows("parts", flow.with_priority(1), inherit_state=True)
+        root_id = root.dispatch({"items": [1, 2], "parts": [0] * IN_TREE})
+        run_ids = app.dispatch_many(flow, [{"items": [1, 2]}] * (RUNS - IN_TREE))
         work_while_workers_are_killed(deployment)
 
+        tree = app.workflow_status(root_id)
+        run_ids += tree.state["started_workflow_ids"]
         paid, payments = Counter(), Counter()
         for _, text in deployment.notes():
             run_id, price = text.split()
@@ -103,8 +109,10 @@ def test_real_spending_stays_within_every_budget_while_workers_are_killed(url, t
 
         assert paid.total() <= ledger <= BUDGET
         assert balance(app) == (ledger, 0)
+        paid_in_tree = sum(paid[run_id] for run_id in run_ids[-IN_TREE:])
+        assert 0 < paid_in_tree <= tree.budget["tree_cost_units"] <= TREE_BUDGET
         assert lost, "No kill caught a handler at work."
-        assert {None, "shared_budget"} <= {*stopped_by} <= {None, "shared_budget", "max_cost_units"}
+        assert {*stopped_by} - {"max_cost_units"} == {None, "shared_budget", "max_tree_cost_units"}
 
         # Runs were refused only when too little was left, and all that is left can be used.
         assert BUDGET - ledger <= HOLD + 2

@@ -1,8 +1,9 @@
 """A user's transaction that stays open, or races with others, holds up only those it must."""
 
 import asyncio
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psycopg
 import pytest
@@ -110,23 +111,21 @@ def test_commands_that_many_look_at_together_are_each_recorded_once(app, url, fl
 def test_a_deferred_sqlite_transaction_is_not_locked_out_by_other_writers(sqlite_url):
     """One that has read cannot begin to write if another commits in between."""
 
-    def dispatch_plainly():
-        while not is_done:
-            flow.dispatch()
+    def write_in_between(statement):
+        with suppress(sqlite3.OperationalError), rival:
+            rival.execute("INSERT INTO visits VALUES (1)")
 
-    with Reins(sqlite_url) as app, Client(app, sqlite_url) as client, ThreadPoolExecutor() as pool:
-        flow, is_done = app.workflow("order").wait_for_signal("paid"), False
+    with Reins(sqlite_url) as app, Client(app, sqlite_url) as client:
+        flow = app.workflow("order").wait_for_signal("paid")
         flow.dispatch()
-        rival = pool.submit(dispatch_plainly)
-        try:
-            for number in range(20):
-                client.execute("BEGIN DEFERRED")
-                client.dispatch(flow, None, f"order:{number}")
-                client.commit()
-        finally:
-            is_done = True
-        rival.result()
-        assert app.find_run("order:19")
+        with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=0)) as rival:
+            rival.execute("CREATE TABLE visits (number integer)")
+            client.execute("BEGIN DEFERRED")
+            client.connection.set_trace_callback(write_in_between)
+            run_id = client.dispatch(flow, None, "order")
+            client.commit()
+            assert rival.execute("SELECT * FROM visits").fetchall()
+        assert app.find_run("order") == run_id
 
 
 def test_services_that_all_start_on_a_new_database_make_its_tables_once(url):

@@ -155,6 +155,15 @@ def test_signals_keep_their_order_and_a_repeated_key_counts_once(app, client):
     assert types(app, run_id).count("Signaled") == 3
 
 
+def test_a_decision_that_is_sent_again_with_its_key_does_not_decide_the_next_gate(app):
+    run_id = app.workflow("review").wait_for_decision("a").wait_for_decision("b").dispatch()
+    for _ in range(2):
+        app.approve(run_id, idempotency_key="first")
+    for _ in range(2):
+        app.reject(run_id, idempotency_key="second")
+    assert [gate["outcome"] for gate in app.result(run_id, 0).values()] == ["approved", "rejected"]
+
+
 def test_a_signal_that_breaks_a_budget_is_refused_in_the_history(app, flow, client):
     run_id = flow.dispatch()
     client.signal(run_id, "paid", {"note": "x" * 200}, "payment")
