@@ -9,7 +9,7 @@ import traceback
 from collections import Counter
 
 from .disk import temporary_disk
-from .world import simulate
+from .seeds import simulate
 
 
 def main():

@@ -21,7 +21,8 @@ RATES = {
     "crash in a handler": 0.05,
     "shutdown": 0.04,
     "slow round trip": 0.04,
-    "late result": 0.08,
+    "freeze in a handler": 0.08,
+    "hung handler": 0.25,
     "dropped wake-up": 0.3,
     "duplicated wake-up": 0.3,
 }

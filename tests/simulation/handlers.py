@@ -32,6 +32,10 @@ def new_handler(world, name, *, role="step"):
     def handler(ctx, state=None, item=None):
         call = Call(ctx.run_id, ctx.key, ctx.deps.token, cost_units)
         receipt = world.ledger.note_call(call)
+        if "timeout" in options and world.faults.strikes("hung handler"):
+            world.scheduler.sleep(options["timeout"] * chance.uniform(1, 1.7))
+        elif ctx.attempt > 1:  # So that an earlier attempt's result can come meanwhile.
+            world.scheduler.sleep(chance.choice((0, 0.25, 0.7)))
         if may_spend:
             for _ in range(chance.choice((1, 1, 2))):
                 _spend(world, ctx, call)
@@ -75,7 +79,7 @@ def _work(world):
     process = world.scheduler.current.process
     if strikes("shutdown"):
         world.shut_down(process)
-    if strikes("late result"):
+    if strikes("freeze in a handler"):
         world.freeze(process)
     world.scheduler.sleep(chance.choice((0, 0.002, 0.002, 0.02, 0.1, 0.5)) * chance.random())
     if strikes("crash in a handler"):

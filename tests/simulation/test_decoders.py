@@ -18,7 +18,7 @@ from reins.infrastructure.store import Store
 from reins.infrastructure.writes import Stored
 
 from .faults import PlainDatabase
-from .world import simulate
+from .seeds import simulate
 
 _TRIES = 2000
 _RUN_ID = "01c201f3-3030-7014-8673-5efb1ffd85a1"

@@ -11,7 +11,7 @@ from reins.infrastructure.writer import Writer
 
 from .observer import BUDGETS, DURABLE, ONCE
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
-from .world import simulate
+from .seeds import simulate
 
 _MOST_SEEDS = 1000
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from .faults import RATES
-from .world import simulate
+from .seeds import simulate
 
 _SEEDS_PER_TEST = 100
 

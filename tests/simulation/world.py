@@ -1,18 +1,13 @@
 """One seed: a storm of commands and faults, a calm in which every run must end, and a reckoning."""
 
 import copy
-import logging
 from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from random import Random
-from unittest.mock import patch
+from contextlib import suppress
 
 from reins import BudgetExceededError, DatabaseUnavailableError, Reins, RunStateError
 from reins.domain.reports import status_of
-from reins.infrastructure import database, runs, wakeups
+from reins.infrastructure import wakeups
 from reins.infrastructure.store import Store
-from reins.workers import residents, slots, tallying
 from reins.workers.settings import Settings
 from reins.workers.shift import Shift
 
@@ -22,45 +17,11 @@ from .faults import Faults, FaultyDatabase, PlainDatabase
 from .handlers import Launcher
 from .ledger import Ledger
 from .observer import Observer
-from .scheduler import Breach, Process, Scheduler
-from .stand_ins import standing_in
+from .scheduler import Breach, Process
 from .workflows import SHARED_BUDGET, new_workflow
 
 _MOST_CALM_SECONDS = 60
 _MIDNIGHT = 2
-
-_THRESHOLDS = (
-    (runs, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
-    (residents, "_MAX_CACHED_RUNS", 0),
-    (slots, "_MAX_STREAK", 1),
-    (tallying, "_PAUSE_SECONDS", 0.7),
-    (database, "_PATIENCE_SECONDS", 0.005),
-)
-"""Lowered in some seeds, so that short runs take the paths of long ones."""
-
-
-@dataclass
-class Outcome:
-    error: Exception | None
-    digest: str
-    """Of the whole log, byte for byte."""
-    counts: Counter
-
-
-def simulate(seed, disk, trace=None):
-    """`trace` is called with a line for each event and each fault."""
-    disk.wipe()
-    chance, scheduler, error = Random(seed), Scheduler(), None
-    with standing_in(scheduler, chance), _errors_fail(scheduler), ExitStack() as stack:
-        for threshold in _THRESHOLDS:
-            if chance.random() < 0.4:
-                stack.enter_context(patch.object(*threshold))
-        world = World(chance, scheduler, disk, trace)
-        try:
-            scheduler.run(world.play)
-        except Exception as caught:  # noqa: BLE001 (it is the outcome)
-            error = caught
-    return Outcome(error, world.observer.digest.hexdigest(), world.counts())
 
 
 class World:
@@ -235,22 +196,3 @@ class World:
 def _line(event):
     fields = event.model_dump(exclude_defaults=True, exclude={"originator_id", "timestamp"})
     return f"{event.originator_id[-6:]} {fields.pop('originator_version'):3} {event.type} {fields}"
-
-
-@contextmanager
-def _errors_fail(scheduler):
-    """A worker logs what it did not expect and carries on, which would hide it from us."""
-
-    class Alarm(logging.Handler):
-        def handle(self, record):
-            breach = Breach("no worker meets an error", record.getMessage())
-            breach.__cause__ = record.exc_info and record.exc_info[1]
-            scheduler.fail(breach)
-
-    logger, level = logging.getLogger("reins"), logging.getLogger("reins").level
-    logger.setLevel(logging.ERROR)
-    try:
-        with patch.object(logger, "handlers", [Alarm()]):
-            yield
-    finally:
-        logger.setLevel(level)

@@ -1,0 +1,67 @@
+"""Playing one seed."""
+
+import logging
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from random import Random
+from unittest.mock import patch
+
+from reins.infrastructure import database, runs
+from reins.workers import residents, slots, tallying
+
+from .scheduler import Breach, Scheduler
+from .stand_ins import standing_in
+from .world import World
+
+_THRESHOLDS = (
+    (runs, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
+    (residents, "_MAX_CACHED_RUNS", 0),
+    (slots, "_MAX_STREAK", 1),
+    (tallying, "_PAUSE_SECONDS", 0.7),
+    (database, "_PATIENCE_SECONDS", 0.005),
+)
+"""Lowered in some seeds, so that short runs take the paths of long ones."""
+
+
+@dataclass
+class Outcome:
+    error: Exception | None
+    digest: str
+    """Of the whole log, byte for byte."""
+    counts: Counter
+
+
+def simulate(seed, disk, trace=None):
+    """`trace` is called with a line for each event and each fault."""
+    disk.wipe()
+    chance, scheduler, error = Random(seed), Scheduler(), None
+    with standing_in(scheduler, chance), _errors_fail(scheduler), ExitStack() as stack:
+        for threshold in _THRESHOLDS:
+            if chance.random() < 0.4:
+                stack.enter_context(patch.object(*threshold))
+        world = World(chance, scheduler, disk, trace)
+        try:
+            scheduler.run(world.play)
+        except Exception as caught:  # noqa: BLE001 (it is the outcome)
+            error = caught
+    return Outcome(error, world.observer.digest.hexdigest(), world.counts())
+
+
+@contextmanager
+def _errors_fail(scheduler):
+    """A worker logs what it did not expect and carries on, which would hide it from us."""
+
+    class Alarm(logging.Handler):
+        def handle(self, record):
+            breach = Breach("no worker meets an error", record.getMessage())
+            breach.__cause__ = record.exc_info and record.exc_info[1]
+            scheduler.fail(breach)
+
+    logger, level = logging.getLogger("reins"), logging.getLogger("reins").level
+    logger.setLevel(logging.ERROR)
+    try:
+        with patch.object(logger, "handlers", [Alarm()]):
+            yield
+    finally:
+        logger.setLevel(level)
