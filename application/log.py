@@ -1,5 +1,7 @@
 """The log as an application of the eventsourcing library, which its projections can follow."""
 
+from typing import Any
+
 from eventsourcing import persistence
 from eventsourcing.application import Application
 from eventsourcing.popo import POPOFactory
@@ -18,7 +20,7 @@ class ReinsLog(Application[str]):
     `REINS_ENCRYPTION_KEY`, and none of the library's settings, which are yours.
     """
 
-    def construct_factory(self, env: Environment) -> persistence.InfrastructureFactory:
+    def construct_factory(self, env: Environment) -> persistence.InfrastructureFactory[Any]:
         settings = dict(env)  # The library's lookup would also try each name with a prefix.
         key = settings.get(KEY_VARIABLE) or None
         self._app = Core(settings.get(URL_VARIABLE) or None, encryption_key=key)

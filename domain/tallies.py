@@ -14,7 +14,7 @@ from zlib import crc32
 from . import cbor, ids
 from .definition import Definition
 from .events import code, copies, lifecycle, steps, tasks
-from .events.base import RunEvent
+from .events.base import RunEvent, TaskEvent
 
 DURATION_BOUNDS = (
     *(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
@@ -149,7 +149,7 @@ class _Moment:
         self._charge(event.step, event.cost_units)
         self.attempt_ended(event)
 
-    def attempt_ended(self, event: tasks.TaskEvent) -> None:
+    def attempt_ended(self, event: TaskEvent) -> None:
         self._charge_holds(lambda hold: (hold.visit, hold.task) == (event.visit, event.index))
 
     def hold_placed(self, event: tasks.HoldPlaced) -> None:

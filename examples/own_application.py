@@ -40,7 +40,7 @@ def welcome_workflow(app: Reins) -> Workflow:
 
 
 class Onboarding:
-    """Starts one run for each account that is opened. Call `catch_up` after saves, or on a timer."""
+    """Starts one run for each new account. Call `catch_up` after saves, or on a timer."""
 
     def __init__(self, accounts: Accounts, welcome: Workflow) -> None:
         self.accounts = accounts

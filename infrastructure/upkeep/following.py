@@ -31,7 +31,7 @@ TRAIL_LIMITS = (
 )
 """In the order of their columns."""
 
-_EVENTS_PER_PAGE = 2000
+_EVENTS_PER_PAGE = 1000
 _RUN_TOPICS = {kind.TOPIC for kind in RUN_EVENT_TYPES.values()}
 
 _logger = logging.getLogger("reins")

@@ -91,7 +91,7 @@ class _Mender:
         if not store.latest(stream_id, RunEvent):
             return False  # It has been purged, or is a setting whose rows were just written.
         replay = Replay.of(store, stream_id, store.clock.seconds())
-        tracked = replay and Tracked(replay.run)
+        tracked = Tracked(replay.run) if replay else None
         for _ in range(_MOST_RACES if tracked else 0):
             leases = dict(reading.read(store.database, "worker_leases"))
             tracked = store.runs.get(stream_id, tracked)

@@ -1,12 +1,14 @@
 """The views give the figures that the runs' statuses do, and count every event exactly once."""
 
 import threading
+import time
 
 import pytest
 from menagerie import differences
 
 from reins import NonRetryableError, Reins, Worker
 from reins.infrastructure.upkeep import following
+from reins.workers import tallying
 from support.sql import execute
 from support.waiting import eventually
 
@@ -171,7 +173,26 @@ def test_a_damaged_event_does_not_hold_up_the_figures_of_other_runs(app, url, se
 
 
 def test_an_idle_worker_keeps_the_views_up_to_date(app, url, monkeypatch):
-    monkeypatch.setattr("reins.workers.tallying._PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(tallying, "_PAUSE_SECONDS", 0.05)
     with Worker(app):
         app.result(app.workflow("flow").then(app.step(lambda: None, name="step")).dispatch())
         eventually(lambda: execute(url, "SELECT cost_units FROM reins_costs") == [(1,)])
+
+
+def test_a_busy_process_counts_a_page_and_then_waits_until_it_is_idle(monkeypatch):
+    slices, looks, is_busy = [], [], True
+
+    def others_cpu_seconds():
+        looks.append(None)
+        return time.monotonic() if is_busy else 0
+
+    monkeypatch.setattr(tallying, "_PAUSE_SECONDS", 0.005)
+    monkeypatch.setattr(tallying, "_SHARE_WHEN_BUSY", 1e-12)
+    monkeypatch.setattr(tallying, "_others_cpu_seconds", others_cpu_seconds)
+    monkeypatch.setattr(following, "catch_up", lambda store, seconds: slices.append(seconds))
+    with tallying.tallying(None):
+        eventually(lambda: len(looks) > 10)
+        assert slices == [0]
+        is_busy = False
+        eventually(lambda: len(slices) > 3)
+    assert all(slices[1:])

@@ -7,6 +7,7 @@ import pytest
 from menagerie import contents, differences, projections, raw, tables
 
 from reins import NonRetryableError, RunNotFoundError, RunStateError, Worker
+from reins.infrastructure import letters
 from reins.infrastructure.upkeep import following, rebuilding, tombstones
 from support.processes import Deployment
 from support.sql import execute
@@ -128,6 +129,17 @@ def test_a_purged_run_leaves_no_watch_on_a_run_that_goes_on(app, url):
     assert execute(url, "SELECT * FROM reins_work") == []
 
 
+def test_a_signal_that_waits_in_the_inbox_goes_with_its_run(app, url, sandbox):
+    child = app.workflow("child").delay(1)
+    sandbox.result(parent_id := app.workflow("parent").run_workflow(child, "out").dispatch())
+    (child_id,) = run_ids(app) - {parent_id}
+    # As from a transaction that was still open when the run ended.
+    late = letters.SignalLetter(kind="signal", name="late", payload=b"\xf6", sent_at=sandbox.now())
+    assert letters.post(app._store.database, app._store.database.cipher, child_id, late)
+    app.purge(parent_id)
+    assert contents(url, ["reins_inbox", "reins_work"]) == {"reins_inbox": [], "reins_work": []}
+
+
 def test_a_run_that_is_retried_during_its_purge_is_kept_whole(app, sandbox, monkeypatch):
     @app.step
     def fail():
@@ -201,7 +213,8 @@ def test_a_damaged_run_does_not_keep_the_others_from_being_purged(app, url, comm
 
 TREE = """
 child = app.workflow("child").then(app.step(lambda: None, name="step"))
-flow = app.workflow("flow").start_workflows("items", child).wait_for_workflows().idempotency_key("key")
+flow = app.workflow("flow").start_workflows("items", child).wait_for_workflows()
+flow = flow.idempotency_key("key")
 """
 STOP_AT_THE_TOMBSTONE = """
 import signal, sqlite3
