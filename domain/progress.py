@@ -74,6 +74,7 @@ class Progress:
 
     to_undo: list[Undo] = field(default_factory=list)
     was_compensated: bool = False
+    compensating_since: datetime | None = None
     draining: dict[int, str] = field(default_factory=dict)
     """The workers, by token, of cancelled attempts that must return before they are undone."""
     interruptions: int = 0

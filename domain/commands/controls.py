@@ -1,5 +1,7 @@
 """What an operator can do to a run."""
 
+from datetime import timedelta
+
 from ..budget import RUN_LIMITS, TREE_LIMITS, way_out
 from ..errors import ArgumentError, RunEndedError, RunStateError
 from ..events.lifecycle import (
@@ -14,11 +16,14 @@ from ..run import Run
 from ..status import Status
 from . import progression
 
+_CLEANUP_GRACE = timedelta(minutes=1)  # Or a double click or a resent request would skip it.
+
 
 def cancel(run: Run, reason: str) -> None:
-    """Code may clean up without end, so a second cancellation cuts that short."""
+    """Code may clean up without end, so a later cancellation cuts that short."""
     _require_unfinished(run, "cancelled")
-    if run.definition.code and run.progress.phase is Status.COMPENSATING:
+    since = run.progress.compensating_since
+    if run.definition.code and since and run.now >= since + _CLEANUP_GRACE:
         progression.end(run, cancellation(run.current_step, reason))
     else:
         _begin_cancelling(run, reason)

@@ -181,7 +181,7 @@ class CompensationStarted(RunEvent):
             self.cause,
             False,
         )
-        progress.was_compensated = True
+        progress.was_compensated, progress.compensating_since = True, self.timestamp
         if progress.to_undo and (last := progress.visits.get(progress.to_undo[-1].original_visit)):
             progress.draining = {task.token: task.worker or "" for task in last.running.values()}
         for number in tuple(progress.visits):

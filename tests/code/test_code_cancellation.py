@@ -108,7 +108,7 @@ def test_a_step_that_is_asked_for_as_the_cancel_arrives_never_starts(app, sandbo
     assert (app.workflow_status(run_id).status, calls) == ("cancelled", ["cleanup"])
 
 
-def test_a_second_cancel_ends_a_cleanup_but_a_parents_cancel_counts_once(app, sandbox):
+def test_a_later_cancel_ends_a_cleanup_but_a_repeat_or_a_parents_does_not(app, sandbox):
     @app.workflow("stubborn").as_code
     async def stubborn(run, state):
         while True:
@@ -119,7 +119,8 @@ def test_a_second_cancel_ends_a_cleanup_but_a_parents_cancel_counts_once(app, sa
     sandbox.run_until_idle()
     [child] = app.list_workflows(parent_id=parent_id)
     app.cancel(parent_id)
-    sandbox.run_until_idle()
+    app.cancel(child.id)
+    sandbox.advance(60)
     assert app.workflow_status(child.id).status == "compensating"
 
     app.cancel(child.id, "Enough.")
