@@ -119,5 +119,7 @@ def _unwanted_topics(types: Iterable[str] | None) -> set[str]:
     """A topic that is not known is not among them, since it may be a damaged one that is wanted."""
     known = tuple(RUN_EVENT_TYPES)
     names = known if types is None else [types] if isinstance(types, str) else types
-    wanted = {arguments.choice(name, "A type", known) for name in arguments.names(names, "types")}
+    if not isinstance(names, Iterable):
+        raise ArgumentError(f"types must be a list of names, not {arguments.shown(names)}.")
+    wanted = {arguments.choice(name, "A type", known) for name in names}
     return {kind.TOPIC for kind in EVENT_TYPES if kind.__name__ not in wanted}

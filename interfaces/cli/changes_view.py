@@ -36,7 +36,8 @@ def _rows(history: History) -> Iterator[Row]:
             lines.append(Styled(f"now {status}", "dim"))
         first, *others = lines or [Styled("")]
         yield [Styled(str(change.event.version), "dim"), styled_type(change.event), step, first]
-        yield from (["", "", "", line] for line in others)
+        for line in others:
+            yield ["", "", "", line]
 
 
 def _lines(change: Change) -> Iterator[Styled]:

@@ -62,8 +62,8 @@ def debug(
 
 @contextmanager
 def _watch(handler: Handler, arguments: Arguments, *, use_pdb: bool) -> Iterator[None]:
-    for name, value in [*enumerate(arguments[0]), *arguments[1].items()]:
-        label = name if isinstance(name, str) else f"argument {name + 1}"
+    positional = {f"argument {at}": value for at, value in enumerate(arguments[0], 1)}
+    for label, value in (positional | arguments[1]).items():
         terminal.note(f"  {label} = {preview(plain_json(value), 200)}")
     if not use_pdb:
         yield

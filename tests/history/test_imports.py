@@ -175,18 +175,16 @@ def test_an_import_changes_no_names_current_definition(app, other):
     assert status.definition_hash == ours.definition_hash
 
 
-def test_a_run_that_was_archived_and_purged_can_be_brought_back(app, specimens):
+def test_a_purged_run_can_be_brought_back_and_its_spending_then_counts_again(app, specimens):
     run_id = specimens.finished("steps", idempotency_key="once")
-    status, documents = (
-        app.workflow_status(run_id),
-        [app.export(r.id) for r in app.list_workflows()],
-    )
+    spent = app.workflow_status(run_id).budget["tree_cost_units"]
+    documents = [app.export(run.id) for run in app.list_workflows()]
 
     app.purge(run_id)
-    for document in documents:
-        app.import_run(document)
 
-    assert (app.workflow_status(run_id), app.find_run("once")) == (status, run_id)
+    assert [app.export(app.import_run(document)) for document in documents] == documents
+    assert app.find_run("once") == run_id
+    assert app.workflow_status(run_id).budget["tree_cost_units"] == 2 * spent
     assert_tables_match_the_log(app)
 
 
