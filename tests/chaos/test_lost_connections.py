@@ -54,10 +54,9 @@ def no_backstop(monkeypatch):
 
 
 def is_woken(app):
-    """The sender is another app, as it would be in another process."""
-    flow = app.workflow("w").wait_for_signal("go").then("noop")
-    app.signal(run_id := flow.dispatch(), "go")
-    return eventually(lambda: app.workflow_status(run_id).status == "completed", 30)
+    """A worker may come upon one run on its way to rest, but not upon three in turn."""
+    flow = app.workflow("w").then("noop")
+    return all(app.result(flow.dispatch(), 20) == {} for _ in range(3))
 
 
 def types(app, run_id):
@@ -130,7 +129,6 @@ def test_wake_ups_are_prompt_after_a_restart_under_an_idle_worker(own_postgres):
             assert is_woken(sender)
             own_postgres.restart()
             assert is_woken(sender)
-            assert is_woken(sender)  # The first may have been found by the look on reconnecting.
 
 
 @pytest.mark.usefixtures("no_backstop")
