@@ -1,7 +1,10 @@
-# PostgreSQL, and workers for the example app:
+# PostgreSQL, workers for the example app, and the dashboard:
 #
+#   export REINS_TOKEN=$(openssl rand -hex 32)
 #   docker compose up --build --detach --wait --scale worker=4
 #   docker compose exec worker reins workflow dispatch research_run --state '{"brief_id": 42}' --wait
+#
+# The dashboard is then at http://localhost:8000. Sign in with $REINS_TOKEN, which has no default.
 name: reins
 
 services:
@@ -27,7 +30,7 @@ services:
   worker:
     build: .
     command: ["reins", "worker", "examples.research:app"]
-    environment:
+    environment: &database
       REINS_DATABASE_URL: postgresql://reins@postgres:5432/reins
       # Outside the URL, where a password would need escaping.
       PGPASSWORD: ${POSTGRES_PASSWORD:-reins}
@@ -45,6 +48,28 @@ services:
     init: true
     # Docker's default of ten seconds would kill handlers that a draining worker is waiting for.
     stop_grace_period: 60s
+    restart: unless-stopped
+
+  web:
+    build: .
+    # A container's published port arrives from outside its loopback, hence the token.
+    command: ["reins", "serve", "--host", "0.0.0.0", "--allow-host", "web"]
+    environment:
+      <<: *database
+      REINS_TOKEN: ${REINS_TOKEN:?Choose a token for the dashboard and the API}
+      REINS_READ_TOKEN: ${REINS_READ_TOKEN:-}
+    ports:
+      - "127.0.0.1:${REINS_PORT:-8000}:8000"
+    depends_on:
+      postgres:
+        condition: service_healthy
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+      interval: 15s
+      timeout: 10s
+      retries: 3
+      start_period: 30s
+    init: true
     restart: unless-stopped
 
 volumes:

@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from ..domain import meters
-from ..domain.abilities import Abilities
 from ..domain.demands import LEASE
 from ..domain.status import Status
-from . import lanes, sql
+from . import lanes, presence, sql
 from .database import Database
 
 _STATEMENTS = sql.statements(__package__, "census.sql")
@@ -57,19 +56,20 @@ class Throughput(NamedTuple):
 
 
 def unfinished(database: Database) -> dict[Version, Counter[Status]]:
+    """The version with the most comes first."""
     found: dict[Version, Counter[Status]] = {}
     for *version, status, count in _rows(database, "unfinished"):
         found.setdefault(Version(*version), Counter())[Status(status)] = count
-    return found
+    return dict(sorted(found.items(), key=lambda each: (-each[1].total(), each[0].workflow)))
 
 
 def children(database: Database, run_id: str) -> Counter[Status]:
     return Counter({Status(status): n for status, n in _rows(database, "children", id=run_id)})
 
 
-def queues(database: Database, workers: list[Abilities]) -> list[Queue]:
+def queues(database: Database) -> list[Queue]:
     """Those that have work ready, or are paused."""
-    now = database.clock.seconds()
+    now, workers = database.clock.seconds(), presence.live_workers(database)
     found = {name: Queue(name, is_paused=True) for (name,) in database.fetch("paused_queues")}
     for text, count, since in _rows(database, "backlog", now=now):
         lane = lanes.from_text(text)

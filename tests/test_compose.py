@@ -8,9 +8,11 @@ import sysconfig
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
+from support.ports import free_port
 from support.waiting import eventually
 
 ROOT = Path(__file__).parent.parent
@@ -31,10 +33,16 @@ DISPATCH = [
 class Container:
     """What the image gives a command: a folder with the examples, `reins`, and a database URL."""
 
-    def __init__(self, folder, url):
+    def __init__(self, folder, url, **variables):
         shutil.copytree(ROOT / "examples", folder / "examples")
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-        environment = {**os.environ, "PATH": path, "REINS_DATABASE_URL": url}
+        environment = {
+            **os.environ,
+            "PATH": path,
+            "REINS_DATABASE_URL": url,
+            "no_proxy": "*",
+            **variables,
+        }
         self._options = {"cwd": folder, "env": environment, "text": True}
 
     def run(self, command):
@@ -46,8 +54,8 @@ class Container:
         return self.run(WORKER_HEALTH_CHECK).returncode == 0
 
     @contextmanager
-    def worker(self):
-        with subprocess.Popen(WORKER["command"], **self._options) as process:
+    def running(self, command):
+        with subprocess.Popen(command, **self._options) as process:
             try:
                 yield process
             finally:
@@ -58,7 +66,7 @@ def test_the_workers_complete_the_example_and_stop_cleanly(tmp_path, postgres_ur
     container = Container(tmp_path, postgres_url)
     with ExitStack() as stack:
         replicas = range(WORKER["deploy"]["replicas"])
-        workers = [stack.enter_context(container.worker()) for _ in replicas]
+        workers = [stack.enter_context(container.running(WORKER["command"])) for _ in replicas]
         eventually(container.is_healthy, timeout=60)
         # The tables exist a moment before the first worker has published its workflows.
         eventually(lambda: container.run(DISPATCH).returncode == 0, timeout=60)
@@ -74,10 +82,27 @@ def test_the_workers_complete_the_example_and_stop_cleanly(tmp_path, postgres_ur
 
 def test_a_worker_is_unhealthy_while_its_database_is_down(tmp_path, own_postgres):
     container = Container(tmp_path, own_postgres.url)
-    with container.worker():
+    with container.running(WORKER["command"]):
         eventually(container.is_healthy, timeout=60)
         own_postgres.stop()
         assert not container.is_healthy()
+
+
+def test_the_web_service_needs_its_token_and_is_as_healthy_as_its_database(tmp_path, own_postgres):
+    web, port = SERVICES["web"], str(free_port())
+    container = Container(tmp_path, own_postgres.url, REINS_TOKEN="t", REINS_READ_TOKEN="")
+    check = [part.replace("8000", port) for part in web["healthcheck"]["test"][1:]]
+    assert web["environment"]["REINS_DATABASE_URL"] == WORKER["environment"]["REINS_DATABASE_URL"]
+
+    # The later --host wins, which keeps this test on loopback.
+    with container.running([*web["command"], "--host", "127.0.0.1", "--port", port]):
+        eventually(lambda: container.run(check).returncode == 0, timeout=60, interval=0.5)
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
+            assert client.get("/api/runs").status_code == 401
+            headers = {"authorization": "Bearer t", "host": "web:8000"}
+            assert client.get("/api/runs", headers=headers).status_code == 200
+        own_postgres.stop()
+        assert "503" in container.run(check).stderr
 
 
 def test_the_database_health_check_follows_the_server(own_postgres, postgres_binaries):

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ...domain.errors import ReinsError
+from ...workers.tallying import tallying
 from . import terminal
 from .databases import Db, connect
 from .loading import OptionalTarget, load_app
@@ -50,4 +51,5 @@ def serve(
     with load_app(target, db) if target else connect(db, may_create=True) as app:
         server = Server(app, host, port, token, read_token, allow_host or ())
         terminal.say(f"Serving {app._store.database.location} at {server.url}")
-        server.run([server.listener])
+        with tallying(app._store):
+            server.run([server.listener])

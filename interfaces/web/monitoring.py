@@ -12,22 +12,22 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ...domain.errors import DatabaseError
+from ...domain.status import Status
 from ...domain.tallies import DURATION_BOUNDS
 from ...infrastructure import census, presence
 from ...infrastructure.database import Database
-from ...infrastructure.store import Store
 from ...infrastructure.upkeep import following
-from .served import App
+from .served import App, Served, Site
 
 _HEALTH_PATIENCE_SECONDS = 3
-_CATCH_UP_SECONDS = 0.1
+_CATCH_UP_SECONDS = 0.05
 _MAX_SHARED_BUDGETS = 1000
 _ENDINGS = ("completed", "failed", "cancelled")
 
 router = APIRouter()
 
 
-@router.get("/healthz")
+@router.api_route("/healthz", methods=["GET", "HEAD"])
 async def health(app: App) -> dict[str, str]:
     """It needs no token, so it tells nothing but whether the database answers."""
     try:
@@ -39,19 +39,22 @@ async def health(app: App) -> dict[str, str]:
 
 
 @router.get("/metrics")
-def metrics(app: App) -> Response:
-    app._inbox.absorb_all()
-    following.catch_up(app._store, seconds=_CATCH_UP_SECONDS)
-    return Response(generate_latest(_Figures(app._store)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+def metrics(site: Site) -> Response:
+    site.app._inbox.absorb_all()
+    following.catch_up(site.app._store, seconds=_CATCH_UP_SECONDS)
+    return Response(generate_latest(_Figures(site)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class _Figures(Collector):
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, site: Served) -> None:
+        self._store = site.app._store
+        self._unfinished, self._queues = site.unfinished.recount(), site.queues.recount()
 
     def collect(self) -> Iterator[Metric]:
-        for part in (_runs, _steps, _work, _budgets):
+        for part in (_runs, _steps, _workers, _budgets):
             yield from part(self._store.database)
+        yield _unfinished(self._unfinished.latest())
+        yield from _queues(self._queues.latest())
         lag = following.lag(self._store)
         yield _gauge(
             "uncounted_events", "Events that the counters have yet to include.", [], [[lag]]
@@ -63,11 +66,14 @@ def _runs(database: Database) -> Iterator[Metric]:
     yield _counter("runs_dispatched", "Runs started.", ["workflow"], (row[:2] for row in totals))
     ended = ((row[0], *ending) for row in totals for ending in zip(_ENDINGS, row[2:], strict=True))
     yield _counter("runs_ended", "Runs that ended.", ["workflow", "status"], ended)
+
+
+def _unfinished(versions: dict[census.Version, Counter[Status]]) -> Metric:
     unfinished: Counter[tuple[str, str]] = Counter()
-    for version, counts in census.unfinished(database).items():
+    for version, counts in versions.items():
         unfinished.update({(version.workflow, status): n for status, n in counts.items()})
     rows = ((*labels, count) for labels, count in unfinished.items())
-    yield _gauge("runs_unfinished", "Runs that have not ended.", ["workflow", "status"], rows)
+    return _gauge("runs_unfinished", "Runs that have not ended.", ["workflow", "status"], rows)
 
 
 def _steps(database: Database) -> Iterator[Metric]:
@@ -87,10 +93,12 @@ def _steps(database: Database) -> Iterator[Metric]:
     yield durations
 
 
-def _work(database: Database) -> Iterator[Metric]:
+def _workers(database: Database) -> Iterator[Metric]:
     workers = presence.live_workers(database)
     yield _gauge("workers", "Live workers.", [], [[len(workers)]])
-    queues = census.queues(database, workers)
+
+
+def _queues(queues: list[census.Queue]) -> Iterator[Metric]:
     for name, text, field in (
         ("queue_ready", "Work that is waiting for a worker.", "ready"),
         ("queue_unserved", "Ready work that no live worker can take.", "unserved"),

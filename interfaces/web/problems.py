@@ -43,10 +43,10 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
-    limit: str | None = Field(None, description="The budget that would be passed.")
+    limit: str | None = Field(default=None, description="The budget that would be passed.")
     allowed: int | None = None
     needed: int | None = None
-    failure: Failure | None = Field(None, description="Why a run has no result.")
+    failure: Failure | None = Field(default=None, description="Why a run has no result.")
 
     @classmethod
     def of(cls, error: Exception) -> "Problem":

@@ -5,13 +5,17 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from ...application.app import Reins
+from ...infrastructure import census
 from .access import Access
+from .recent import Recent
 
 
 class Served:
     def __init__(self, app: Reins, access: Access) -> None:
         self.app = app
         self.access = access
+        self.unfinished = Recent(lambda: census.unfinished(app._store.database))
+        self.queues = Recent(lambda: census.queues(app._store.database))
         self.is_closing = False
         """Streams end when this is set, since they would keep the server from stopping."""
 

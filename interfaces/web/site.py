@@ -40,7 +40,7 @@ def asgi_app(
     site.state.served = Served(app, access)
     api.add_to(site)
     site.include_router(monitoring.router, include_in_schema=False)
-    dashboard.add_to(site, app)
+    dashboard.add_to(site, site.state.served)
     site.add_middleware(Guard, access=access, refuse=_refusal)
     for kind in problems.KINDS:
         site.add_exception_handler(kind, _refusal)

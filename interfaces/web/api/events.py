@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterable
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Header, Query, Request, Response
@@ -35,9 +36,9 @@ class Stretch(NamedTuple):
 
 def _read(app: Reins, after: int, types: list[str] | None, most: int | None = None) -> Stretch:
     stream = EventStream(app, after, types, follow=False)
-    events = next(stream.pages(), [])
-    end = events[most - 1].position if most and len(events) > most else stream.position
-    return Stretch([json_record(event) for event in events[:most]], end)
+    events = list(islice(next(stream.pages(), iter(())), most))
+    end = events[-1].position if len(events) == most else stream.position
+    return Stretch([json_record(event) for event in events], end)
 
 
 @router.get("/events", response_model=Page[LoggedEvent])
@@ -50,7 +51,7 @@ def list_events(
 ) -> Response:
     """The events past a position. With a filter, a page may be empty and still have a next."""
     records, end = _read(app, after, types, limit)
-    has_more = end > after and end < log_pages.last_position(app._store.database)
+    has_more = after < end < log_pages.last_position(app._store.database)
     following = link_with(request, after=end) if has_more else None
     return JSONResponse({"items": records, "next": following})
 

@@ -7,7 +7,7 @@ by fetching it with `?at=`, and sends the actions to the API.
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from ....application.app import Reins
+from ..served import Served
 from . import pages
 from .overview import Overviews
 from .rendering import problem_page
@@ -16,7 +16,7 @@ from .stories import Stories
 __all__ = ["add_to", "problem_page"]
 
 
-def add_to(site: FastAPI, app: Reins) -> None:
-    site.state.overviews, site.state.stories = Overviews(app), Stories(app)
+def add_to(site: FastAPI, served: Served) -> None:
+    site.state.overviews, site.state.stories = Overviews(served), Stories(served.app)
     site.include_router(pages.router, include_in_schema=False)
     site.mount("/static", StaticFiles(packages=[(__name__, "static")]))

@@ -14,11 +14,11 @@ _ROUND = (2, 4, 6, 8, 10, 12, 16, 20, 24, 30, 40, 50, 60, 80, 100)
 class Axis(NamedTuple):
     """So many stretches of so many seconds. The last is the present one."""
 
-    count: int
+    length: int
     seconds: int
 
     def start(self, now: float) -> float:
-        return (now // self.seconds - self.count + 1) * self.seconds
+        return (now // self.seconds - self.length + 1) * self.seconds
 
 
 class Series(NamedTuple):
@@ -57,14 +57,14 @@ class Chart:
     def ceiling(self) -> int:
         """A round number whose half is whole."""
         sums = (
-            sum(each.values.get(at, 0) for each in self.series) for at in range(self.axis.count)
+            sum(each.values.get(at, 0) for each in self.series) for at in range(self.axis.length)
         )
         highest = max(*sums, 2)
         unit: int = 10 ** max(int(math.log10(highest)) - 1, 0)
         return next(n * unit for n in _ROUND if n * unit >= highest)
 
     def columns(self) -> Iterator[Column]:
-        for at in range(self.axis.count):
+        for at in range(self.axis.length):
             top, blocks, lines = 100.0, [], [f"From {self._time(at):%d %b %H:%M} UTC"]
             for each in self.series:
                 if value := each.values.get(at):
@@ -72,11 +72,11 @@ class Chart:
                     blocks.append(Block(each.tone, round(top, 2), round(height, 2)))
                     lines.append(f"{each.label}: {value:,}")
             if blocks:
-                yield Column(round(100 * at / self.axis.count, 3), "\n".join(lines), blocks)
+                yield Column(round(100 * at / self.axis.length, 3), "\n".join(lines), blocks)
 
     def ticks(self) -> list[str]:
-        form = "%H:%M" if self.axis.count * self.axis.seconds <= 86400 else "%d %b"
-        places = (self.axis.count * n / (_TICKS - 1) for n in range(_TICKS - 1))
+        form = "%H:%M" if self.axis.length * self.axis.seconds <= 86400 else "%d %b"
+        places = (self.axis.length * n / (_TICKS - 1) for n in range(_TICKS - 1))
         return [*(format(self._time(at), form) for at in places), "now"]
 
     def _time(self, at: float) -> datetime:

@@ -84,7 +84,7 @@ def of(run: Run, entries: list[Entry]) -> Graph:
 def _caption(step: AnyStep, visit: Visit | None) -> str:
     if visit and isinstance(visit.step, Undo):
         return "being undone"
-    parts: list[str] = [step.kind]
+    parts: list[str] = [] if step.kind == step.name else [step.kind]
     if visit and visit.size > 1:
         parts.append(f"{len(visit.outputs):,} of {visit.size:,}")
     elif isinstance(step, Starter):

@@ -1,11 +1,9 @@
-"""What the overview shows, and keeping it quick when the counting is slow."""
+"""What the overview shows."""
 
-import threading
-import time
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from datetime import datetime
+from functools import partial
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ....application.app import Reins
@@ -14,15 +12,14 @@ from ....domain.status import RunSummary, Status
 from ....infrastructure import census, presence
 from ....infrastructure.database import Database
 from ....infrastructure.upkeep import following
+from ..recent import Recent
+from ..served import Served
 from .charts import Axis, Chart, Series
 
-NEAR_SHARE = 0.8
-
+_NEAR_SHARE = 0.8
 _ROWS = 6
 _DEAREST = 5
 _CATCH_UP_SECONDS = 0.03
-_PATIENCE_SECONDS = 0.1
-_REST_PER_SECOND_OF_COUNTING = 4
 
 WindowName = Literal["1h", "24h", "7d", "30d"]
 
@@ -43,86 +40,82 @@ WINDOWS: dict[WindowName, Window] = {
 }
 
 
-@dataclass(frozen=True)
-class Overview:
-    counted_at: datetime
-    uncounted_events: int
+class Trends(NamedTuple):
     totals: census.Throughput
     endings: Chart
     by_workflow: Chart
     by_tenant: Chart
-    unfinished: Counter[Status]
-    versions: list[tuple[census.Version, Counter[Status]]]
-    queues: list[census.Queue]
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What is None is being counted for the first time."""
+
+    uncounted_events: int
+    trends: Trends
     workers: list[Abilities]
     runs_in_hand: Counter[str]
-    near_limits: list[census.NearLimit]
     shared_budgets: list[census.Allowance]
     failures: list[RunSummary]
+    versions: dict[census.Version, Counter[Status]] | None
+    queues: list[census.Queue] | None
+    near_limits: list[census.NearLimit] | None
+
+    @property
+    def unfinished(self) -> Counter[Status]:
+        return sum((self.versions or {}).values(), Counter())
+
+    @property
+    def is_whole(self) -> bool:
+        parts = self.versions, self.queues, self.near_limits
+        return not self.uncounted_events and None not in parts
 
 
 class Overviews:
-    """All viewers share one count. If it takes long, they get the last one meanwhile."""
-
-    def __init__(self, app: Reins) -> None:
-        self._app = app
-        self._lock = threading.Lock()
-        self._counter = ThreadPoolExecutor(1, "reins-overview")
-        self._counting: dict[WindowName, Future[Overview]] = {}
-        self._latest: dict[WindowName, tuple[Overview, float]] = {}
+    def __init__(self, site: Served) -> None:
+        self._site, app = site, site.app
+        self._trends = {name: Recent(partial(_trends, app, it)) for name, it in WINDOWS.items()}
+        self._near = Recent(lambda: census.near_limits(app._store.database, _NEAR_SHARE, _ROWS))
 
     def latest(self, window: WindowName) -> Overview:
-        with self._lock:
-            known, rest_until = self._latest.get(window, (None, 0))
-            if known and time.monotonic() < rest_until:
-                return known
-            if (count := self._counting.get(window)) is None or count.done():
-                count = self._counting[window] = self._counter.submit(self._count, window)
-        return known if known and wait([count], _PATIENCE_SECONDS).not_done else count.result()
+        site, store = self._site, self._site.app._store
+        failures = list(site.app.list_workflows(status=Status.FAILED, limit=_ROWS))
+        is_caught_up = following.catch_up(store, seconds=_CATCH_UP_SECONDS)
+        for figures in (self._trends[window], site.unfinished, site.queues, self._near):
+            figures.recount()
+        return Overview(
+            uncounted_events=0 if is_caught_up else following.lag(store),
+            workers=sorted(presence.live_workers(store.database), key=attrgetter("worker")),
+            runs_in_hand=census.runs_in_hand(store.database),
+            shared_budgets=census.shared_budgets(store.database, _ROWS),
+            failures=failures,
+            trends=self._trends[window].latest(),
+            versions=site.unfinished.if_any(),
+            queues=site.queues.if_any(),
+            near_limits=self._near.if_any(),
+        )
 
-    def _count(self, window: WindowName) -> Overview:
-        began = time.monotonic()
-        overview = _overview(self._app, WINDOWS[window])
-        took = time.monotonic() - began
-        rest = took * _REST_PER_SECOND_OF_COUNTING if took > _PATIENCE_SECONDS else 0
-        self._latest[window] = overview, time.monotonic() + rest
-        return overview
 
-
-def _overview(app: Reins, window: Window) -> Overview:
-    store, database = app._store, app._store.database
-    failures = list(app.list_workflows(status=Status.FAILED, limit=_ROWS))
-    is_caught_up = following.catch_up(store, seconds=_CATCH_UP_SECONDS)
-    now, workers = store.clock.now(), presence.live_workers(database)
-    start = window.runs.start(now.timestamp())
+def _trends(app: Reins, window: Window) -> Trends:
+    database, now = app._store.database, app._store.clock.seconds()
+    start = window.runs.start(now)
     flow = census.throughput(database, start, window.runs.seconds)
     endings = [
         Series(name.capitalize(), name, {at: getattr(counts, name) for at, counts in flow.items()})
         for name in ("completed", "failed", "cancelled")
     ]
-    versions = census.unfinished(database)
-    return Overview(
-        counted_at=now,
-        uncounted_events=0 if is_caught_up else following.lag(store),
-        totals=census.Throughput(*map(sum, zip(*flow.values(), strict=True))),
-        endings=Chart(window.runs, start, endings),
-        by_workflow=_spending(database, "workflow", window.spending, now),
-        by_tenant=_spending(database, "tenant", window.spending, now),
-        unfinished=sum(versions.values(), Counter()),
-        versions=sorted(versions.items(), key=lambda each: (-each[1].total(), each[0].workflow)),
-        queues=census.queues(database, workers),
-        workers=sorted(workers, key=lambda worker: worker.worker),
-        runs_in_hand=census.runs_in_hand(database),
-        near_limits=census.near_limits(database, NEAR_SHARE, _ROWS),
-        shared_budgets=census.shared_budgets(database, _ROWS),
-        failures=failures,
+    return Trends(
+        census.Throughput(*map(sum, zip(*flow.values(), strict=True))),
+        Chart(window.runs, start, endings),
+        _spending(database, "workflow", window.spending, now),
+        _spending(database, "tenant", window.spending, now),
     )
 
 
 def _spending(
-    database: Database, by: Literal["workflow", "tenant"], axis: Axis, now: datetime
+    database: Database, by: Literal["workflow", "tenant"], axis: Axis, now: float
 ) -> Chart:
-    start = axis.start(now.timestamp())
+    start = axis.start(now)
     costs = census.costs(database, by, start, axis.seconds, _DEAREST)
     # Colours follow the names and not the ranks, which would swap them as people watch.
     named = enumerate(sorted(name for name in costs if name), 1)

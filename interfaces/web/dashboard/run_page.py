@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ....application.administering import SharedBudget
 from ....application.app import Reins
 from ....domain import reports
-from ....domain.commands import controls
+from ....domain.commands import controls, signals
 from ....domain.errors import ArgumentError, RunStateError
 from ....domain.run import Run
 from ....domain.status import RunSummary, Status, WorkflowStatus
-from ....domain.steps.signals import WaitForDecision
+from ....domain.steps.signals import DECISION
 from . import family, gauges, graph, journal, timeline, wording
 from .stories import Stories
 
@@ -58,14 +58,13 @@ def of(app: Reins, stories: Stories, run_id: str, at: int | None) -> RunPage:
     events = app._store.runs.history(run.id, max(run.version - _EVENTS_SHOWN, 0), run.version)
     changed = set() if at is None else set(journal.changed_keys(events[-1]))
     is_read = told.version == run.version
-    visits = latest.progress.visits.values()
     return RunPage(
         status=status,
         is_replay=at is not None,
         event_count=latest.version,
         events_read=told.version,
-        actions=_actions(latest, status) if at is None else ["fork"],
-        gate=next((v.step.name for v in visits if isinstance(v.step, WaitForDecision)), None),
+        actions=_actions(latest),
+        gate=_open_gate(latest),
         forked_from=run.progress.origin.lineage.run_id,
         gauges=gauges.of(run, status, told.entries, _shared(app, status) if at is None else None),
         graph=graph.of(run, told.entries),
@@ -88,11 +87,16 @@ def _shared(app: Reins, status: WorkflowStatus) -> SharedBudget | None:
         return None
 
 
-def _actions(run: Run, status: WorkflowStatus) -> list[str]:
+def _open_gate(run: Run) -> str | None:
+    visit = signals.open_wait(run, DECISION)
+    return visit.step.name if visit else None
+
+
+def _actions(run: Run) -> list[str]:
     """Those that could be accepted. The command itself has the last word."""
     progress, is_open = run.progress, not run.has_ended
     can_go_on = (is_open or run.status is Status.FAILED) and not progress.was_compensated
-    is_deciding = status.pending is not None and status.pending.kind == "decision"
+    is_deciding = _open_gate(run) is not None
     offered = {
         "approve": is_deciding,
         "reject": is_deciding,
