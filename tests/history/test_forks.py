@@ -191,6 +191,9 @@ def test_code_that_the_new_state_takes_another_way_blocks_and_says_so(app, speci
 
     assert "for_each('shout') of 3" in app.workflow_status(fork).pending.message
     assert specimens.calls[fork] == []
+    document = app.export(fork)
+    with Sandbox(app):
+        assert app.history(app.import_run(document))[-2].type == "Blocked"
 
 
 def test_timers_and_the_deadline_begin_again_in_a_fork(app, url):

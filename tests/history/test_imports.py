@@ -2,7 +2,9 @@
 
 import json
 import math
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -186,6 +188,20 @@ def test_a_purged_run_can_be_brought_back_and_its_spending_then_counts_again(app
     assert app.find_run("once") == run_id
     assert app.workflow_status(run_id).budget["tree_cost_units"] == 2 * spent
     assert_tables_match_the_log(app)
+
+
+def test_a_signal_that_was_refused_after_the_end_is_streamed_and_imported(empty, sqlite_url):
+    workflow = empty.workflow("once").wait_for_signal("go")
+    run_id = workflow.dispatch()
+    with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as connection, connection:
+        connection.execute("BEGIN")
+        for _ in range(2):
+            empty.signal(run_id, "go", connection=connection)
+
+    assert [event.type for event in empty.events()][-2:] == ["Completed", "SignalRefused"]
+    document = empty.export(run_id)
+    with Sandbox(empty):
+        assert empty.export(empty.import_run(document)) == document
 
 
 def test_an_encrypted_database_takes_and_gives_plain_exports(url, exported):
