@@ -1,10 +1,10 @@
 # PostgreSQL, workers for the example app, and the dashboard:
 #
-#   export REINS_TOKEN=$(openssl rand -hex 32)
 #   docker compose up --build --detach --wait --scale worker=4
 #   docker compose exec worker reins workflow dispatch research_run --state '{"brief_id": 42}' --wait
 #
-# The dashboard is then at http://localhost:8000. Sign in with $REINS_TOKEN, which has no default.
+# The dashboard is then at http://localhost:8000. Sign in with $REINS_TOKEN, or else "reins".
+# Change both that and the database's password before publishing a port beyond loopback.
 name: reins
 
 services:
@@ -56,7 +56,7 @@ services:
     command: ["reins", "serve", "--host", "0.0.0.0", "--allow-host", "web"]
     environment:
       <<: *database
-      REINS_TOKEN: ${REINS_TOKEN:?Choose a token for the dashboard and the API}
+      REINS_TOKEN: ${REINS_TOKEN:-reins}
       REINS_READ_TOKEN: ${REINS_READ_TOKEN:-}
     ports:
       - "127.0.0.1:${REINS_PORT:-8000}:8000"

@@ -33,6 +33,7 @@ class Server(uvicorn.Server):
         site = asgi_app(app, token=token, read_token=read_token, allowed_hosts=allowed_hosts)
         self._served: Served = site.state.served
         app._store.database.fetch("format")  # Report a wrong database before claiming to serve.
+        site.openapi()  # This builds the routes, which would hold up the first request.
         self.listener = _listen(host, port)
         address, port = self.listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

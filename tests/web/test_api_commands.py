@@ -142,6 +142,7 @@ def test_settings_are_made_whatever_their_names(app, client):
     assert (budget["name"], app.shared_budget("eu/acme").max_cost_units) == ("eu/acme", 9)
     assert answer(client.get("/api/shared-budgets/eu%2Facme")) == budget
     assert answer(client.get("/api/shared-budgets")) == {"items": [budget]}
+    assert "'eu'" in problem(client.get("/api/shared-budgets/eu"), 404)
 
     answer(client.post("/api/queues/a/b/pause"), 204)
     held = desk.worked(desk.note, queue="a/b")

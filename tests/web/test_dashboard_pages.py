@@ -82,6 +82,7 @@ def test_a_run_is_found_by_its_key_its_id_or_its_ending(app, client):
 
     for wanted in ("order/7 %", run_id, f" {run_id.upper()} ", run_id[-8:]):
         assert client.get("/runs", params={"q": wanted}).url.path == f"/runs/{run_id}"
+    assert client.get(f"/runs/{run_id[-8:]}").url.path == f"/runs/{run_id}"
     for wanted in ("%25", "%00", "x" * 300, "0" * 32):
         assert "No run has that key" in text_of(client, f"/runs?q={wanted}")
     assert "There is no such run" in text_of(client, "/runs/nope", status=404)

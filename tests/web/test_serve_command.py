@@ -13,6 +13,11 @@ from support.processes import Deployment
 from support.waiting import eventually
 
 SOURCE = """
+@app.step
+def tick():
+    pass
+
+app.register(app.workflow("busy").then(tick).then(tick))
 app.register(app.workflow("letter").wait_for_signal("reply"))
 """
 
@@ -64,3 +69,20 @@ def test_a_missing_extra_is_named(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
 
     assert 'pip install ".[web]"' in refusal()
+
+
+def test_workers_the_command_line_and_the_site_share_one_sqlite_file(
+    tmp_path, sqlite_url, client_of
+):
+    with Deployment(tmp_path, sqlite_url, SOURCE) as deployment:
+        workers, client = [deployment.worker() for _ in range(2)], client_of(deployment.app)
+        eventually(lambda: "reins_workers 2.0" in client.get("/metrics").text, 60, interval=0.2)
+        deployment.app.dispatch("busy")  # The command line finds only what is in the database.
+        dispatch = ("--db", sqlite_url, "workflow", "dispatch", "busy", "--wait")
+        command, run_ids = deployment.start("-m", "reins.interfaces.cli", *dispatch), []
+        while command.is_alive or not run_ids:
+            run_ids.append(client.post("/api/runs", json={"workflow": "busy"}).json()["id"])
+            for path in ("/", f"/runs/{run_ids[-1]}", f"/api/runs/{run_ids[-1]}/result?timeout=60"):
+                assert client.get(path).status_code == 200
+
+        assert "locked" not in command.finish() + "".join(worker.output for worker in workers)

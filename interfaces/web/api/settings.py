@@ -1,6 +1,9 @@
 """What holds across runs. A name may have slashes in it, hence the `path` converters."""
 
+from fastapi import HTTPException
+
 from ....application.administering import SharedBudget
+from ....domain.errors import ArgumentError
 from ..served import App
 from .answers import Items
 from .bodies import Allowance, Capacity, Current, Reason, Schedule
@@ -20,7 +23,10 @@ def list_shared_budgets(app: App) -> Items[SharedBudget]:
 @router.get("/shared-budgets/{name:path}")
 def get_shared_budget(app: App, name: str) -> SharedBudget:
     """What a shared budget allows, and what has been spent of it."""
-    return app.shared_budget(name)
+    try:
+        return app.shared_budget(name)
+    except ArgumentError as error:
+        raise HTTPException(404, str(error)) from None
 
 
 @router.put("/shared-budgets/{name:path}")

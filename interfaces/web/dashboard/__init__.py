@@ -10,13 +10,14 @@ from fastapi.staticfiles import StaticFiles
 from ..served import Served
 from . import pages
 from .overview import Overviews
-from .rendering import problem_page
+from .rendering import compile_templates, problem_page
 from .stories import Stories
 
 __all__ = ["add_to", "problem_page"]
 
 
 def add_to(site: FastAPI, served: Served) -> None:
+    compile_templates()
     site.state.overviews, site.state.stories = Overviews(served), Stories(served.app)
     site.include_router(pages.router, include_in_schema=False)
     site.mount("/static", StaticFiles(packages=[(__name__, "static")]))

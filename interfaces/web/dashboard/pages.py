@@ -19,6 +19,7 @@ from .overview import WINDOWS, WindowName
 from .rendering import render
 
 _ENDING = re.compile(r"[0-9a-f-]{4,36}")
+_WHOLE_ID_LENGTH = 32
 _SESSION_SECONDS = 30 * 24 * 3600
 
 router = APIRouter()
@@ -54,6 +55,8 @@ def runs(app: App, request: Request, form: Annotated[_Form, Query()]) -> Respons
 def run(
     app: App, request: Request, run_id: str, at: Annotated[int | None, Query(ge=1)] = None
 ) -> Response:
+    if len(run_id) < _WHOLE_ID_LENGTH and _ENDING.fullmatch(run_id):
+        return RedirectResponse(f"{prefix_of(request)}/runs?q={run_id}", 303)
     page = run_page.of(app, request.app.state.stories, run_id, at)
     return render(request, "run.html", it=page, run=page.status)
 

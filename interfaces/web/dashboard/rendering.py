@@ -36,6 +36,12 @@ _templates = Environment(
 _templates.filters |= wording.FILTERS | {"segment": partial(quote, safe="")}
 
 
+def compile_templates() -> None:
+    """Or each page's first visitor would wait for it."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(request: Request, template: str, status_code: int = 200, **context: Any) -> Response:
     prefix, role = prefix_of(request), getattr(request.state, "reins_role", None)
     html = _templates.get_template(template).render(
