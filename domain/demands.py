@@ -10,6 +10,7 @@ from .run import Run
 from .status import Status
 from .steps.signals import SignalWait
 from .suspicion import Suspicion
+from .visit import Visit
 
 LEASE = "lease:"
 CHORE = "chore"
@@ -38,37 +39,56 @@ class Demand(NamedTuple):
     """Absent if it is due now. A lease has none either: heartbeats keep putting it off."""
 
 
+_LEASED = Demand(ANY_WORKER)
+
+
 def demands(run: Run) -> dict[str, Demand]:
     """By slot. This depends on the events alone, so two versions can be compared."""
-    progress, found = run.progress, dict[str, Demand]()
+    progress = run.progress
+    found: dict[str, Demand] = {}
     if run.has_ended:
         return found
-    chores = [progress.deadline_at] if progress.phase is Status.RUNNING else []
+    chore_at = progress.deadline_at if progress.phase is Status.RUNNING else None
     for worker in progress.draining.values():
-        found[LEASE + worker] = Demand(ANY_WORKER)
-    queue, code = progress.origin.routing.queue, run.definition.code_key
-    unfit = tuple(sorted(progress.unfit_workers))
+        found[LEASE + worker] = _LEASED
     if run.is_active and (progress.unread_since or progress.mismatch):
         # With more unfit workers than a run remembers, they would take turns without end.
-        is_crowded = progress.mismatch and len(unfit) == MAX_UNFIT_WORKERS
+        is_crowded = progress.mismatch and len(progress.unfit_workers) == MAX_UNFIT_WORKERS
         due_at = run.modified_on + _BLOCKED_PAUSE if is_crowded else None
-        found["code"] = Demand(Lane(queue, None, code, unfit), due_at)
+        found["code"] = Demand(_lane(run), due_at)
     for visit in progress.visits.values():
         for task in visit.running.values():
-            found[f"{LEASE}{task.worker}"] = Demand(ANY_WORKER)
+            found[f"{LEASE}{task.worker}"] = _LEASED
         if progress.is_paused:
             continue
-        if not (progress.unread_since and isinstance(visit.step, SignalWait)):
-            chores.append(visit.step.due_at(visit))  # Such a wait cannot end till the code has run.
-        for index, at in () if progress.mismatch else attempts.affordable_tasks(run, visit):
-            handler = visit.call(index).handler
-            gate, suspicion = visit.gates.get(handler), visit.suspicion(index)
-            slot = f"{'gated' if gate else 'run'}{suspicion or ''}:{handler}"
-            if slot not in found or _is_sooner(at, found[slot].due_at):
-                found[slot] = Demand(Lane(queue, handler, code, unfit, gate, suspicion), at)
-    if times := [at for at in chores if at]:
-        found[CHORE] = Demand(ANY_WORKER, min(times))
+        # A wait for a signal cannot end until the function has heard its news.
+        at = visit.step.due_at(visit)
+        if at and not (progress.unread_since and isinstance(visit.step, SignalWait)):
+            chore_at = min(at, chore_at or at)
+        if visit.has_tasks_left and not progress.mismatch:
+            _add_tasks(found, run, visit)
+    if chore_at:
+        found[CHORE] = Demand(ANY_WORKER, chore_at)
     return found
+
+
+def _add_tasks(found: dict[str, Demand], run: Run, visit: Visit) -> None:
+    for index, at in attempts.affordable_tasks(run, visit):
+        handler = visit.call(index).handler
+        gate, suspicion = visit.gates.get(handler), visit.suspicion(index)
+        slot = f"{'gated' if gate else 'run'}{suspicion or ''}:{handler}"
+        if slot not in found or _is_sooner(at, found[slot].due_at):
+            found[slot] = Demand(_lane(run, handler, gate, suspicion), at)
+
+
+def _lane(
+    run: Run,
+    handler: str | None = None,
+    gate: Gate | None = None,
+    suspicion: Suspicion = Suspicion.NONE,
+) -> Lane:
+    queue, unfit = run.progress.origin.routing.queue, tuple(sorted(run.progress.unfit_workers))
+    return Lane(queue, handler, run.definition.code_key, unfit, gate, suspicion)
 
 
 def _is_sooner(first: datetime | None, second: datetime | None) -> bool:

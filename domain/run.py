@@ -27,6 +27,11 @@ class Run(BaseAggregate[str]):
         self.progress = progress
         self.now = self.modified_on
         self.new_events: list[RunEvent] = []
+        origin = progress.origin
+        self.is_metered = bool(
+            origin.trees or origin.routing.charge_to or definition.may_use_groups
+        )
+        """Whether it may count on a meter that other runs share. Most runs do not."""
 
     @classmethod
     def restore(
@@ -84,17 +89,11 @@ class Run(BaseAggregate[str]):
 
     @property
     def has_ended(self) -> bool:
-        return self.progress.phase.has_ended
+        return self.progress.ended_at is not None
 
     @property
     def is_active(self) -> bool:
-        return not (self.progress.is_paused or self.progress.phase.has_ended)
-
-    @property
-    def is_metered(self) -> bool:
-        """Whether it may count on a meter that other runs share. Most runs do not."""
-        origin = self.progress.origin
-        return bool(origin.trees or origin.routing.charge_to) or self.definition.may_use_groups
+        return not (self.progress.is_paused or self.progress.ended_at)
 
     @property
     def status(self) -> Status:
@@ -115,7 +114,7 @@ class Run(BaseAggregate[str]):
     def current_step(self) -> str | None:
         """Where the run is or, if it did not complete, where it stopped."""
         progress = self.progress
-        if progress.phase.has_ended:
+        if progress.ended_at:
             return progress.failure.step if progress.failure else None
         for visit in progress.visits.values():
             return visit.step.name

@@ -36,8 +36,10 @@ class Update:
     def of_result(cls, result: object, what: str) -> Self:
         """Read what a step's handler returned."""
         entries = _entries(result, what)
+        if "_next_step" not in entries and "_drop" not in entries:
+            return cls(_encode_entries(entries, what))
         next_step, drop = entries.pop("_next_step", None), entries.pop("_drop", [])
-        if not isinstance(next_step, str | None):
+        if next_step is not None and not isinstance(next_step, str):
             raise PayloadError(f"{what} has a _next_step that is not a name: {_shown(next_step)}.")
         if not isinstance(drop, list) or not all(isinstance(key, str) for key in drop):
             raise PayloadError(f"{what} has a _drop that is not a list of keys: {_shown(drop)}.")
@@ -117,12 +119,18 @@ class State:
 
     def size_with(self, sizes: dict[str, int], drop: Iterable[str] = ()) -> int:
         """The size that the state would have with values of these sizes under these keys."""
-        count, size = len(self.entries), self.contents_size
-        for key in {*sizes, *drop}:
-            if key in self.entries:
-                count, size = count - 1, size - _entry_size(key, self.entries[key])
-        for key in sizes.keys() - drop:
-            count, size = count + 1, size + cbor.key_size(key) + sizes[key]
+        entries, count, size = self.entries, len(self.entries), self.contents_size
+        dropped = set(drop)
+        for key in dropped:
+            if key in entries:
+                count, size = count - 1, size - _entry_size(key, entries[key])
+        for key, new in sizes.items():
+            if key in dropped:
+                continue
+            if key in entries:
+                size += new - len(entries[key])
+            else:
+                count, size = count + 1, size + cbor.key_size(key) + new
         return cbor.head_size(count) + size
 
     def size_after(self, update: Update) -> int:

@@ -188,6 +188,9 @@ class _Walk:
         return converted
 
     def _key(self, key: object, role: str, depth: int) -> Any:
+        if type(key) is str and key.isascii():
+            self._grow(len(key))
+            return key
         try:
             converted = self.convert(key, depth)
         except _UnstorableError as refusal:

@@ -59,6 +59,10 @@ class Visit:
     def unresolved(self) -> int:
         return self.size - len(self.outputs) - len(self.failures)
 
+    @property
+    def has_tasks_left(self) -> bool:
+        return self.untouched_from < self.size or bool(self.waiting)
+
     def call(self, index: int) -> Call:
         calls = self.step.calls()
         return calls[index % len(calls)]
@@ -89,7 +93,7 @@ class Visit:
                 self.put_back(passed_over, Task(self.entered_at))
             self.untouched_from = index + 1
             self.running[index] = Task(at, 0, None, 0, worker, token)
-        if self.gates and self.untouched_from == self.size and not self.waiting:
+        if self.gates and not self.has_tasks_left:
             self.gates = {}
 
     def hold_back(self, index: int, gate: Gate) -> None:

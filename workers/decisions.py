@@ -51,9 +51,12 @@ class Decider:
         decision = Decision(resident, run, resident.reports[: 1 if is_cautious else None])
         self.gauges.include(run)
         # Holds come last, so that they see what the others settled, or that the run has ended.
-        for report in sorted(decision.reports, key=lambda report: type(report) is Placement):
-            report.apply(run, self.gauges)
+        for report in decision.reports:
+            if type(report) is not Placement:
+                report.apply(run, self.gauges)
+        for report in decision.reports:
             if type(report) is Placement:
+                report.apply(run, self.gauges)
                 report.weigh_waiting(run, self.gauges, decision.write)
         if resident.claimed:
             self._take_notes(decision)

@@ -34,7 +34,8 @@ class StepInvocation:
         self._is_lazy = is_large and self._items is not None
 
     def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments:
-        wanted, given = handler.parameters, dict[str, Any]()
+        wanted = handler.parameters
+        given: dict[str, Any] = {}
         if "state" in wanted:
             lazy = self._is_lazy
             state = LazyDict(self._shared, self._state.get) if lazy else self._state.decoded()

@@ -76,7 +76,7 @@ def start(
     tickets: list[Ticket] = []
     for visit in tuple(run.progress.visits.values()):
         held_back: tuple[str, ...] = ()
-        while len(tickets) < slots and run.is_active and visit.number in run.progress.visits:
+        while len(tickets) < slots and visit.has_tasks_left and _is_open(run, visit):
             for index, at in affordable_tasks(run, visit):
                 handler = visit.call(index).handler
                 if (
@@ -99,13 +99,16 @@ def start(
     return tickets
 
 
+def _is_open(run: Run, visit: Visit) -> bool:
+    return run.is_active and visit.number in run.progress.visits
+
+
 def _open(run: Run, visit: Visit, index: int, worker: str) -> None:
     last = run.new_events[-1] if run.new_events else None
     opener = StepRequested if run.definition.code else StepCompleted
     is_first = index == 0 and not visit.has_begun and visit.number == run.progress.visit_count
     if is_first and isinstance(last, opener):
-        run.new_events[-1] = amended = last.model_copy(update={"started_by": worker})
-        amended.start_attempt(run)
+        last.amend(run, worker)
         return
     earlier = visit.waiting.get(index)
     run.record(

@@ -106,7 +106,7 @@ def complete(run: Run, visit: Visit, done: Done) -> None:
             raise step.failed("step_failed", f"There is no step {update.next_step!r} to jump to.")
         progress.budget.admit_state(progress.state.size_after(update))
         put, extend = progress.state.difference(update)
-        drop = tuple(key for key in update.drop if key in progress.state.entries)
+        drop = update.drop and tuple(key for key in update.drop if key in progress.state.entries)
         effect = {"put": put, "extend": extend, "drop": drop, "next_step": update.next_step}
     run.record(
         StepCompleted,
@@ -119,7 +119,7 @@ def complete(run: Run, visit: Visit, done: Done) -> None:
 
 
 def running_cost(visit: Visit) -> int:
-    return sum(visit.call(index).cost_units for index in visit.running)
+    return sum([visit.call(index).cost_units for index in visit.running])
 
 
 def refuse(run: Run, visit: Visit, refusal: Refusal) -> None:

@@ -56,6 +56,11 @@ class StepOpener(RunEvent):
     started_by: str | None = None
     """The worker that began that step's first attempt at once, in place of an `AttemptStarted`."""
 
+    def amend(self, run: Run, worker: str) -> None:
+        """Only for the run's latest event, and before that is saved."""
+        vars(self)["started_by"] = worker
+        self.start_attempt(run)
+
     def start_attempt(self, run: Run) -> None:
         if self.started_by is not None:
             progress, token = run.progress, self.originator_version
