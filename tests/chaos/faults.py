@@ -17,6 +17,9 @@ from .members import FORK_SIGNAL, LEASE_SECONDS
 SILENCE_SECONDS = 2
 """The `connect_timeout` of the URLs, after which a stalled connection is given up."""
 
+BAITS = (b"", b"", b"aside", b"single")
+"""Commands with no key are rare, and the most easily doubled, so they are aimed at."""
+
 
 class Cure(NamedTuple):
     at: float
@@ -109,7 +112,7 @@ class Faults:
         self._later(3 * SILENCE_SECONDS if is_long else self._chance.random(), link.resume)
 
     def _after_commit(self, proxy: Proxy, action: Callable[[Link], object]) -> bool:
-        sprung = threading.Event()
+        sprung, proxy.bait = threading.Event(), self._chance.choice(BAITS)
         proxy.traps.append(lambda link: (action(link), sprung.set()))
         sprung.wait(1)
         proxy.traps.clear()

@@ -58,9 +58,10 @@ class Link:
 
     def _see_request(self, data: bytes) -> None:
         self.is_listener = self.is_listener or b"LISTEN" in data[:20]
-        if self._proxy.traps and any(call in data for call in COMMITS):
+        proxy = self._proxy
+        if proxy.traps and proxy.bait in data and any(call in data for call in COMMITS):
             with suppress(IndexError):  # Another link took it first.
-                self._on_answer = self._proxy.traps.popleft()
+                self._on_answer = proxy.traps.popleft()
 
     def _see_answer(self, _: bytes) -> None:
         if action := self._on_answer:
@@ -78,6 +79,8 @@ class Proxy:
         self.links: list[Link] = []
         self.traps: deque[Callable[[Link], object]] = deque()
         """Each is done to the link of one coming commit, in the instant before its answer."""
+        self.bait = b""
+        """Only a commit that holds these bytes springs a trap."""
 
     def __enter__(self) -> Self:
         _in_thread(self._accept)
