@@ -100,7 +100,6 @@ def test_a_planted_bug_is_caught_and_its_seed_reproduces_it(disk, monkeypatch, p
             break
     else:
         pytest.fail(f"No seed showed that not {invariant}.")
-    print(f"Seed {seed}: {first.error}")
 
     again = simulate(seed, disk)
     assert (str(again.error), again.digest) == (str(first.error), first.digest)
