@@ -20,7 +20,7 @@ from .observer import Observer
 from .scheduler import Breach, Process
 from .workflows import SHARED_BUDGET, new_workflow
 
-_MOST_CALM_SECONDS = 60
+_MOST_CALM_SECONDS = 80  # A cleanup that cannot end is cut short only after a minute.
 _MIDNIGHT = 2
 
 
