@@ -55,6 +55,16 @@ class Throughput(NamedTuple):
     steps: int = 0
 
 
+class Totals(NamedTuple):
+    """The rows of each `total_` statement: sums since the database was made, purges or not."""
+
+    runs: list[Any]
+    steps: list[Any]
+    durations: list[Any]
+    costs: list[Any]
+    stops: list[Any]
+
+
 def unfinished(database: Database) -> dict[Version, Counter[Status]]:
     """The version with the most comes first."""
     found: dict[Version, Counter[Status]] = {}
@@ -117,11 +127,8 @@ def costs(
     return found
 
 
-def totals(
-    database: Database, of: Literal["runs", "steps", "durations", "costs", "stops"]
-) -> list[Any]:
-    """Since the database was made. A purge takes nothing away."""
-    return _rows(database, f"total_{of}")
+def totals(database: Database) -> Totals:
+    return Totals(*(_rows(database, f"total_{part}") for part in Totals._fields))
 
 
 def _rows(database: Database, statement: str, **parameters: object) -> list[Any]:

@@ -48,11 +48,15 @@ def metrics(site: Site) -> Response:
 class _Figures(Collector):
     def __init__(self, site: Served) -> None:
         self._store = site.app._store
+        self._totals = site.totals.recount()
         self._unfinished, self._queues = site.unfinished.recount(), site.queues.recount()
 
     def collect(self) -> Iterator[Metric]:
-        for part in (_runs, _steps, _workers, _budgets):
-            yield from part(self._store.database)
+        totals = self._totals.latest()
+        yield from _runs(totals)
+        yield from _steps(totals)
+        yield from _workers(self._store.database)
+        yield from _shared_budgets(self._store.database)
         yield _unfinished(self._unfinished.latest())
         yield from _queues(self._queues.latest())
         lag = following.lag(self._store)
@@ -61,11 +65,13 @@ class _Figures(Collector):
         )
 
 
-def _runs(database: Database) -> Iterator[Metric]:
-    totals = census.totals(database, "runs")
-    yield _counter("runs_dispatched", "Runs started.", ["workflow"], (row[:2] for row in totals))
-    ended = ((row[0], *ending) for row in totals for ending in zip(_ENDINGS, row[2:], strict=True))
+def _runs(totals: census.Totals) -> Iterator[Metric]:
+    runs, costs, stops = totals.runs, totals.costs, totals.stops
+    yield _counter("runs_dispatched", "Runs started.", ["workflow"], (row[:2] for row in runs))
+    ended = ((row[0], *ending) for row in runs for ending in zip(_ENDINGS, row[2:], strict=True))
     yield _counter("runs_ended", "Runs that ended.", ["workflow", "status"], ended)
+    yield _counter("cost_units", "Cost units spent.", ["workflow"], costs)
+    yield _counter("budget_stops", "Runs that a limit stopped.", ["workflow", "limit"], stops)
 
 
 def _unfinished(versions: dict[census.Version, Counter[Status]]) -> Metric:
@@ -76,18 +82,18 @@ def _unfinished(versions: dict[census.Version, Counter[Status]]) -> Metric:
     return _gauge("runs_unfinished", "Runs that have not ended.", ["workflow", "status"], rows)
 
 
-def _steps(database: Database) -> Iterator[Metric]:
-    labels, totals = ["workflow", "step"], census.totals(database, "steps")
-    failed = ((workflow, step, count) for workflow, step, _, count in totals)
+def _steps(totals: census.Totals) -> Iterator[Metric]:
+    labels = ["workflow", "step"]
+    failed = ((workflow, step, count) for workflow, step, _, count in totals.steps)
     yield _counter("attempts_failed", "Attempts that failed or were lost.", labels, failed)
     counts: defaultdict[tuple[str, str], Counter[float | None]] = defaultdict(Counter)
-    for workflow, step, bound, count in census.totals(database, "durations"):
+    for workflow, step, bound, count in totals.durations:
         counts[workflow, step][bound] = int(count)
     durations = HistogramMetricFamily(
         "reins_step_duration_seconds", "From entering a step to completing it.", labels=labels
     )
     bounds = [*(str(float(bound)) for bound in DURATION_BOUNDS), "+Inf"]
-    for workflow, step, seconds, _ in totals:
+    for workflow, step, seconds, _ in totals.steps:
         within = accumulate(counts[workflow, step][bound] for bound in (*DURATION_BOUNDS, None))
         durations.add_metric([workflow, step], list(zip(bounds, within, strict=True)), seconds)
     yield durations
@@ -108,10 +114,7 @@ def _queues(queues: list[census.Queue]) -> Iterator[Metric]:
         yield _gauge(name, text, ["queue"], ((each.name, getattr(each, field)) for each in queues))
 
 
-def _budgets(database: Database) -> Iterator[Metric]:
-    costs, stops = census.totals(database, "costs"), census.totals(database, "stops")
-    yield _counter("cost_units", "Cost units spent.", ["workflow"], costs)
-    yield _counter("budget_stops", "Runs that a limit stopped.", ["workflow", "limit"], stops)
+def _shared_budgets(database: Database) -> Iterator[Metric]:
     budgets = census.shared_budgets(database, _MAX_SHARED_BUDGETS)
     for name, text, field in (
         ("shared_budget_cost_units", "What has been spent, in this period if it has one.", "spent"),

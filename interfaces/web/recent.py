@@ -1,7 +1,7 @@
 """Figures that are as fresh as they can be without making anyone wait.
 
-Counting grows with the number of unfinished runs. While it is quick, every request gets a new
-count. Once it is slow, requests get the last one, and it takes at most a tenth of the time.
+Counting takes longer as a database grows. While it is quick, every request gets a new count.
+Once it is slow, requests get the last one, and it takes at most a tenth of the time.
 """
 
 import threading

@@ -14,6 +14,7 @@ class Served:
     def __init__(self, app: Reins, access: Access) -> None:
         self.app = app
         self.access = access
+        self.totals = Recent(lambda: census.totals(app._store.database))
         self.unfinished = Recent(lambda: census.unfinished(app._store.database))
         self.queues = Recent(lambda: census.queues(app._store.database))
         self.is_closing = False
