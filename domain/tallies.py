@@ -232,6 +232,7 @@ class _Moment:
     def _count(self, label: str, amount: int = 1) -> None:
         minute = self.microsecond // 60_000_000 * 60
         self.tallies[Tally("throughput", minute, self.trail.workflow, "", "", label)] += amount
+        self._add("hourly_throughput", "", amount, label=label)
 
 
 _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {

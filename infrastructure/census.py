@@ -1,6 +1,6 @@
 """Figures across all runs. Those over time, and those on limits, trail the log."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,7 @@ from ..domain.demands import LEASE
 from ..domain.status import Status
 from . import lanes, presence, sql
 from .database import Database
+from .upkeep.reading import plain
 
 _STATEMENTS = sql.statements(__package__, "census.sql")
 
@@ -109,9 +110,11 @@ def near_limits(database: Database, share: float, most: int) -> list[NearLimit]:
 
 def throughput(database: Database, since: float, seconds: int) -> dict[int, Throughput]:
     """By the number of each stretch of so many seconds."""
-    statement = f"throughput.{database.dialect}"
-    rows = _rows(database, statement, since=_stored(database, since), seconds=seconds)
-    return {int(number): Throughput(*map(int, counts)) for number, *counts in rows}
+    statement = "throughput_by_minute" if seconds % 3600 else "throughput_by_hour"
+    stretches = defaultdict(list)
+    for at, *counts in _rows(database, statement, since=_stored(database, since)):
+        stretches[int((plain(at) - since) // seconds)].append(map(int, counts))
+    return {n: Throughput(*map(sum, zip(*rows, strict=True))) for n, rows in stretches.items()}
 
 
 def costs(
@@ -122,8 +125,7 @@ def costs(
     for hour, name, cost in _rows(
         database, f"costs_by_{by}", since=_stored(database, since), most=most
     ):
-        at = hour.timestamp() if isinstance(hour, datetime) else hour
-        found.setdefault(name, Counter())[int((at - since) // seconds)] += int(cost)
+        found.setdefault(name, Counter())[int((plain(hour) - since) // seconds)] += int(cost)
     return found
 
 

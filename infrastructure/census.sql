@@ -29,15 +29,13 @@ SELECT name, spent, ceiling, in_flight, per FROM (
 SELECT CAST(run_id AS text), workflow, limit_name, used, allowed FROM reins_run_limits
 WHERE share >= :share ORDER BY share DESC, run_id DESC LIMIT :most
 
--- name: throughput.sqlite
-SELECT CAST((minute - :since) / :seconds AS integer),
-    sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)
-FROM reins_throughput WHERE minute >= :since GROUP BY 1
+-- name: throughput_by_minute
+SELECT minute, sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)
+FROM reins_throughput WHERE minute >= :since GROUP BY minute
 
--- name: throughput.postgresql
-SELECT floor(date_part('epoch', minute - :since) / :seconds),
-    sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)
-FROM reins_throughput WHERE minute >= :since GROUP BY 1
+-- name: throughput_by_hour
+SELECT hour, sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)
+FROM reins_hourly_throughput WHERE hour >= :since GROUP BY hour
 
 -- name: costs_by_workflow
 -- All but the dearest are summed under null.
@@ -56,7 +54,7 @@ FROM reins_costs WHERE hour >= :since GROUP BY 1, 2
 
 -- name: total_runs
 SELECT workflow, sum(dispatched), sum(completed), sum(failed), sum(cancelled)
-FROM reins_throughput GROUP BY workflow
+FROM reins_hourly_throughput GROUP BY workflow
 
 -- name: total_steps
 SELECT workflow, step, sum(seconds), sum(failed_attempts) FROM reins_step_stats

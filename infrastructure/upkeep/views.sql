@@ -18,6 +18,15 @@ SELECT since AS minute, workflow,
     max(CASE WHEN label = 'steps' THEN amount ELSE 0 END) AS steps
 FROM reins_tallies WHERE measure = 'throughput' GROUP BY since, workflow;
 
+CREATE VIEW reins_hourly_throughput AS
+SELECT since AS hour, workflow,
+    max(CASE WHEN label = 'dispatched' THEN amount ELSE 0 END) AS dispatched,
+    max(CASE WHEN label = 'completed' THEN amount ELSE 0 END) AS completed,
+    max(CASE WHEN label = 'failed' THEN amount ELSE 0 END) AS failed,
+    max(CASE WHEN label = 'cancelled' THEN amount ELSE 0 END) AS cancelled,
+    max(CASE WHEN label = 'steps' THEN amount ELSE 0 END) AS steps
+FROM reins_tallies WHERE measure = 'hourly_throughput' GROUP BY since, workflow;
+
 CREATE VIEW reins_step_stats AS
 SELECT since AS hour, workflow, step,
     CAST(sum(CASE WHEN measure = 'durations' THEN amount ELSE 0 END) AS bigint) AS completed,
