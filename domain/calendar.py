@@ -8,6 +8,16 @@ from cronsim import CronSim, CronSimError
 from . import arguments
 from .errors import ArgumentError
 
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * SUN",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
 
 def time_zone(name: object) -> ZoneInfo:
     key = name.key if isinstance(name, ZoneInfo) else "UTC" if name is UTC else name
@@ -22,7 +32,7 @@ def time_zone(name: object) -> ZoneInfo:
 def next_tick(cron: str, timezone: str, after: datetime) -> datetime:
     """As in Debian's cron, a daily tick comes once on the days when the clocks change."""
     try:
-        for tick in CronSim(cron, after.astimezone(time_zone(timezone))):
+        for tick in CronSim(_MACROS.get(cron, cron), after.astimezone(time_zone(timezone))):
             # In the hour that comes twice, the library can give the earlier of the two.
             if tick.astimezone(UTC) > after:
                 return tick.astimezone(UTC)
