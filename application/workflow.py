@@ -8,6 +8,7 @@ from ..domain.errors import ArgumentError
 from .dispatch_requests import DispatchOptions
 from .registry import Function
 from .source_digest import source_digest
+from .workflow_options import builder_call
 from .workflow_steps import WorkflowSteps
 
 
@@ -29,17 +30,17 @@ class Workflow(WorkflowSteps):
         """Start a run, and return its id once it is durable."""
         return self._app.dispatch(self, state, **options)
 
+    @builder_call
     def as_code(self, function: Function) -> Self:
         """Register `async def function(run, state)` as this workflow's steps."""
-        with self._defining("as_code"):
-            if self._blueprint.definition.steps or self._blueprint.function:
-                raise ArgumentError("The workflow already has its steps.")
-            if not inspect.iscoroutinefunction(function) or not _takes_two(function):
-                raise ArgumentError("It needs a function such as: async def agent(run, state).")
-            blueprint = self._blueprint.redefined(code=source_digest(function))
-            blueprint = replace(blueprint, function=function)
-            self._app._registry.add_workflow(blueprint)
-            return self._with(blueprint)
+        if self._blueprint.definition.steps or self._blueprint.function:
+            raise ArgumentError("The workflow already has its steps.")
+        if not inspect.iscoroutinefunction(function) or not _takes_two(function):
+            raise ArgumentError("It needs a function such as: async def agent(run, state).")
+        blueprint = self._blueprint.redefined(code=source_digest(function))
+        blueprint = replace(blueprint, function=function)
+        self._app._registry.add_workflow(blueprint)
+        return self._with(blueprint)
 
     def __repr__(self) -> str:
         version = self._blueprint.definition.version

@@ -20,12 +20,13 @@ from .handlers import ITEM_PARAMETERS, STEP_PARAMETERS
 from .options import CallOptions
 from .registry import HandlerRef
 from .step_fields import optional_count, optional_key
-from .workflow_options import WorkflowOptions
+from .workflow_options import WorkflowOptions, builder_call
 
 
 class WorkflowSteps(WorkflowOptions):
     __slots__ = ()
 
+    @builder_call
     def then(
         self,
         handler: HandlerRef,
@@ -35,14 +36,14 @@ class WorkflowSteps(WorkflowOptions):
         **options: Unpack[CallOptions],
     ) -> Self:
         """Run one handler. If the run later fails or is cancelled, `compensate` undoes it."""
-        with self._defining("then"):
-            find = self._app._registry.handler
-            call = find(handler).call_in_step(options, STEP_PARAMETERS)
-            undo = None
-            if compensate is not None:
-                undo = find(compensate).call_in_step({"cost_units": 0}, STEP_PARAMETERS)
-            return self._add(Then, "then", name, call.handler, call=call, compensate=undo)
+        find = self._app._registry.handler
+        call = find(handler).call_in_step(options, STEP_PARAMETERS)
+        undo = None
+        if compensate is not None:
+            undo = find(compensate).call_in_step({"cost_units": 0}, STEP_PARAMETERS)
+        return self._add(Then, "then", name, call.handler, call=call, compensate=undo)
 
+    @builder_call
     def for_each(
         self,
         items_key: str,
@@ -57,32 +58,32 @@ class WorkflowSteps(WorkflowOptions):
         **options: Unpack[CallOptions],
     ) -> Self:
         """Run the handler for each item of a list in the state, and store the outputs in order."""
-        with self._defining("for_each"):
-            call = self._app._registry.handler(handler).call_in_step(options, ITEM_PARAMETERS)
-            fields = _gathering(result_key, mode, quorum, failures_key)
-            fields["items_key"] = state_key(items_key, "items_key")
-            fields["concurrency"] = optional_count(concurrency, "concurrency")
-            return self._add(ForEach, "for_each", name, call.handler, call=call, **fields)
+        call = self._app._registry.handler(handler).call_in_step(options, ITEM_PARAMETERS)
+        fields = _gathering(result_key, mode, quorum, failures_key)
+        fields["items_key"] = state_key(items_key, "items_key")
+        fields["concurrency"] = optional_count(concurrency, "concurrency")
+        return self._add(ForEach, "for_each", name, call.handler, call=call, **fields)
 
+    @builder_call
     def parallel(
         self, *handlers: HandlerRef, name: str | None = None, **options: Unpack[CallOptions]
     ) -> Self:
         """Run the handlers side by side as one transition, and merge their results in order."""
-        with self._defining("parallel"):
-            if not handlers:
-                raise ArgumentError("It needs at least one handler.")
-            if isinstance(handlers[0], list | tuple):
-                raise ArgumentError("Give the handlers one by one, as in parallel(a, b).")
-            found = map(self._app._registry.handler, handlers)
-            branches = tuple(handler.call_in_step(options, STEP_PARAMETERS) for handler in found)
-            return self._add(Parallel, "parallel", name, branches=branches)
+        if not handlers:
+            raise ArgumentError("It needs at least one handler.")
+        if isinstance(handlers[0], list | tuple):
+            raise ArgumentError("Give the handlers one by one, as in parallel(a, b).")
+        found = map(self._app._registry.handler, handlers)
+        branches = tuple(handler.call_in_step(options, STEP_PARAMETERS) for handler in found)
+        return self._add(Parallel, "parallel", name, branches=branches)
 
+    @builder_call
     def delay(self, duration: Duration, *, name: str | None = None) -> Self:
         """Wait on a durable timer, which holds no worker."""
-        with self._defining("delay"):
-            seconds = arguments.seconds(duration, "The duration")
-            return self._add(Delay, "delay", name, seconds=seconds)
+        seconds = arguments.seconds(duration, "The duration")
+        return self._add(Delay, "delay", name, seconds=seconds)
 
+    @builder_call
     def repeat_until(
         self,
         step_name: str,
@@ -92,16 +93,16 @@ class WorkflowSteps(WorkflowOptions):
         name: str | None = None,
     ) -> Self:
         """Go back to an earlier step until the key is true. At `max_iterations`, the run fails."""
-        with self._defining("repeat_until"):
-            if arguments.name(step_name, "step_name") not in self._blueprint.step_names:
-                raise ArgumentError(f"There is no earlier step named {step_name!r}.")
-            fields: dict[str, Any] = {
-                "step_name": step_name,
-                "state_key": arguments.state_key(state_key, "state_key"),
-                "max_iterations": optional_count(max_iterations, "max_iterations"),
-            }
-            return self._add(RepeatUntil, "repeat_until", name, **fields)
+        if arguments.name(step_name, "step_name") not in self._blueprint.step_names:
+            raise ArgumentError(f"There is no earlier step named {step_name!r}.")
+        fields: dict[str, Any] = {
+            "step_name": step_name,
+            "state_key": arguments.state_key(state_key, "state_key"),
+            "max_iterations": optional_count(max_iterations, "max_iterations"),
+        }
+        return self._add(RepeatUntil, "repeat_until", name, **fields)
 
+    @builder_call
     def wait_for_signal(
         self,
         signal: str | None = None,
@@ -113,17 +114,15 @@ class WorkflowSteps(WorkflowOptions):
         model: type | None = None,
     ) -> Self:
         """Wait for a signal. Its payload goes under `result_key`, or is merged into the state."""
-        with self._defining("wait_for_signal"):
-            signal = step_fields.signal_name(name if signal is None else signal)
-            fields = step_fields.waiting(timeout, on_timeout)
-            fields["result_key"] = optional_key(result_key, "result_key")
-            if model is not None:
-                workflow, registry = self._blueprint.definition.name, self._app._registry
-                fields["payload_schema"] = payloads.declare(model, workflow, signal, registry)
-            return self._add(
-                WaitForSignal, "wait_for_signal", name, signal, signal=signal, **fields
-            )
+        signal = step_fields.signal_name(name if signal is None else signal)
+        fields = step_fields.waiting(timeout, on_timeout)
+        fields["result_key"] = optional_key(result_key, "result_key")
+        if model is not None:
+            workflow, registry = self._blueprint.definition.name, self._app._registry
+            fields["payload_schema"] = payloads.declare(model, workflow, signal, registry)
+        return self._add(WaitForSignal, "wait_for_signal", name, signal, signal=signal, **fields)
 
+    @builder_call
     def wait_for_signals(
         self,
         names: Sequence[str],
@@ -135,17 +134,17 @@ class WorkflowSteps(WorkflowOptions):
         on_timeout: str | None = None,
     ) -> Self:
         """Wait for all of the signals, or for the first, and store the payloads by name."""
-        with self._defining("wait_for_signals"):
-            signals = tuple(map(step_fields.signal_name, arguments.names(names, "names")))
-            if not signals or len(set(signals)) < len(signals):
-                raise ArgumentError("names must list at least one signal, and each only once.")
-            for signal in () if result_key else signals:
-                state_key(signal, "Without a result_key, a signal's name")
-            fields = step_fields.waiting(timeout, on_timeout)
-            fields["result_key"] = optional_key(result_key, "result_key")
-            fields["mode"] = arguments.choice(mode, "mode", ("all", "any"))
-            return self._add(WaitForSignals, "wait_for_signals", name, signals=signals, **fields)
+        signals = tuple(map(step_fields.signal_name, arguments.names(names, "names")))
+        if not signals or len(set(signals)) < len(signals):
+            raise ArgumentError("names must list at least one signal, and each only once.")
+        for signal in () if result_key else signals:
+            state_key(signal, "Without a result_key, a signal's name")
+        fields = step_fields.waiting(timeout, on_timeout)
+        fields["result_key"] = optional_key(result_key, "result_key")
+        fields["mode"] = arguments.choice(mode, "mode", ("all", "any"))
+        return self._add(WaitForSignals, "wait_for_signals", name, signals=signals, **fields)
 
+    @builder_call
     def wait_for_decision(
         self,
         result_key: str = "decision",
@@ -155,11 +154,11 @@ class WorkflowSteps(WorkflowOptions):
         on_timeout: str | None = None,
     ) -> Self:
         """Wait for `app.approve` or `app.reject`, and store `{"outcome", "data"}`."""
-        with self._defining("wait_for_decision"):
-            fields = step_fields.waiting(timeout, on_timeout)
-            fields["result_key"] = state_key(result_key, "result_key")
-            return self._add(WaitForDecision, "wait_for_decision", name, **fields)
+        fields = step_fields.waiting(timeout, on_timeout)
+        fields["result_key"] = state_key(result_key, "result_key")
+        return self._add(WaitForDecision, "wait_for_decision", name, **fields)
 
+    @builder_call
     def start_workflows(
         self,
         items_key: str,
@@ -172,19 +171,17 @@ class WorkflowSteps(WorkflowOptions):
         key_field: str | None = None,
     ) -> Self:
         """Start one run for each item, all or none, and store their ids."""
-        with self._defining("start_workflows"):
-            fields, pinned = step_fields.child(child)
-            fields["items_key"] = state_key(items_key, "items_key")
-            fields["result_key"] = state_key(result_key, "result_key")
-            fields["payload_key"] = state_key(payload_key, "payload_key")
-            fields["inherit_state"] = bool(inherit_state)
-            if key_field is not None:
-                fields["key_field"] = arguments.name(key_field, "key_field")
-            default = "start_agents" if payload_key == "agent_task" else None
-            return self._pin(pinned)._add(
-                StartWorkflows, "start_workflows", name, default, **fields
-            )
+        fields, pinned = step_fields.child(child)
+        fields["items_key"] = state_key(items_key, "items_key")
+        fields["result_key"] = state_key(result_key, "result_key")
+        fields["payload_key"] = state_key(payload_key, "payload_key")
+        fields["inherit_state"] = bool(inherit_state)
+        if key_field is not None:
+            fields["key_field"] = arguments.name(key_field, "key_field")
+        default = "start_agents" if payload_key == "agent_task" else None
+        return self._pin(pinned)._add(StartWorkflows, "start_workflows", name, default, **fields)
 
+    @builder_call
     def wait_for_workflows(
         self,
         ids_key: str = "started_workflow_ids",
@@ -197,13 +194,13 @@ class WorkflowSteps(WorkflowOptions):
         select: Sequence[str] | None = None,
     ) -> Self:
         """Wait for the runs, and store their final states in the order of their ids."""
-        with self._defining("wait_for_workflows"):
-            fields = _gathering(result_key, mode, quorum, failures_key)
-            fields["ids_key"] = state_key(ids_key, "ids_key")
-            fields["select"] = step_fields.selection(select)
-            default = "wait_for_agents" if ids_key == "agent_workflow_ids" else None
-            return self._add(WaitForWorkflows, "wait_for_workflows", name, default, **fields)
+        fields = _gathering(result_key, mode, quorum, failures_key)
+        fields["ids_key"] = state_key(ids_key, "ids_key")
+        fields["select"] = step_fields.selection(select)
+        default = "wait_for_agents" if ids_key == "agent_workflow_ids" else None
+        return self._add(WaitForWorkflows, "wait_for_workflows", name, default, **fields)
 
+    @builder_call
     def start_agents(
         self,
         items_key: str,
@@ -217,9 +214,9 @@ class WorkflowSteps(WorkflowOptions):
     ) -> Self:
         """`start_workflows`, with the keys that suit agents."""
         keys = (result_key, payload_key, inherit_state)
-        with self._defining("start_agents"):
-            return self.start_workflows(items_key, child, *keys, name=name, key_field=key_field)
+        return self.start_workflows(items_key, child, *keys, name=name, key_field=key_field)
 
+    @builder_call
     def wait_for_agents(
         self,
         ids_key: str = "agent_workflow_ids",
@@ -233,17 +230,16 @@ class WorkflowSteps(WorkflowOptions):
     ) -> Self:
         """`wait_for_workflows`, with the keys that suit agents."""
         rules: dict[str, Any] = {"mode": mode, "quorum": quorum, "failures_key": failures_key}
-        with self._defining("wait_for_agents"):
-            return self.wait_for_workflows(ids_key, result_key, name=name, select=select, **rules)
+        return self.wait_for_workflows(ids_key, result_key, name=name, select=select, **rules)
 
+    @builder_call
     def run_workflow(
         self, child: WorkflowOptions | str, result_key: str, *, name: str | None = None
     ) -> Self:
         """Start one run with the current state, wait for it, and store its final state."""
-        with self._defining("run_workflow"):
-            fields, pinned = step_fields.child(child)
-            fields["result_key"] = state_key(result_key, "result_key")
-            return self._pin(pinned)._add(RunWorkflow, "run_workflow", name, **fields)
+        fields, pinned = step_fields.child(child)
+        fields["result_key"] = state_key(result_key, "result_key")
+        return self._pin(pinned)._add(RunWorkflow, "run_workflow", name, **fields)
 
     def _pin(self, children: tuple[Blueprint, ...]) -> Self:
         return self._with(replace(self._blueprint, children=self._blueprint.children + children))
