@@ -62,6 +62,9 @@ class Budget:
         needed = self.cost_units + self.reserved + self.held + cost_units
         return not cost_units or needed <= self.limits.get("max_cost_units", needed)
 
+    def has_room_for_state(self, size: int) -> bool:
+        return size <= min(self.limits.get("max_state_bytes", size), values.MAX_STATE_BYTES)
+
     def has_transition_left(self) -> bool:
         needed = self.transitions + self.underway + 1
         return needed <= self.limits.get("max_transitions", needed)

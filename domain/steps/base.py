@@ -53,7 +53,10 @@ class Step(Frozen):
         raise NotImplementedError
 
     def size_with(self, visit: Visit, progress: Progress, output: bytes) -> int:
-        """The size of the state if the step ended now, with this output added to its others."""
+        """The size of the state if the step ended now, with this output added to its others.
+
+        A figure that the budget admits may be an upper bound.
+        """
         raise NotImplementedError
 
     def unusable_outputs(self, visit: Visit) -> set[int]:

@@ -99,8 +99,11 @@ class Parallel(Step):
         return Done(_combined(visit.outputs[index] for index in range(visit.size)))
 
     def size_with(self, visit: Visit, progress: Progress, output: bytes) -> int:
+        is_last, at_most = visit.unresolved == 1, visit.outputs_size + len(output)
+        if not is_last and progress.budget.has_room_for_state(at_most):
+            return at_most  # Merging them at every arrival would take quadratic time.
         # A branch that has yet to end may drop any key, so till then only the new ones count.
-        state = progress.state if visit.unresolved == 1 else State()
+        state = progress.state if is_last else State()
         return state.size_after(_combined([*visit.outputs.values(), output]))
 
     def unusable_outputs(self, visit: Visit) -> set[int]:
@@ -134,9 +137,9 @@ def _clashes(outputs: dict[int, bytes]) -> Iterator[tuple[int, int, str]]:
 
 
 def _combined(outputs: Iterable[bytes]) -> Update:
-    combined = Update()
-    for update in map(_update, outputs):
-        combined.put = combined.put | update.put
-        combined.drop += tuple(key for key in update.drop if key not in combined.drop)
-        combined.next_step = combined.next_step or update.next_step
-    return combined
+    updates = [*map(_update, outputs)]
+    return Update(
+        {key: value for update in updates for key, value in update.put.items()},
+        tuple(dict.fromkeys(key for update in updates for key in update.drop)),
+        next((update.next_step for update in updates if update.next_step), None),
+    )

@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from reins import END, NonRetryableError, Worker
+from reins.domain.steps import handlers
 
 
 def test_branches_overlap_merge_in_declared_order_and_are_one_transition(app, settled, kinds):
@@ -93,3 +94,24 @@ def test_retry_runs_again_only_the_branches_that_disagreed(app, step, calls, set
 
     assert settled(run_id).state == {"k": 1, "other": 3}
     assert sorted(calls) == ["a", "a", "b", "b", "c"]
+
+
+def test_a_result_is_read_a_few_times_however_many_branches_there_are(
+    app, step, settled, monkeypatch
+):
+    read, reads = handlers._update, []
+    monkeypatch.setattr(handlers, "_update", lambda output: reads.append(output) or read(output))
+    branches = [step(f"branch_{index}", {f"key_{index}": index}) for index in range(40)]
+
+    status = settled(app.workflow("w").parallel(*branches).dispatch())
+
+    assert list(status.state.values()) == list(range(40))
+    assert len(reads) < 10 * 40
+
+
+def test_a_value_that_several_branches_give_takes_room_once(app, step, settled):
+    branches = [step(name, {"same": "x" * 80}) for name in "abcd"]
+
+    status = settled(app.workflow("w").max_state_bytes(100).parallel(*branches).dispatch())
+
+    assert (status.status, status.state) == ("completed", {"same": "x" * 80})
