@@ -94,8 +94,14 @@ class Querying(Core):
             usage[limit.removeprefix("max_")] = meter.reading.amounts.spent
         return usage
 
+    def _waits_for_hold(self, run: Run) -> bool:
+        meter = stored_meters.read(self._store.database, meters.stalled(meters.OWN_COST, run.id))
+        return meter.reading.amounts.held > 0
+
     def _with_obstacles(self, pending: Pending, run: Run) -> Pending:
         """Add what the run's own events cannot tell."""
+        if pending.kind == "attempt" and self._waits_for_hold(run):
+            pending = _adding(pending, "A hold is waiting in ctx.spend for other work to settle.")
         lanes = [demand.lane for demand in demands(run).values() if demand.lane.queue]
         if not lanes:
             return pending

@@ -27,6 +27,11 @@ def meter(kind: str, owner: str) -> str:
     return f"{kind}:{owner}"
 
 
+def stalled(budget: str, run_id: str) -> str:
+    """The meter on which attempts that have long waited for a hold on this budget say so."""
+    return meter(STALLED, budget + run_id if budget == OWN_COST else budget)
+
+
 def kind_and_owner(name: str) -> tuple[str, str]:
     kind, _, owner = name.partition(":")
     return kind, owner

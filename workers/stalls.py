@@ -35,16 +35,12 @@ class Stall:
             self.announced_until = now + _PERMIT_SECONDS
             row = {"expires_at": self.announced_until, "count": kept_out.own}
             for budget in (meters.OWN_COST, *run.progress.origin.cost_meters()):
-                write.rows["permits"].append(row | {"meter": _stalled(run, budget)})
+                write.rows["permits"].append(row | {"meter": meters.stalled(budget, run.id)})
 
     def is_deadlock(self, run: Run, kept_out: KeptOut, gauges: Gauges, *, has_spent: bool) -> bool:
         """Those with nothing to lose give way first. Of the others, one at a time is enough."""
         delay = _PERMIT_SECONDS + self.luck * _SPREAD_SECONDS if has_spent else 0
         if run.now.timestamp() < self.since + _PATIENCE_SECONDS + delay:
             return False
-        stalled = gauges[_stalled(run, kept_out.gate.meter)].amounts.held
+        stalled = gauges[meters.stalled(kept_out.gate.meter, run.id)].amounts.held
         return stalled >= self.amounts.reserved + self.amounts.held
-
-
-def _stalled(run: Run, budget: str) -> str:
-    return meters.meter(meters.STALLED, budget + run.id if budget == meters.OWN_COST else budget)

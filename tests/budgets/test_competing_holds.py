@@ -205,3 +205,19 @@ def test_a_handler_that_has_spent_is_not_rerun_to_make_room(app, flow):
     rival.release.set()
     app.result(run_id, PATIENCE)
     assert (calls, balance(app)) == ([1], (61, 0))
+
+
+def test_the_status_tells_of_a_hold_that_is_kept_waiting(app, flow):
+    holder = Holder(app, up_to=80, settles=1)
+
+    @app.step
+    def ask(ctx):
+        with ctx.spend(up_to=50) as hold:
+            hold.settle(1)
+
+    run_id = flow.then(ask).dispatch()
+
+    eventually(lambda: "ctx.spend" in str(app.workflow_status(run_id).pending), PATIENCE)
+    assert "ctx.spend" not in str(app.workflow_status(holder.id).pending)
+    holder.release.set()
+    assert app.result(run_id, PATIENCE) == {}
