@@ -71,7 +71,7 @@ class AsyncCalls:
     async def list_workflows(
         self, *, limit: int | None = None, **filters: Unpack[Filters]
     ) -> list[RunSummary]:
-        """As a list, since iterating would block. Page with `limit` and `until`."""
+        """As a list, since iterating would block. Page with `limit` and `before`."""
         return await asyncio.to_thread(lambda: [*self._app.list_workflows(limit=limit, **filters)])
 
     def events(

@@ -169,6 +169,8 @@ def _run_on_new_loop(coroutine: Any) -> None:
     # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
     with contextlib.closing(asyncio.new_event_loop()) as loop:
         loop.run_until_complete(coroutine)
+        if strays := [task for task in asyncio.all_tasks(loop) if task.cancel()]:
+            loop.run_until_complete(asyncio.wait(strays, timeout=_UNWIND_SECONDS))
         loop.run_until_complete(loop.shutdown_asyncgens())
 
 

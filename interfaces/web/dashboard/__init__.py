@@ -20,4 +20,5 @@ def add_to(site: FastAPI, served: Served) -> None:
     compile_templates()
     site.state.overviews, site.state.stories = Overviews(served), Stories(served.app)
     site.include_router(pages.router, include_in_schema=False)
-    site.mount("/static", StaticFiles(packages=[(__name__, "static")]))
+    # Some installers link a package's files in place of copying them.
+    site.mount("/static", StaticFiles(packages=[(__name__, "static")], follow_symlink=True))
