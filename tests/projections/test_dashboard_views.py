@@ -67,7 +67,8 @@ def test_a_hold_that_is_never_settled_costs_in_full_in_the_hour_of_its_attempt(
 
     run_id = app.workflow("flow").then(ask).dispatch()
     sandbox.result(run_id)
-    assert [cost for _, cost in select("hour, cost_units FROM reins_costs")] == [100, 8]
+    by_hour = sorted(select("hour, cost_units FROM reins_costs"))
+    assert [cost for _, cost in by_hour] == [100, 8]
     assert app.workflow_status(run_id).budget["cost_units"] == 108
 
 
