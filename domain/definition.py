@@ -32,10 +32,11 @@ class Definition(Frozen):
         return {step.name: at for at, step in enumerate(self.steps)} | {END: len(self.steps)}
 
     @cached_property
-    def may_use_groups(self) -> bool:
+    def uses_groups(self) -> bool:
+        """Code has no steps here, so only its runs can tell."""
         calls = (call for step in self.steps for call in step.calls())
         undos = (getattr(step, "compensate", None) for step in self.steps)
-        return bool(self.code) or any(call and call.is_grouped for call in (*calls, *undos))
+        return any(call and call.is_grouped for call in (*calls, *undos))
 
     @cached_property
     def code_key(self) -> str | None:

@@ -58,7 +58,7 @@ class Gauges:
         if not run.is_metered:
             return
         now = shares(run)
-        for name, change in difference(self._counted[run.id], now).items():
+        for name, change in difference(self._counted.get(run.id, {}), now).items():
             self.add(name, change)
         self._counted[run.id] = now
 

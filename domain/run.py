@@ -19,6 +19,7 @@ from .events.base import RunEvent
 from .events.lifecycle import Dispatched
 from .progress import Progress
 from .status import Status
+from .steps.base import Step
 
 
 class Run(BaseAggregate[str]):
@@ -28,10 +29,10 @@ class Run(BaseAggregate[str]):
         self.now = self.modified_on
         self.new_events: list[RunEvent] = []
         origin = progress.origin
-        self.is_metered = bool(
-            origin.trees or origin.routing.charge_to or definition.may_use_groups
-        )
+        self.is_metered = bool(origin.trees or origin.routing.charge_to or definition.uses_groups)
         """Whether it may count on a meter that other runs share. Most runs do not."""
+        for visit in (*progress.visits.values(), *progress.failed_visits.values()):
+            self.note_groups(visit.step)
 
     @classmethod
     def restore(
@@ -63,6 +64,11 @@ class Run(BaseAggregate[str]):
             raise OriginatorVersionError(event.originator_version, self._version + 1)
         event.apply(self)
         self._version, self._modified_on = event.originator_version, event.timestamp
+
+    def note_groups(self, step: Step) -> None:
+        """Code becomes metered when it first asks for a step that has a group."""
+        for call in step.calls():
+            self.is_metered |= call.is_grouped
 
     def at(self, now: datetime) -> Self:
         """Set the time for the next commands. A history's timestamps never go backwards."""

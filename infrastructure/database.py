@@ -11,7 +11,7 @@ from . import sql
 from .cipher import Cipher
 from .clock import Clock
 from .wakeups import Wakeups
-from .writes import Objection, Row, Write
+from .writes import Objection, Row, Stored, Write
 
 Result = TypeVar("Result")
 
@@ -30,6 +30,8 @@ class Claim(NamedTuple):
     ready_lanes: Sequence[str]
     paused_queues: Sequence[str]
     next_due_at: float | None
+    firsts: Sequence[Stored] = ()
+    """To save a round trip, a store may add the events of taken streams that have only one."""
 
 
 class Reader(ABC):

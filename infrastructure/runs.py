@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -110,6 +111,15 @@ class Runs:
                     found[run_id] = tracked
             except mapper.DamagedStreamError as error:
                 found[run_id] = error
+        return found
+
+    def newly_dispatched(self, firsts: Iterable[Stored]) -> dict[str, Tracked]:
+        """The runs that have just these events. Damage is left for a full load to report."""
+        found = {}
+        for row in firsts:
+            with suppress(mapper.DamagedStreamError):
+                if tracked := self._fold(None, [row]):
+                    found[row[0]] = tracked
         return found
 
     def replay(self, run_id: str, version: int | None) -> Run:

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 Row = dict[str, Any]
 
 _MAX_MESSAGES_PER_NOTICE = 200  # PostgreSQL takes 8,000 bytes, and a run id is 36.
+_SECTIONS_OF_A_STEP = {"streams", "changed_runs", "open_queues"}
 _CONFLICTS_BEFORE_A_TURN = 2
 _TURN_SECONDS = 0.25
 
@@ -62,6 +63,12 @@ class Write:
         self.claims.add(("stream", stream_id))
         if turn:
             self.rows["ended_turns"].append({"id": stream_id})
+
+    @property
+    def is_one_step(self) -> bool:
+        """It is one event of one run, which starts a task and changes nothing but its summary."""
+        sections = self.rows.keys() == _SECTIONS_OF_A_STEP and len(self.rows["streams"]) == 1
+        return sections and len(self.events) == 1 and not (self.snapshots or self.notices)
 
     @property
     def size(self) -> int:

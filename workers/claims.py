@@ -1,14 +1,13 @@
 """Taking due work from the queue: when to look, and in which lanes."""
 
 import time
-from collections.abc import Sequence
 from functools import partial
 
 from ..domain.abilities import Abilities
 from ..domain.gauges import Gauges
 from ..domain.suspicion import Suspicion
 from ..infrastructure import lanes
-from ..infrastructure.database import Database
+from ..infrastructure.database import Claim, Database
 from .settings import Settings
 from .suspects import Suspects
 
@@ -42,9 +41,7 @@ class Claims:
             return max(due_at, self._looked_at + _CROWDED_PAUSE_SECONDS)
         return due_at
 
-    def take(
-        self, free: int, abilities: Abilities, gauges: Gauges, suspects: Suspects
-    ) -> Sequence[tuple[str, str]]:
+    def take(self, free: int, abilities: Abilities, gauges: Gauges, suspects: Suspects) -> Claim:
         """Chores run no handler, so they are taken even with no slot free."""
         self.is_hinted, self._looked_at = False, time.monotonic()
         now = self._database.clock.seconds()
@@ -70,7 +67,7 @@ class Claims:
         pause = 0 if "" in claim.ready_lanes else min(times) - now
         self._look_again_at, self.is_drained = self._looked_at + pause, pause > 0 and not ready
         self.looks += 1
-        return claim.taken
+        return claim
 
     def _room(self, abilities: Abilities, gauges: Gauges, suspects: Suspects, text: str) -> int:
         lane = lanes.from_text(text)

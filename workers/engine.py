@@ -8,6 +8,7 @@ whose write is refused is caught up and decided again; its handlers are never ru
 """
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 
 from ..application.core import Core
@@ -19,7 +20,7 @@ from ..domain.run import Run
 from ..infrastructure import lanes, meters
 from ..infrastructure.mapper import DamagedStreamError
 from ..infrastructure.writer import Verdict
-from ..infrastructure.writes import Objection, turn_after
+from ..infrastructure.writes import Objection, Stored, turn_after
 from . import journal, ticks
 from .agenda import Agenda
 from .attempt import Attempt
@@ -91,7 +92,8 @@ class Engine:
         free = max(self.slots.free - sum([resident.share for resident in due]), 0)
         if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=bool(due)):
             return False
-        taken = self.claims.take(free, abilities, gauges, Suspects(self.residents))
+        claim = self.claims.take(free, abilities, gauges, Suspects(self.residents))
+        taken = claim.taken
         with_letters = {stream_id for stream_id, slot in taken if slot.startswith(lanes.LETTER)}
         for stream_id, slot in taken:
             if slot != lanes.TICK and not slot.startswith(lanes.LETTER):
@@ -109,7 +111,13 @@ class Engine:
         if with_letters:
             self.claims.is_hinted = True
             self._app._inbox.absorb_readable(with_letters)
+        self._load_new(claim.firsts)
         return bool(taken)
+
+    def _load_new(self, firsts: Sequence[Stored]) -> None:
+        for run_id, tracked in self._store.runs.newly_dispatched(firsts).items():
+            if (new := self.agenda.due.get(run_id)) and new.tracked is None and not new.attempts:
+                new.tracked, new.is_stale = tracked, False
 
     def _load(self) -> None:
         stale = [r for r in self.agenda.due.values() if r.is_stale or r.is_contended]

@@ -9,6 +9,7 @@ from ..domain.abilities import Abilities
 from ..domain.errors import DatabaseUnavailableError
 from ..infrastructure import presence, wakeups
 from ..infrastructure.upkeep import following
+from . import collector
 from .engine import Engine
 from .heartbeat import Heartbeat
 from .launcher import Launcher
@@ -46,6 +47,7 @@ class Shift:
     def work(self, *, until_idle: bool) -> None:
         engine, database = self._engine, self._app._store.database
         with ExitStack() as stack:
+            stack.enter_context(collector.at_ease())
             stack.enter_context(tallying(self._app._store))
             subscribe = database.wakeups.subscription
             stack.enter_context(self._heartbeat.beating())

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from reins import Reins, Worker, WorkflowRun
+from reins.infrastructure.upkeep import following
 
 from ..task import STATE, STEPS_PER_RUN, State, advance, join
 from ..trial import Trial
@@ -40,6 +41,10 @@ class ReinsEngine(Engine):
 
     def work_until_idle(self, concurrency: int = 8) -> None:
         Worker(self.app, concurrency).run_until_idle()
+
+    def catch_up(self) -> None:
+        """Bring the dashboard's tallies up to date, as `reins serve` would have done meanwhile."""
+        following.catch_up(self.app._store)
 
     def define(self, kind: Kind, size: int) -> None:
         async def as_code(run: WorkflowRun, state: State) -> State:

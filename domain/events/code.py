@@ -31,6 +31,7 @@ class StepRequested(CodeEvent, StepOpener):
 
     def apply(self, run: Run) -> None:
         super().apply(run)
+        run.note_groups(self.step)
         run.progress.open(self.step, State(self.input), self.timestamp)
         self.start_attempt(run)
 

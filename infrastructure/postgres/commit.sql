@@ -32,23 +32,31 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_m
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     objections jsonb;
+    paused text;
 BEGIN
-    SELECT coalesce(jsonb_agg(objection), '[]') INTO objections FROM (
-        SELECT jsonb_build_array('stream', s.id)
+    objections := to_jsonb(ARRAY(
+        SELECT ARRAY['stream', s.id::text]
         FROM jsonb_to_recordset(batch -> 'streams') s(id uuid, version bigint, turn text)
         WHERE s.version <> coalesce((
             SELECT originator_version FROM reins_events
             WHERE originator_id = s.id ORDER BY originator_version DESC LIMIT 1
         ), 0) OR (SELECT until > now AND holder IS DISTINCT FROM s.turn FROM reins_turns WHERE stream_id = s.id)
-        UNION ALL
-        SELECT jsonb_build_array('key', k.key)
-        FROM jsonb_to_recordset(batch -> 'keys') k(key text)
-        WHERE (SELECT true FROM reins_workflow_dispatch_keys WHERE idempotency_key = k.key)
-        UNION ALL
-        SELECT jsonb_build_array('queue', q.queue)
-        FROM jsonb_to_recordset(batch -> 'open_queues') q(queue text)
-        WHERE (SELECT true FROM reins_paused_queues WHERE queue = q.queue)
-    ) found(objection);
+    ));
+
+    IF batch ? 'keys' THEN
+        objections := objections || to_jsonb(ARRAY(
+            SELECT ARRAY['key', k.key] FROM jsonb_to_recordset(batch -> 'keys') k(key text)
+            WHERE (SELECT true FROM reins_workflow_dispatch_keys WHERE idempotency_key = k.key)
+        ));
+    END IF;
+
+    IF batch ? 'open_queues' THEN
+        FOR paused IN SELECT queue FROM reins_paused_queues LOOP
+            IF batch -> 'open_queues' @> jsonb_build_array(jsonb_build_object('queue', paused)) THEN
+                objections := objections || jsonb_build_array(ARRAY['queue', paused]);
+            END IF;
+        END LOOP;
+    END IF;
 
     IF batch ? 'draws' THEN
         UPDATE reins_meters m SET spent = 0, period_ends_at = p.period_ends_at
@@ -225,8 +233,10 @@ $$;
 -- Because this ends in COMMIT, a client that freezes can never be left holding the lock.
 CREATE OR REPLACE PROCEDURE reins_commit(batch jsonb, bodies bytea, now float8, INOUT objections jsonb)
 LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
 BEGIN
-    PERFORM reins_lock_log();
+    ignored := reins_lock_log();
     objections := reins_apply(batch, bodies, now);
     COMMIT;
 END $$;
@@ -260,5 +270,33 @@ BEGIN
     ignored := reins_lock_log();
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     VALUES (run, 1, 'reins:Dispatched', body);
+    COMMIT;
+END $$;
+
+
+-- And for the commonest batch of a worker that is not busy: one run going from a step to the next.
+-- If any condition is in doubt it does nothing, and leaves `reins_commit` to say which.
+CREATE OR REPLACE PROCEDURE reins_step(
+    run uuid, seen bigint, kind text, body bytea, at float8, steps bigint, spent bigint,
+    run_status text, next_step text, error text, on_queue text, now float8, INOUT is_done boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
+BEGIN
+    ignored := set_config('enable_seqscan', 'off', true);
+    ignored := reins_lock_log();
+    INSERT INTO reins_events (originator_id, originator_version, topic, state)
+    SELECT run, seen + 1, kind, body
+    WHERE seen = (
+        SELECT originator_version FROM reins_events
+        WHERE originator_id = run ORDER BY originator_version DESC LIMIT 1
+    ) AND NOT EXISTS (SELECT FROM reins_turns WHERE stream_id = run AND until > now)
+        AND NOT EXISTS (SELECT FROM reins_paused_queues WHERE queue = on_queue);
+    is_done := FOUND;
+    IF is_done THEN
+        UPDATE reins_runs SET updated_at = to_timestamp(at), transitions = steps, cost_units = spent,
+            status = run_status, step = next_step, error_type = error
+        WHERE id = run;
+    END IF;
     COMMIT;
 END $$;

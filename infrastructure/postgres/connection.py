@@ -5,6 +5,7 @@ suits both a commit and a rebuild, so after a silence the server is asked whethe
 work on the statement. If it is not, or cannot be asked, the connection counts as lost.
 """
 
+import sys
 import time
 from collections.abc import Generator
 from contextlib import closing
@@ -17,6 +18,7 @@ from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 from .. import sql
 
 _MAX_CURSORS = 32
+_NEVER = sys.maxsize  # psycopg then prepares only what it is told to.
 _STATEMENTS = sql.statements(__package__, "sessions.sql")
 
 Exchange = Generator[Any, Any, Any]
@@ -38,6 +40,7 @@ class Connection(psycopg.Connection[Any]):
             connection.close()
             raise
         connection.backend = backend if backend == connection.info.backend_pid else None
+        connection.prepare_threshold = None if connection.backend is None else _NEVER
         connection._may_ask = True
         return connection
 
@@ -47,7 +50,8 @@ class Connection(psycopg.Connection[Any]):
 
     def fetch(self, text: str, parameters: dict[str, object]) -> list[Any]:
         # A cursor that is given the same statement again keeps its adapters, which saves a fifth.
-        cursor = self._cursor_for(text).execute(sql.with_placeholders(text), parameters)
+        cursor = self._cursor_for(text)
+        cursor.execute(sql.with_placeholders(text), parameters, prepare=_is_routine(text))
         rows = cursor.fetchall() if cursor.rownumber is not None else []
         if cursor.pgresult:
             cursor.pgresult.clear()
@@ -93,3 +97,8 @@ class Connection(psycopg.Connection[Any]):
     @cached_property
     def _cursor_for(self) -> Any:
         return lru_cache(_MAX_CURSORS)(lambda _text: self.cursor(binary=True))
+
+
+def _is_routine(text: str) -> bool:
+    """Only these are prepared. Another statement's plan could outlive its table's small size."""
+    return text.startswith(("CALL ", "SELECT * FROM reins_load"))

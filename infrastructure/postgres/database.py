@@ -1,6 +1,6 @@
 """PostgreSQL. Every change is one call of a procedure that commits, so it is one round trip.
 
-Nothing depends on a session, apart from LISTEN. Behind a pooler, the log is polled instead.
+Only LISTEN and prepared calls depend on a session. Behind a pooler, neither is used.
 """
 
 import json
@@ -50,6 +50,8 @@ class PostgresDatabase(Database):
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
         if batch.is_one_new_run:
             return self._dispatch(batch)
+        if batch.is_one_step and self._step(batch, now):
+            return []
         sections, bodies, start = dict(batch.rows), [], 1
         for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
             rows: list[Row] = []
@@ -75,9 +77,12 @@ class PostgresDatabase(Database):
         return [Objection(*objection) for objection in objections]
 
     def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
-        lanes = json.dumps([{"lane": lane, "most": most} for lane, most in wanted.items()])
-        parameters = {"wanted": lanes, "slots": slots, "now": now, "until": until}
-        return Claim(*self._query(self.statements["claim"], parameters)[0][0])
+        asked = json.dumps([{"lane": lane, "most": most} for lane, most in wanted.items()])
+        parameters = {"wanted": asked, "slots": slots, "now": now, "until": until}
+        ((answer,),) = self._query(self.statements["claim"], parameters)
+        taken, lanes, queues, next_due_at, bodies = answer
+        firsts = [(run, 1, topic, bytes.fromhex(body)) for run, topic, body in bodies]
+        return Claim(taken, lanes, queues, next_due_at, self.cipher.opened(firsts))
 
     def renew(
         self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
@@ -100,6 +105,12 @@ class PostgresDatabase(Database):
         (run,), (work,), (event,) = batch.rows["new_runs"], batch.rows["work"], batch.events
         ((refused,),) = self._query(self.statements["dispatch"], run | work | {"body": event.state})
         return [Objection("key", run["idempotency_key"])] if refused else []
+
+    def _step(self, batch: Write, now: float) -> bool:
+        (event,), rows = batch.events, batch.rows
+        parameters = {"topic": event.topic, "body": event.state, "now": now}
+        parameters |= rows["streams"][0] | rows["changed_runs"][0] | rows["open_queues"][0]
+        return bool(self._query(self.statements["step"], parameters)[0][0])
 
     def _server_time(self) -> float:
         return float(self._query(self.statements["now"], {})[0][0])

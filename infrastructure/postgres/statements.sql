@@ -16,6 +16,12 @@ CALL reins_dispatch(
     :status, :step, :slot, :lane, :priority, NULL
 )
 
+-- name: step
+CALL reins_step(
+    :id, :version, :topic, :body, :updated_at, :transitions, :cost_units,
+    :status, :step, :error_type, :queue, :now, NULL
+)
+
 -- name: identity
 SELECT concat(current_database(), ' ', extract(epoch FROM pg_postmaster_start_time()), ' ', CAST(to_regclass('reins_inbox') AS oid))
 

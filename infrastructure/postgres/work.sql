@@ -7,6 +7,7 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_m
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     claimed jsonb;
+    firsts jsonb;
 BEGIN
     UPDATE reins_work SET due_at = NULL WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM reins_work WHERE due_at <= now ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
@@ -26,8 +27,13 @@ BEGIN
         UPDATE reins_work w SET due_at = until FROM chosen c
         WHERE w.stream_id = c.stream_id AND w.slot = c.slot RETURNING c.*
     )
-    SELECT coalesce(jsonb_agg(jsonb_build_array(stream_id, slot) ORDER BY priority DESC, since), '[]')
-    INTO claimed FROM taken;
+    SELECT coalesce(jsonb_agg(jsonb_build_array(stream_id, slot) ORDER BY priority DESC, since), '[]'),
+        coalesce(jsonb_agg(jsonb_build_array(stream_id, topic, encode(state, 'hex')))
+            FILTER (WHERE originator_version = 1 AND length(state) <= 4096), '[]')
+    INTO claimed, firsts FROM taken LEFT JOIN LATERAL (
+        SELECT originator_version, topic, state FROM reins_events
+        WHERE originator_id = stream_id ORDER BY originator_version DESC LIMIT 1
+    ) latest ON true;
 
     RETURN jsonb_build_array(
         claimed,
@@ -41,7 +47,8 @@ BEGIN
             SELECT coalesce(jsonb_agg(lane), '[]') FROM lanes WHERE lane IS NOT NULL
         ),
         (SELECT coalesce(jsonb_agg(queue), '[]') FROM reins_paused_queues),
-        (SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL)
+        (SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL),
+        firsts
     );
 END $$;
 

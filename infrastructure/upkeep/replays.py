@@ -66,7 +66,7 @@ class Replay:
             self._spent_by_minute[int(event.timestamp.timestamp()) // 60 * 60] += cost
         if run.progress.budget.started_workflows:
             self._note_cancellations()
-        if run.definition.may_use_groups and event.version > self.trail.copied_up_to:
+        if run.is_metered and event.version > self.trail.copied_up_to:
             self._note_permit(event)
 
     @property

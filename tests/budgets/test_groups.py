@@ -107,3 +107,20 @@ def test_wrong_group_settings_are_refused_by_name(app):
             app.step(name="ask", **{option: value})(lambda: None)
     with pytest.raises(ArgumentError, match="cost_units"):
         app.set_group_capacity("gpu", cost_units=0)
+
+
+def test_code_is_limited_from_the_first_step_that_has_a_group(app, url):
+    calls = []
+    plain = app.step(name="plain")(lambda: None)
+    ask = app.step(name="ask", rate_limit=(1, 3600))(lambda: calls.append(1))
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        for handler in (plain, ask, plain, ask):
+            await run.step(handler)
+
+    with Sandbox(app, url) as sandbox:
+        flow.dispatch(), flow.dispatch()
+        for started in (1, 2, 3, 4):
+            sandbox.advance(1 if started == 1 else 3601)
+            assert len(calls) == started

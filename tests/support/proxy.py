@@ -1,5 +1,6 @@
 """A loopback proxy for PostgreSQL, whose connections can be cut, or stalled without a sign."""
 
+import re
 import socket
 import threading
 from collections import deque
@@ -7,7 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-COMMITS = (b"CALL reins_commit", b"CALL reins_dispatch")
+# In the wire protocol, a Parse message may name a statement, and a Bind message then runs it.
+PARSE_OF_A_COMMIT = re.compile(rb"P....(\w*)\0CALL reins_(?:commit|dispatch|step)", re.DOTALL)
+BIND = re.compile(rb"B....\0(\w+)\0", re.DOTALL)
 
 
 class Link:
@@ -19,6 +22,7 @@ class Link:
         self._flowing = threading.Event()
         self._flowing.set()
         self._on_answer: Callable[[Link], object] | None = None
+        self._prepared_commits: set[bytes] = set()
         self.is_listener = False
 
     def stall(self) -> None:
@@ -59,9 +63,15 @@ class Link:
     def _see_request(self, data: bytes) -> None:
         self.is_listener = self.is_listener or b"LISTEN" in data[:20]
         proxy = self._proxy
-        if proxy.traps and proxy.bait in data and any(call in data for call in COMMITS):
+        if self._is_commit(data) and proxy.traps and proxy.bait in data:
             with suppress(IndexError):  # Another link took it first.
                 self._on_answer = proxy.traps.popleft()
+
+    def _is_commit(self, data: bytes) -> bool:
+        if parse := PARSE_OF_A_COMMIT.match(data):
+            self._prepared_commits.add(parse[1])
+            return not parse[1]  # One with no name is run at once.
+        return bool((bind := BIND.match(data)) and bind[1] in self._prepared_commits)
 
     def _see_answer(self, _: bytes) -> None:
         if action := self._on_answer:
