@@ -1,10 +1,10 @@
 """`Reins`. Each of its bases holds one group of its calls."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from ..domain import arguments
+from ..domain.cached import cached_property
 from ..domain.definition import Definition
 from ..domain.errors import ArgumentError
 from .administering import Administering

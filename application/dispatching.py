@@ -3,10 +3,10 @@
 import random
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Unpack
 
 from ..domain import arguments
+from ..domain.cached import cached_property
 from ..domain.errors import (
     ArgumentError,
     BudgetExceededError,

@@ -3,9 +3,10 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+from ..domain.cached import cached_property
 from ..domain.call import Call
 from ..domain.errors import ArgumentError
 from ..domain.steps.handlers import Then

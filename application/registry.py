@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Coroutine, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..domain import arguments
 from ..domain.call import Call
 from ..domain.errors import ArgumentError
+from ..infrastructure import forks
 from . import options
 from .annotations import Converter
 from .handlers import Handler
@@ -32,7 +32,7 @@ class Registry:
         self.revision = 0
         """Grows with each handler and workflow, so that a running worker notices them."""
         self._names: dict[Hashable, str] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.Lock()
 
     def add_handler(self, function: Any, name: object, given: Mapping[str, object]) -> Any:
         """Returns what stands for the handler from now on: as a rule, the function itself."""

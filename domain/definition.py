@@ -1,10 +1,10 @@
 """A workflow as data. A run is pinned to one by its hash, and follows it to the end."""
 
 import hashlib
-from functools import cached_property
 
 import cbor2
 
+from .cached import cached_property
 from .errors import DefinitionError
 from .model import Frozen
 from .state import END

@@ -4,5 +4,5 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Frozen(BaseModel):
-    # Most processes use a few of these models, so each is compiled when first needed.
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    # No `defer_build`: pydantic builds under a lock, and a `fork()` meanwhile would hang the child.
+    model_config = ConfigDict(frozen=True, extra="forbid")

@@ -20,6 +20,23 @@ class ForkAware:
         """Only the forking thread is left, and other threads may have been holding any lock."""
 
 
+class Lock(ForkAware):
+    """One that a child never finds held."""
+
+    def __init__(self) -> None:
+        self.after_fork_in_child()
+        super().__init__()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+
 _lock = threading.RLock()
 _aware: WeakSet[ForkAware] = WeakSet()
 

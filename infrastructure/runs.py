@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 from eventsourcing.application import AggregateNotFoundError, Repository
 from eventsourcing.domain import OriginatorVersionError
 from eventsourcing.persistence import EventStore
 
+from ..domain.cached import cached_property
 from ..domain.definition import Definition
 from ..domain.errors import DatabaseError, RunNotFoundError
 from ..domain.events.base import RunEvent

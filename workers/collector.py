@@ -6,13 +6,14 @@ is higher, or if it is set meanwhile.
 """
 
 import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..infrastructure import forks
+
 _THRESHOLD = 4000
 
-_lock = threading.RLock()
+_lock = forks.Lock()
 _earlier: list[int] = []
 """The threshold that each open block found. The first is the program's own."""
 

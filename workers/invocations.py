@@ -1,11 +1,11 @@
 """How a handler is called for a step of the builder, and how its result is stored."""
 
 import copy
-from functools import cached_property
 from typing import Any, Protocol
 
 from ..application.handlers import Handler
 from ..domain import values
+from ..domain.cached import cached_property
 from ..domain.state import Update
 from ..domain.steps.handlers import ForEach, Parallel, Undo, branch_output
 from ..domain.visit import Visit

@@ -1,7 +1,6 @@
 """Which of the tasks that were lost with a worker this one can take on, in one round."""
 
-from functools import cached_property
-
+from ..domain.cached import cached_property
 from ..domain.suspicion import Suspicion
 from .residents import Residents
 

@@ -9,12 +9,13 @@ import sys
 import time
 from collections.abc import Generator
 from contextlib import closing
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 
+from ...domain.cached import cached_property
 from .. import sql
 
 _MAX_CURSORS = 32

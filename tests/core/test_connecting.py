@@ -107,6 +107,51 @@ def test_both_sides_of_a_fork_can_use_the_app(tmp_path, url):
         assert len(list(deployment.app.list_workflows(status="completed"))) == 24
 
 
+def test_a_child_is_not_hung_by_the_locks_that_other_threads_held_at_the_fork(tmp_path, url):
+    forking = """
+        import signal, threading, pydantic
+        from unittest.mock import patch
+        from reins.infrastructure.projections import Footprint
+
+        held, released = threading.Semaphore(0), threading.Event()
+
+        def stop_here(*_):
+            held.release()
+            released.wait()
+            raise SystemExit
+
+        class Slow:
+            __get_pydantic_core_schema__ = staticmethod(stop_here)
+
+        class Late(pydantic.BaseModel, defer_build=True):
+            field: Slow
+
+        def stop_in(action, *arguments):
+            threading.Thread(target=action, args=arguments).start()
+            held.acquire()
+
+        def hold_the_registry():
+            with app._registry._lock:
+                stop_here()
+
+        flow = app.workflow("w").wait_for_signal("go")
+        run_id = flow.dispatch()
+        with patch.object(Footprint, "of", stop_here):
+            stop_in(app.signal, run_id, "go")
+        stop_in(Late.model_rebuild)
+        stop_in(hold_the_registry)
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            app.signal(flow.version("2").dispatch(), "go")
+            os._exit(0)
+        released.set()
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    with Deployment(tmp_path, url, "") as deployment:
+        deployment.script(forking).finish()
+        assert len(list(deployment.app.list_workflows(status="completed"))) == 1
+
+
 @pytest.mark.parametrize("outage", ["stop", "crash"])
 def test_an_app_and_its_worker_outlive_a_database_restart(own_postgres, outage):
     def listeners():
