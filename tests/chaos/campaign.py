@@ -93,5 +93,6 @@ class Campaign:
             if self._crew.ledger.steps != steps:
                 steps, since = self._crew.ledger.steps, time.monotonic()
             if time.monotonic() > since + PATIENCE_SECONDS:
+                self._crew.print_stacks()
                 raise AssertionError(f"Nothing moved for {PATIENCE_SECONDS} s, before {what}.")
             time.sleep(interval)

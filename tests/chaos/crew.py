@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
@@ -74,6 +75,13 @@ class Crew:
             status = member.process.exitcode
             if status or (status == 0 and member in self.workers):
                 raise AssertionError(f"A process exited by itself, with the status {status}.")
+
+    def print_stacks(self) -> None:
+        """Of every thread, in forked children too."""
+        for member in self.everyone:
+            with suppress(ProcessLookupError):
+                os.killpg(member.process.pid, members.STACKS_SIGNAL)
+                time.sleep(0.2)
 
     def wind_down(self) -> None:
         """The clients start few more jobs, and exit once they have followed those up."""

@@ -1,5 +1,6 @@
 """What the worker and client processes do."""
 
+import faulthandler
 import itertools
 import logging
 import multiprocessing
@@ -24,6 +25,7 @@ BACKLOG_STEPS = 400
 LAG_JOBS = 12
 """How many jobs later a run gets its signals, or is cancelled."""
 FORK_SIGNAL = signal.SIGUSR1
+STACKS_SIGNAL = signal.SIGUSR2
 FORK_PATIENCE_SECONDS = 90
 
 NAMES = list(workload.KINDS)
@@ -42,6 +44,7 @@ class Orders:
 
 
 def live(role: Callable[[Reins, Orders], None], orders: Orders) -> None:
+    faulthandler.register(STACKS_SIGNAL)
     os.setpgid(0, 0)  # So that its forks can be killed with it.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     true_time = time.time
