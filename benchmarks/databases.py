@@ -38,6 +38,12 @@ def postgres_bytes(url: str) -> int:
         return database.execute("SELECT pg_database_size(current_database())").fetchone()[0]
 
 
+def analyse(url: str) -> None:
+    """As autovacuum does within a minute of a bulk load."""
+    with closing(_connect(url)) as database:
+        database.execute("ANALYZE")
+
+
 def stored_event_bytes(url: str) -> int:
     sizes = "SELECT state FROM reins_events UNION ALL SELECT state FROM reins_snapshots"
     with closing(_connect(url)) as database:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from .databases import stored_event_bytes
+from .databases import analyse, stored_event_bytes
 from .task import STATE, STEPS_PER_RUN, Metrics, require
 from .worker import worker_process
 
@@ -54,6 +54,7 @@ def crowd(engine: "ReinsEngine", runs: int) -> Metrics:
             keys = [str(uuid.uuid4()) for _ in range(count)]
             run_ids += app.dispatch_many(workflow, [STATE] * count, keys)
     engine.catch_up()
+    analyse(engine.trial.url)
     spread = iter(run_ids[:: max(len(run_ids) // SAMPLES, 1)] * SAMPLES)
     engine.define("chain", 1)
     metrics = {
