@@ -146,6 +146,7 @@ class Engine:
             try:
                 decisions.append(decision := self._decide_for(resident, decider, now, slots))
             except DatabaseUnavailableError:
+                resident.drop_execution()  # It stopped at a point from which it cannot go back.
                 for undecided in due[: due.index(resident) + 1]:
                     undecided.roll_back()
                 raise
