@@ -17,6 +17,7 @@ RATES = {
     "lost answer": 0.08,
     "commit that lands late": 0.04,
     "outage after a commit": 0.015,
+    "outage before a read": 0.02,
     "crash after a claim": 0.04,
     "crash in a handler": 0.05,
     "shutdown": 0.04,
@@ -99,6 +100,11 @@ class FaultyDatabase(PlainDatabase):
         if self._strikes("lost answer"):
             raise DatabaseUnavailableError("The connection was lost.")
         return is_done
+
+    def _query(self, text, parameters):
+        if self._strikes("outage before a read"):
+            self._down_until = self._world.scheduler.now + self._world.chance.uniform(0, 0.05)
+        return super()._query(text, parameters)
 
     def _use(self, action):
         self._travel()
