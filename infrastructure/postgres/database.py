@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 from pydantic_core import to_json
 
-from ...domain.errors import DatabaseUnavailableError
+from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from .. import migrations, sql
 from ..cipher import Cipher
 from ..clock import ServerClock
@@ -25,6 +25,7 @@ from . import connecting, upkeep
 from .connection import Connection
 
 _ROUTINES = ("commit.sql", "work.sql", "upkeep.sql")
+_FRESH_READS = "SET default_transaction_isolation = 'read committed'"
 _RELISTEN_SECONDS = 0.25
 _SLOWEST_POLL_SECONDS = 0.2
 
@@ -163,13 +164,18 @@ class PostgresDatabase(Database):
         self._is_ready = True
         return connection
 
-    @staticmethod
-    def _require_fresh_reads(connection: Connection) -> None:
+    def _require_fresh_reads(self, connection: Connection) -> None:
         """A commit checks its conditions once it has the lock, and must see what came first."""
-        if connection.execute("SHOW default_transaction_isolation").fetchall() != [
-            ("read committed",)
-        ]:
-            connection.execute("SET default_transaction_isolation = 'read committed'")
+        ((level,),) = connection.execute("SHOW default_transaction_isolation")
+        if level == "read committed":
+            return
+        if connection.backend is None:  # The setting would go to whichever client came next.
+            raise DatabaseError(
+                f"Cannot use the database {self.location} through a pooler while its transactions "
+                f"default to {level}. Connect directly, or as a role of Reins's own that has had: "
+                f"ALTER ROLE name {_FRESH_READS}"
+            )
+        connection.execute(_FRESH_READS)
 
     def _migrate(self, connection: Connection) -> None:
         def upgrade() -> list[str]:
