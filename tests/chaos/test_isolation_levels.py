@@ -3,7 +3,7 @@
 import pytest
 
 from reins import DatabaseError, Reins, Worker
-from support.databases import scratch_database
+from support.databases import scratch_database, with_port
 from support.pgbouncer import throwaway_pgbouncer
 from support.sql import execute
 
@@ -36,7 +36,7 @@ def test_through_a_pooler_it_is_refused_and_other_clients_keep_their_level(
     loopback_postgres, pgbouncer_program, url, level
 ):
     with throwaway_pgbouncer(pgbouncer_program, loopback_postgres.port) as bouncer:
-        pooled = url.replace(f":{loopback_postgres.port}/", f":{bouncer.port}/")
+        pooled = with_port(url, bouncer.port)
         with Reins(pooled) as app, pytest.raises(DatabaseError, match=f"pooler .* to {level}"):
             app.workflow("w").delay(1).dispatch()
         assert execute(pooled, "SHOW transaction_isolation") == [(level,)]

@@ -10,7 +10,7 @@ import pytest
 from reins import Reins, Worker
 from reins.application import results
 from reins.workers import claims
-from support.databases import scratch_database
+from support.databases import scratch_database, with_port
 from support.pgbouncer import throwaway_pgbouncer
 from support.proxy import Link, Proxy
 from support.sql import execute
@@ -26,10 +26,9 @@ def url(loopback_postgres):
 
 
 @pytest.fixture
-def via(loopback_postgres, url):
+def via(url):
     def via(port):
-        rerouted = url.replace(f":{loopback_postgres.port}/", f":{port}/")
-        return Reins(f"{rerouted}?connect_timeout={SILENCE_SECONDS}")
+        return Reins(f"{with_port(url, port)}?connect_timeout={SILENCE_SECONDS}")
 
     return via
 
@@ -146,7 +145,7 @@ def test_through_pgbouncer_runs_complete_promptly_and_no_session_is_left_listeni
         with Worker(app):
             for _ in range(5):
                 assert sender.result(flow.dispatch(), 60) == {"ran": True}
-        pooled = url.replace(f":{loopback_postgres.port}/", f":{bouncer.port}/")
+        pooled = with_port(url, bouncer.port)
         for _ in range(5):
             assert execute(pooled, "SELECT pg_listening_channels()") == []
 

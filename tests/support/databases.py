@@ -19,6 +19,11 @@ def scratch_database(server_url: str) -> Iterator[str]:
         _execute(server_url, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
 
+def with_port(url: str, port: int) -> str:
+    """The same database, reached through whatever listens on `port`."""
+    return url.replace(f":{urlsplit(url).port}/", f":{port}/")
+
+
 def _execute(url: str, statement: str) -> None:
     # No connection is kept in between, where a test that forks would inherit it.
     with psycopg.connect(url, autocommit=True) as connection:
