@@ -27,17 +27,17 @@ lint: $(VENV)/has-dev
 	@report=$$($(BIN)/mypy); status=$$?; echo "mypy: $$report"; [ $$status = 0 ] || exit $$status; \
 	echo "$$report" | grep -q " $(MODULE_COUNT) source files" || \
 	{ echo "There are $(MODULE_COUNT) source files: list every package in pyproject.toml."; exit 1; }
-	$(BIN)/mypy tests/code/typed_calls.py examples/tool_agent.py
+	$(BIN)/mypy tests/engine/code/typed_calls.py examples/tool_agent.py
 
 # The benchmarks start PostgreSQL with the tests' own support code.
 bench: $(VENV)/has-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 simulate: $(VENV)/has-dev
-	PYTHONPATH=tests $(BIN)/python -m simulation --seeds $(SEEDS) $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m faults.simulation --seeds $(SEEDS) $(ARGS)
 
 chaos: $(VENV)/has-dev
-	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m faults.chaos $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

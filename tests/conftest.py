@@ -1,4 +1,4 @@
-"""Fixtures that give every test an empty database, on each of the two stores."""
+"""An empty database on each of the two stores, and shorthands for running workflows on it."""
 
 import os
 from collections.abc import Iterator
@@ -87,3 +87,51 @@ def app(url: str) -> Iterator["Reins"]:
 
     with Reins(url) as app:
         yield app
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """An app for the rules that are judged before any database is opened."""
+    from reins import Reins
+
+    yield Reins(f"sqlite:///{tmp_path}/unused.db")
+    assert not list(tmp_path.glob("unused.db*"))
+
+
+@pytest.fixture
+def settle(app):
+    """Run all that is due, and return a run's status, which its events must also give."""
+    from reins import Worker
+
+    def settle(run_id):
+        Worker(app).run_until_idle()
+        status = app.workflow_status(run_id)
+        assert app.replay(run_id) == status
+        return status
+
+    return settle
+
+
+@pytest.fixture
+def run(settle):
+    return lambda workflow, state=None: settle(workflow.dispatch(state))
+
+
+@pytest.fixture
+def types(app):
+    return lambda run_id: [event.type for event in app.history(run_id)]
+
+
+@pytest.fixture
+def calls():
+    """The name of the step of each call of `noop`."""
+    return []
+
+
+@pytest.fixture
+def noop(app, calls):
+    @app.step
+    def noop(ctx):
+        calls.append(ctx.step)
+
+    return noop

@@ -1,1 +1,0 @@
-"""Real faults under load. Run `PYTHONPATH=tests python -m chaos --help`."""

@@ -1,0 +1,1 @@
+"""What a run does, driven through the public API on both databases."""

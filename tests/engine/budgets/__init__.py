@@ -1,0 +1,1 @@
+"""Limits, holds, shared budgets and groups."""

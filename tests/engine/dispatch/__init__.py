@@ -1,0 +1,1 @@
+"""Starting runs: keys, versions and batches."""

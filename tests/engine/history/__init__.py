@@ -1,0 +1,1 @@
+"""The event stream, forks, exports and imports."""

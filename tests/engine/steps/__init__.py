@@ -1,0 +1,1 @@
+"""Each kind of step, and the controls over a run."""

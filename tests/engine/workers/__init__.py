@@ -1,0 +1,1 @@
+"""A worker's life, in a thread or as processes."""

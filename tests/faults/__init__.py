@@ -1,0 +1,1 @@
+"""The promises, under real faults, simulated faults and generated workflows."""

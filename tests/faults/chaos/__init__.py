@@ -1,0 +1,1 @@
+"""Real faults under load. Run `PYTHONPATH=tests python -m faults.chaos --help`."""

@@ -1,0 +1,95 @@
+"""Set REINS_TEST_EXAMPLES to try more workflows than the usual few."""
+
+import os
+from collections import defaultdict
+
+import pytest
+from hypothesis import HealthCheck, event, given, settings
+
+from reins import Reins
+from reins.application.controlling import Controlling
+from reins.application.signalling import Signalling
+from reins.application.workflow_steps import WorkflowSteps
+from reins.testing import Sandbox
+from support.databases import scratch_database
+
+from . import rules
+from .building import DEFAULT_LIMITS
+from .generators import CONTROLS, MOVE_VALUES, PHRASES, Move, scenarios
+from .world import World
+
+_MOST_NUDGES = 300
+
+pytestmark = pytest.mark.timeout(0 if "REINS_TEST_EXAMPLES" in os.environ else 300)
+
+
+def examples(count):
+    return settings(
+        max_examples=int(os.environ.get("REINS_TEST_EXAMPLES", count)),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+
+
+def calls_of(group):
+    return {name for name in vars(group) if not name.startswith("_")}
+
+
+def test_every_kind_of_step_and_every_control_is_generated():
+    assert {kind for phrase in PHRASES for kind in phrase} == calls_of(WorkflowSteps)
+    assert calls_of(Controlling) | calls_of(Signalling) <= {*MOVE_VALUES, *CONTROLS}
+
+
+@examples(200)
+@given(scenarios())
+def test_any_workflow_keeps_its_budgets_replays_and_ends_on_sqlite(scenario):
+    play(scenario, url=None)
+
+
+@examples(20)
+@given(scenario=scenarios())
+def test_any_workflow_keeps_its_budgets_replays_and_ends_on_postgres(postgres_server_url, scenario):
+    with scratch_database(postgres_server_url) as url:
+        play(scenario, url)
+
+
+def play(scenario, url):
+    with Reins(default_limits=DEFAULT_LIMITS) as app, Sandbox(app, url) as sandbox:
+        world, seen = World(app, sandbox, scenario), defaultdict(dict)
+
+        def make(move):
+            began = sandbox.now()
+            is_idle = world.play(move)
+            statuses = world.statuses()
+            rules.no_budget_is_passed(world, statuses)
+            if is_idle:
+                rules.nothing_is_stuck(world, statuses, began)
+            for status in statuses:
+                seen[status.id][status.event_version] = status
+            if move.value == "cancel":
+                rules.a_cancellation_reaches_every_descendant(statuses)
+            return [status for status in statuses if not status.status.has_ended]
+
+        for move in (*scenario.moves, Move("queue", value="resume_queue")):
+            make(move)
+        for _ in range(_MOST_NUDGES):
+            if not (unfinished := make(Move("work"))):
+                break
+            for status in unfinished:
+                world.help_along(status)
+        assert unfinished == []
+
+        for status in world.statuses():
+            rules.what_was_started_is_undone(world, status)
+            rules.replay_agrees(world, status, seen[status.id])
+            _note_coverage(app, status)
+
+
+def _note_coverage(app, status):
+    """For `--hypothesis-show-statistics`."""
+    event(f"ending: {status.failure and (status.failure.limit or status.failure.kind)}")
+    for recorded in app.history(status.id):
+        event(f"event: {recorded.type}")

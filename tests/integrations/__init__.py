@@ -1,0 +1,1 @@
+"""Reins beside other libraries."""

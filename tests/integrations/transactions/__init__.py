@@ -1,0 +1,1 @@
+"""Commands inside the caller's own transaction."""

@@ -1,0 +1,1 @@
+"""The manual, the package, the compose file and the tests' own support."""

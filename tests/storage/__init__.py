@@ -1,0 +1,1 @@
+"""What the two databases keep, and what can be read from them."""

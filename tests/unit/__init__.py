@@ -1,0 +1,1 @@
+"""Rules that hold with no database, thread or clock."""
