@@ -64,7 +64,7 @@ class Plan(BaseModel):
 
 def search_manual(phrase: str) -> list[str]:
     """Find lines of the Reins manual that contain a phrase."""
-    pages = (page.read_text(encoding="utf-8") for page in sorted(MANUAL.glob("*.md")))
+    pages = (page.read_text(encoding="utf-8") for page in sorted(MANUAL.rglob("*.md")))
     lines = (line for page in pages for line in page.splitlines())
     return [line[:200] for line in lines if phrase.lower() in line.lower()][:10]
 

@@ -184,7 +184,7 @@ def test_every_record_fits_the_schema_and_a_wrong_one_does_not(logged):
 
 
 def test_the_manual_has_every_event_with_its_fields():
-    manual = (Path(__file__).parents[3] / "docs" / "events.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/reference/events.md").read_text(encoding="utf-8")
     rows = dict(
         re.findall(
             r"^\| `([A-Z]\w+)` \|(.*?)\|", manual.partition("## Event types")[2], re.MULTILINE

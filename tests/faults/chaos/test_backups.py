@@ -1,4 +1,4 @@
-"""The steps of docs/guarantees.md: back up under a running worker, restore, and go on."""
+"""The steps of docs/how-to/back-up-and-restore.md, taken under a running worker."""
 
 import subprocess
 from contextlib import ExitStack

@@ -11,7 +11,7 @@ from support.ports import free_port
 
 RUN = "0199aaaa-0000-7000-8000-000000000000"
 HOSTILE = "[red]x[/nope] :fire: \x1b]0;title\x07\x9b2J\r\u202e"
-MANUAL = Path(__file__).parents[3] / "docs" / "cli.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/cli.md"
 
 
 def paths(group=commands.REINS):
