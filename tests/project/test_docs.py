@@ -18,7 +18,7 @@ from typing import NamedTuple
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^( *)```(?P<language>\w*)\n(?P<body>.*?)^\1```$", re.MULTILINE | re.DOTALL)
 END_OF_BLOCK = "\x1e"
 
@@ -27,6 +27,10 @@ class Example(NamedTuple):
     line: int
     code: str
     output: str | None = None
+
+
+def name_of(page):
+    return page.relative_to(ROOT).with_suffix("").as_posix()
 
 
 def text_of(page):
@@ -102,12 +106,12 @@ def broken_links(page):
     ]
 
 
-@pytest.mark.parametrize("page", [*filter(examples_of, PAGES)], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(examples_of, PAGES)], ids=name_of)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path):
     run_examples(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_links_lead_somewhere(page):
     assert broken_links(page) == []
 
