@@ -1,10 +1,10 @@
 """Durable workflows whose budgets hold."""
 
-from .application.administering import SharedBudget
-from .application.app import Reins
-from .application.event_stream import LoggedEvent
-from .application.log import ReinsLog
-from .application.workflow import Workflow
+from .application.builder.workflow import Workflow
+from .application.history.event_stream import LoggedEvent
+from .application.history.reins_log import ReinsLog
+from .application.queries.shared_budgets import SharedBudget
+from .application.reins import Reins
 from .domain.errors import (
     ArgumentError,
     BudgetExceededError,
@@ -13,12 +13,10 @@ from .domain.errors import (
     DefinitionError,
     IdempotencyConflictError,
     InvalidExportError,
-    NonRetryableError,
     NotDurableError,
     PayloadError,
     ReinsError,
     ResultTimeoutError,
-    RetryLater,
     RunEndedError,
     RunFailedError,
     RunNotFoundError,
@@ -27,13 +25,14 @@ from .domain.errors import (
     StepFailedError,
     WorkflowNotFoundError,
 )
-from .domain.events.base import Event
 from .domain.failure import Failure
-from .domain.state import END
+from .domain.model import Event
+from .domain.retries import NonRetryableError, RetryLater
 from .domain.status import Pending, RunSummary, Status, WorkflowStatus
-from .workers.code.handle import WorkflowRun
-from .workers.context import Context, Hold
-from .workers.journal import RunIdFilter
+from .domain.values.state import END
+from .workers.code.workflow_run import WorkflowRun
+from .workers.handlers.context import Context, Hold
+from .workers.telemetry.logs import RunIdFilter
 from .workers.worker import Worker
 
 __all__ = [

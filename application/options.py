@@ -1,4 +1,4 @@
-"""Checks for the options of an app, a workflow and a handler."""
+"""The options of an app, a handler and a dispatch, and their checks."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from ..domain import arguments
 from ..domain.arguments import Duration, shown
-from ..domain.budget import LIMITS
+from ..domain.budgets.budget import LIMITS
 from ..domain.errors import ArgumentError, DefinitionError
 
 _MAX_PRIORITY = 2**31 - 1
@@ -21,6 +21,20 @@ class CallOptions(TypedDict, total=False):
     concurrency_group: str | None
     concurrency_limit: int | None
     rate_limit: float | tuple[int, Duration] | None
+
+
+class RunOptions(TypedDict, total=False):
+    strict: bool
+    version: str | None
+    tags: Mapping[str, str] | None
+    queue: str | None
+    priority: int | None
+    charge_to: str | None
+
+
+class DispatchOptions(RunOptions, total=False):
+    idempotency_key: str | None
+    connection: object
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """Checks for the names, numbers and durations that callers hand in."""
 
 import reprlib
-from collections.abc import Mapping
-from datetime import timedelta
+from collections.abc import Callable, Mapping
+from datetime import UTC, timedelta
 from types import FunctionType
+from typing import TypeVar
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from .errors import ArgumentError
 
 Duration = float | timedelta
+Checked = TypeVar("Checked")
 
 MAX_NAME_LENGTH = 255
 MAX_SECONDS = timedelta(days=100 * 365).total_seconds()
@@ -106,3 +109,21 @@ def tags(value: object) -> dict[str, str]:
         name(key, "A tag's name"): "" if text == "" else name(text, f"The tag {key!r}")
         for key, text in value.items()
     }
+
+
+def time_zone(value: object) -> ZoneInfo:
+    key = value.key if isinstance(value, ZoneInfo) else "UTC" if value is UTC else value
+    try:
+        return ZoneInfo(name(key, "timezone"))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ArgumentError(
+            f"timezone must be a name such as 'Europe/Paris', not {shown(value)}."
+        ) from None
+
+
+def optional(check: Callable[[object, str], Checked], value: object, what: str) -> Checked | None:
+    return None if value is None else check(value, what)
+
+
+def idempotency_key(value: object) -> str | None:
+    return optional(name, value, "The idempotency key")

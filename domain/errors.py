@@ -1,13 +1,9 @@
-"""Every error that Reins raises, and the two that handlers raise to steer a retry."""
-
-from __future__ import annotations
+"""Every error that Reins raises."""
 
 import copyreg
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .failure import Failure
+from .failure import Failure
 
 
 class ReinsError(Exception):
@@ -104,15 +100,9 @@ class DatabaseUnavailableError(DatabaseError):
     """The database cannot be reached just now."""
 
 
-class NonRetryableError(ReinsError):
-    """Raise this from a handler when another attempt could not help."""
-
-
-class RetryLater(ReinsError):
-    """Raise this from a handler to be called again `after` a while, using up no attempt."""
-
-    def __init__(self, after: float | timedelta) -> None:
-        from .arguments import seconds  # Late, because that module raises these errors.
-
-        self.after = seconds(after, "RetryLater's delay")
-        super().__init__(f"Asked to be tried again in {self.after:g} s.")
+class DamagedStreamError(DatabaseError):
+    def __init__(self, stream_id: str, version: int | None, cause: object) -> None:
+        """With no version, it is a command that waits in the inbox."""
+        what = "A waiting command" if version is None else f"Event {version}"
+        reason = " ".join(str(cause).split())[:300]
+        super().__init__(f"{what} of {stream_id} cannot be read: {reason}")

@@ -4,6 +4,9 @@ import traceback
 from dataclasses import dataclass
 from typing import Self
 
+WORKER_LOST = "WorkerLost"
+"""The `error_type` of an attempt whose worker's lease ran out."""
+
 _MAX_MESSAGE_LENGTH = 2_000
 _MAX_TRACEBACK_LENGTH = 8_000
 

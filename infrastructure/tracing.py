@@ -14,8 +14,8 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, TypeVarTuple
 
-from ..domain import ids
 from ..domain.failure import Failure
+from ..domain.values import ids
 
 if TYPE_CHECKING:
     from opentelemetry.propagators.textmap import TextMapPropagator

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..domain.arguments import shown
 from ..domain.errors import ArgumentError
-from ..domain.values import MAX_DEPTH
+from ..domain.values.codec import MAX_DEPTH
 
 
 def parse(text: bytes, where: str) -> Any:

@@ -1,8 +1,7 @@
 """A `Context` for calling one handler alone."""
 
-from ..domain.budget import Budget
-from ..workers.context import Context
-from ..workers.local_ledger import LocalLedger
+from ..domain.budgets.budget import Budget
+from ..workers.handlers.context import Context, LocalAccount
 
 _RUN_ID = "00000000-0000-7000-8000-000000000000"
 
@@ -20,5 +19,5 @@ def make_context(
 ) -> Context:
     """Its `spend` is refused beyond `max_cost_units`, and counted in `budget["cost_units"]`."""
     limits = {} if max_cost_units is None else {"max_cost_units": max_cost_units}
-    ledger = LocalLedger(Budget(limits), state_size=1, is_cancelled=cancelled)
-    return Context(run_id, step, attempt, key or f"{run_id}:1:0", original_key, deps, ledger)
+    account = LocalAccount(Budget(limits), state_size=1, is_cancelled=cancelled)
+    return Context(run_id, step, attempt, key or f"{run_id}:1:0", original_key, deps, account)

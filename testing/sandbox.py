@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..application import options
-from ..application.app import Reins
-from ..application.core import Lifespan
-from ..application.handlers import Handler
-from ..application.registry import HandlerRef
+from ..application.registry.handlers import Handler
+from ..application.registry.registry import HandlerRef
+from ..application.reins import Reins, runtime_of
+from ..application.runtime import Lifespan
 from ..domain import arguments
 from ..domain.arguments import Duration
 from ..domain.errors import ArgumentError, ResultTimeoutError
-from ..domain.ids import RunId
-from ..infrastructure import lanes, meters
+from ..domain.values.ids import RunId
+from ..infrastructure.projections import lanes, meter_table
 from ..workers.worker import Worker
 
 _MAX_TIMERS_FOR_A_RESULT = 10_000
@@ -29,20 +29,21 @@ class Sandbox:
     ) -> None:
         """Inside the `with` block the app uses an empty SQLite file, or `url`, and `lifespan`."""
         self._app = app
+        self._runtime = runtime_of(app)
         self._url = url
         self._lifespan = options.lifespan(lifespan)
         self._undo = ExitStack()
         self._is_open = False
 
     def __enter__(self) -> Self:
-        app, undo = self._app, self._undo
+        runtime, undo = self._runtime, self._undo
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="reins-")))
-        store = app._open(self._url or f"sqlite:///{folder / 'reins.db'}")
+        store = runtime.open(self._url or f"sqlite:///{folder / 'reins.db'}")
         undo.callback(store.database.close)
-        undo.callback(app._use, app._store)
-        undo.callback(setattr, app, "_lifespan", app._lifespan)
-        app._use(store)
-        app._lifespan = self._lifespan or app._lifespan
+        undo.callback(runtime.use, runtime.store)
+        undo.callback(setattr, runtime, "lifespan", runtime.lifespan)
+        runtime.use(store)
+        runtime.lifespan = self._lifespan or runtime.lifespan
         self._is_open = True
         return self
 
@@ -58,7 +59,7 @@ class Sandbox:
         self._require_open()
         if not callable(stand_in):
             raise ArgumentError(f"A stand-in must be a function, not {arguments.shown(stand_in)}.")
-        handlers, real = self._app._registry.handlers, self._app._registry.handler(handler)
+        handlers, real = self._runtime.registry.handlers, self._runtime.registry.handler(handler)
         self._undo.callback(handlers.__setitem__, real.name, real)
         handlers[real.name] = replacement = Handler(stand_in, real.call)
         replacement.converters = real.converters | replacement.converters
@@ -66,7 +67,7 @@ class Sandbox:
             replacement.parameters = real.parameters | replacement.parameters
 
     def now(self) -> datetime:
-        return self._app._store.clock.now()
+        return self._runtime.clock.now()
 
     def run_until_idle(self) -> None:
         """Run all that is due now."""
@@ -86,13 +87,13 @@ class Sandbox:
     def jump(self, duration: Duration) -> None:
         """Move the clock on and run nothing, as if every worker were down."""
         self._require_open()
-        self._app._store.clock.advance(arguments.seconds(duration, "The duration"))
+        self._runtime.clock.advance(arguments.seconds(duration, "The duration"))
 
     def result(self, run_id: RunId) -> dict[str, Any]:
         """Skip from timer to timer until the run ends, and return what `app.result` would."""
         self.run_until_idle()
         for _ in range(_MAX_TIMERS_FOR_A_RESULT):
-            if self._app._load(run_id).has_ended:
+            if self._runtime.load(run_id).has_ended:
                 return self._app.result(run_id)
             if (wait := self._next_timer()) is None:
                 break
@@ -101,16 +102,16 @@ class Sandbox:
         raise ResultTimeoutError(f"Time alone will not end run {status.id}. {status.pending}")
 
     def _skip(self, seconds: float) -> None:
-        self._app._store.clock.advance(seconds + _JUST_PAST_SECONDS)
+        self._runtime.clock.advance(seconds + _JUST_PAST_SECONDS)
         self.run_until_idle()
 
     def _next_timer(self) -> float | None:
         """In how many seconds. A new period or a rate's window counts, if work waits on it."""
-        database = self._app._store.database
+        database = self._runtime.database
         times = [at for (at,) in database.fetch("next_due") if at is not None]
         for (text,) in database.fetch("waiting_lanes"):
             gate = lanes.from_text(text).gate
-            if gate and (frees_at := meters.read(database, gate.meter).reading.frees_at):
+            if gate and (frees_at := meter_table.read(database, gate.meter).reading.frees_at):
                 times.append(frees_at.timestamp())
         return max(min(times) - database.clock.seconds(), 0) if times else None
 

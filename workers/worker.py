@@ -9,13 +9,13 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Self
 
-from ..application.app import Reins
+from ..application.reins import Reins, runtime_of
 from ..domain import arguments
 from ..domain.arguments import Duration
 from ..domain.errors import ArgumentError, ReinsError
-from .launcher import Launcher
-from .settings import Settings, new_worker_id
-from .shift import Shift
+from .engine.settings import Settings, new_worker_id
+from .engine.worker_loop import WorkerLoop
+from .handlers.launcher import Launcher
 
 _UNWIND_SECONDS = 1.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -39,7 +39,7 @@ class Worker:
         """
         if not isinstance(app, Reins):
             raise ArgumentError(f"A worker needs a Reins app, not {arguments.shown(app)}.")
-        self._app = app
+        self._runtime = runtime_of(app)
         self._settings = Settings(
             arguments.count(concurrency, "concurrency"),
             arguments.positive_seconds(lease_seconds, "lease_seconds"),
@@ -48,7 +48,7 @@ class Worker:
             None if max_memory is None else arguments.count(max_memory, "max_memory"),
         )
         self._is_running = threading.Lock()
-        self._shift: Shift | None = None
+        self._worker_loop: WorkerLoop | None = None
         self._grace: float | None = None
         self._background: Future[None] | None = None
 
@@ -88,8 +88,8 @@ class Worker:
 
     def _stop(self, grace_seconds: float) -> None:
         self._grace = grace_seconds
-        if shift := self._shift:
-            shift.stop(grace_seconds)
+        if loop := self._worker_loop:
+            loop.stop(grace_seconds)
 
     def _start(self, *, until_idle: bool) -> Future[None]:
         """The loop has its own thread, so this works beside a running one, as in a notebook."""
@@ -115,26 +115,26 @@ class Worker:
         if not self._is_running.acquire(blocking=False):
             raise ReinsError("This worker is already running. Make another Worker for more.")
         try:
-            lifespan = self._app._lifespan
+            lifespan = self._runtime.lifespan
             async with lifespan() if lifespan else contextlib.nullcontext() as deps:
                 await self._work(Launcher(asyncio.get_running_loop(), deps), until_idle, on_ready)
         finally:
-            self._shift = self._grace = None
+            self._worker_loop = self._grace = None
             self._is_running.release()
 
     async def _work(
         self, launcher: Launcher, until_idle: bool, on_ready: Callable[[], object]
     ) -> None:
-        shift = self._shift = Shift(
-            self._app, replace(self._settings, id=new_worker_id()), launcher
+        loop = self._worker_loop = WorkerLoop(
+            self._runtime, replace(self._settings, id=new_worker_id()), launcher
         )
         if self._grace is not None:
-            shift.stop(self._grace)
+            loop.stop(self._grace)
 
         def work() -> None:
-            shift.begin()
+            loop.begin()
             on_ready()
-            shift.work(until_idle=until_idle)
+            loop.work(until_idle=until_idle)
 
         done = asyncio.wrap_future(_in_thread("reins-engine", work))
         try:
@@ -144,7 +144,7 @@ class Worker:
             await done
             raise
         finally:
-            shift.stop(0)
+            loop.stop(0)
             await launcher.close(_UNWIND_SECONDS)
 
     @contextlib.contextmanager

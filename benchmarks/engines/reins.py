@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from reins import Reins, Worker, WorkflowRun
-from reins.infrastructure.upkeep import following
+from reins.application.reins import runtime_of
+from reins.infrastructure.statistics import counting
 
 from ..task import STATE, STEPS_PER_RUN, State, advance, join
 from ..trial import Trial
@@ -44,7 +45,7 @@ class ReinsEngine(Engine):
 
     def catch_up(self) -> None:
         """Bring the dashboard's tallies up to date, as `reins serve` would have done meanwhile."""
-        following.catch_up(self.app._store)
+        counting.catch_up(runtime_of(self.app).store)
 
     def define(self, kind: Kind, size: int) -> None:
         async def as_code(run: WorkflowRun, state: State) -> State:

@@ -1,11 +1,12 @@
 """Opening attempts, and accepting how they end. Only the open attempt's word counts."""
 
-from collections.abc import Container, Iterator
-from datetime import datetime, timedelta
+from collections.abc import Container
+from datetime import timedelta
 from typing import NamedTuple
 
-from .. import meters
-from ..call import Call
+from ..budgets.meters import Amounts, Gate
+from ..definitions.steps.base import Done
+from ..definitions.steps.handlers import Undo
 from ..events.code import StepRequested
 from ..events.steps import StepCompleted
 from ..events.tasks import (
@@ -16,15 +17,13 @@ from ..events.tasks import (
     HeldBack,
     ItemCompleted,
 )
-from ..failure import Failure
-from ..gauges import Gauges
-from ..meters import Amounts, Gate
-from ..run import Run
-from ..state import Update
-from ..steps.base import Done
-from ..steps.handlers import Undo
-from ..suspicion import WORKER_LOST, Company, Suspicion, loss_message
-from ..visit import Visit
+from ..failure import WORKER_LOST, Failure
+from ..run.aggregate import Run
+from ..run.meter_readings import MeterReadings
+from ..run.step_run import StepRun
+from ..scheduling.crash_isolation import Isolation, Neighbours, isolation_of, loss_message
+from ..scheduling.due_work import affordable_tasks
+from ..values.state import Update
 from . import progression
 
 
@@ -34,34 +33,12 @@ class Ticket(NamedTuple):
     visit: int
     task: int
     token: int
-    suspicion: Suspicion = Suspicion.NONE
+    isolation: Isolation = Isolation.NONE
 
 
-def key(run: Run, visit: int, index: int) -> str:
+def key(run: Run, number: int, index: int) -> str:
     """The same on every attempt of a task, and different for every other task."""
-    return f"{run.id}:{visit}:{index}"
-
-
-def affordable_tasks(run: Run, visit: Visit) -> Iterator[tuple[int, datetime | None]]:
-    """The visit's next tasks, less those that must wait for the run's own work in flight."""
-    budget = run.progress.budget
-    if isinstance(visit.step, Undo):
-        if not run.progress.draining:
-            yield from visit.next_tasks()
-    elif visit.has_begun or budget.has_transition_left():
-        for index, at in visit.next_tasks():
-            call = visit.call(index)
-            if budget.has_room(call.cost_units) and not (
-                visit.gates and budget.held and _awaits_own_budget(run, visit, call)
-            ):
-                yield index, at
-
-
-def _awaits_own_budget(run: Run, visit: Visit, call: Call) -> bool:
-    gate = visit.gates.get(call.handler)
-    if gate is None or gate.meter != meters.OWN_COST:
-        return False
-    return not run.progress.budget.has_room(gate.amount)
+    return f"{run.id}:{number}:{index}"
 
 
 def start(
@@ -69,16 +46,16 @@ def start(
     worker: str,
     handlers: Container[str],
     slots: int,
-    gauges: Gauges,
-    company: Company | None = None,
+    readings: MeterReadings,
+    neighbours: Neighbours | None = None,
 ) -> list[Ticket]:
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
     tickets: list[Ticket] = []
-    for visit in tuple(run.progress.visits.values()):
+    for step_run in tuple(run.progress.step_runs.values()):
         held_back: tuple[str, ...] = ()
-        while len(tickets) < slots and visit.has_tasks_left and _is_open(run, visit):
-            for index, at in affordable_tasks(run, visit):
-                handler = visit.call(index).handler
+        while len(tickets) < slots and step_run.has_tasks_left and _is_open(run, step_run):
+            for index, at in affordable_tasks(run, step_run):
+                handler = step_run.call(index).handler
                 if (
                     (at is None or at <= run.now)
                     and handler in handlers
@@ -87,129 +64,128 @@ def start(
                     break
             else:
                 break
-            suspicion = visit.suspicion(index)
-            is_kept_apart = suspicion and company and not company.has_room(suspicion)
-            if is_kept_apart or (run.is_metered and not _passes_gates(run, visit, index, gauges)):
+            isolation = isolation_of(step_run, index)
+            is_kept_apart = isolation and neighbours and not neighbours.has_room(isolation)
+            if is_kept_apart or (
+                run.is_metered and not _passes_gates(run, step_run, index, readings)
+            ):
                 held_back += (handler,)
                 continue
-            _open(run, visit, index, worker)
-            tickets.append(Ticket(visit.number, index, run.version, suspicion))
-            if suspicion and company:
-                company.add(suspicion)
+            _open(run, step_run, index, worker)
+            tickets.append(Ticket(step_run.number, index, run.version, isolation))
+            if isolation and neighbours:
+                neighbours.add(isolation)
     return tickets
 
 
-def _is_open(run: Run, visit: Visit) -> bool:
-    return run.is_active and visit.number in run.progress.visits
+def _is_open(run: Run, step_run: StepRun) -> bool:
+    return run.is_active and step_run.number in run.progress.step_runs
 
 
-def _open(run: Run, visit: Visit, index: int, worker: str) -> None:
+def _open(run: Run, step_run: StepRun, index: int, worker: str) -> None:
     last = run.new_events[-1] if run.new_events else None
     opener = StepRequested if run.definition.code else StepCompleted
-    is_first = index == 0 and not visit.has_begun and visit.number == run.progress.visit_count
+    is_first = (
+        index == 0 and not step_run.has_begun and step_run.number == run.progress.step_run_count
+    )
     if is_first and isinstance(last, opener):
         last.amend(run, worker)
         return
-    earlier = visit.waiting.get(index)
-    run.record(
+    earlier = step_run.waiting.get(index)
+    run.record_at(
+        step_run,
         AttemptStarted,
-        step=visit.step.name,
-        visit=visit.number,
         index=index,
         attempt=earlier.failures + 1 if earlier else 1,
         worker=worker,
     )
 
 
-def _passes_gates(run: Run, visit: Visit, index: int, gauges: Gauges) -> bool:
-    call = visit.call(index)
-    budgets = [] if isinstance(visit.step, Undo) else run.progress.origin.cost_meters()
+def _passes_gates(run: Run, step_run: StepRun, index: int, readings: MeterReadings) -> bool:
+    call = step_run.call(index)
+    budgets = [] if isinstance(step_run.step, Undo) else run.progress.origin.cost_meters()
     if not (budgets or call.is_grouped):
         return True
-    gauges.follow(run)
+    readings.follow(run)
     gates = [Gate(name, call.cost_units) for name in budgets if call.cost_units]
-    work = None if visit.running else visit.step.work(visit)
+    work = None if step_run.running else step_run.step.work(step_run)
     for gate in gates + [
         Gate(name, work.cost_units) for name in budgets if work and work.cost_units
     ]:
-        reading = gauges[gate.meter]
+        reading = readings[gate.meter]
         if gate.is_hopeless(reading) and (refusal := gate.refusal(reading)):
-            progression.exceed(run, visit.step.name, refusal)
+            progression.exceed(run, step_run.step.name, refusal)
             return False
-    earlier = visit.gates.get(call.handler)
-    if earlier and earlier.meter in budgets and not earlier.is_hopeless(gauges[earlier.meter]):
+    earlier = step_run.gates.get(call.handler)
+    if earlier and earlier.meter in budgets and not earlier.is_hopeless(readings[earlier.meter]):
         gates.insert(0, earlier)  # A deferred attempt needs room for its hold, too.
-    gates += meters.group_gates(call)
+    gates += call.gates()
     for gate in gates:
-        if not gate.room(gauges[gate.meter]):
+        if not gate.room(readings[gate.meter]):
             if gate != earlier:
-                name = visit.step.name
-                run.record(HeldBack, step=name, visit=visit.number, index=index, gate=gate)
+                run.record_at(step_run, HeldBack, index=index, gate=gate)
             return False
     if call.rate_limit:
-        gauges.add(gates[-1].meter, Amounts(held=1))
+        readings.add(gates[-1].meter, Amounts(held=1))
     return True
 
 
-def open_visit(run: Run, ticket: Ticket) -> Visit | None:
-    """The ticket's visit, if its attempt is still the open one."""
-    visit = run.progress.visits.get(ticket.visit)
-    task = visit.running.get(ticket.task) if visit else None
-    return visit if task and task.token == ticket.token else None
+def open_step_run(run: Run, ticket: Ticket) -> StepRun | None:
+    """The ticket's step, if its attempt is still the open one."""
+    step_run = run.progress.step_runs.get(ticket.visit)
+    task = step_run.running.get(ticket.task) if step_run else None
+    return step_run if task and task.token == ticket.token else None
 
 
 def succeed(run: Run, ticket: Ticket, output: Update | bytes) -> None:
     """Accept a result: an update completes the step, and anything else is one item's output."""
-    if (visit := _ending(run, ticket)) is None:
+    if (step_run := _ending(run, ticket)) is None:
         return
     try:
         if isinstance(output, Update):
-            progression.complete(run, visit, Done(output))
+            progression.complete(run, step_run, Done(output))
             return
         if not run.definition.code:
-            run.progress.budget.admit_state(visit.step.size_with(visit, run.progress, output))
-        run.record(
+            run.progress.budget.admit_state(step_run.step.size_with(step_run, run.progress, output))
+        run.record_at(
+            step_run,
             ItemCompleted,
-            step=visit.step.name,
-            visit=visit.number,
             index=ticket.task,
             encoded_output=output,
-            cost_units=visit.call(ticket.task).cost_units,
+            cost_units=step_run.call(ticket.task).cost_units,
         )
     except progression.REFUSALS as refusal:
-        progression.refuse(run, visit, refusal)
+        progression.refuse(run, step_run, refusal)
         drain(run, ticket)
     else:
-        progression.advance_visit(run, visit)
+        progression.advance_step(run, step_run)
 
 
 def fail(run: Run, ticket: Ticket, failure: Failure, *, may_retry: bool = True) -> None:
-    if (visit := _ending(run, ticket)) is None:
+    if (step_run := _ending(run, ticket)) is None:
         return
-    call, attempt = visit.call(ticket.task), visit.running[ticket.task].failures + 1
+    call, attempt = step_run.call(ticket.task), step_run.running[ticket.task].failures + 1
     retry_at = None
     if may_retry and attempt < call.max_attempts:
-        wait = call.backoff_seconds(attempt, key(run, visit.number, ticket.task))
+        wait = call.backoff_seconds(attempt, key(run, step_run.number, ticket.task))
         retry_at = run.now + timedelta(seconds=0 if failure.error_type == WORKER_LOST else wait)
-    run.record(
+    run.record_at(
+        step_run,
         AttemptFailed,
-        step=visit.step.name,
-        visit=visit.number,
         index=ticket.task,
         attempt=attempt,
         failure=failure,
         retry_at=retry_at,
         cost_units=call.cost_units if run.definition.code and not retry_at else 0,
     )
-    progression.advance_visit(run, visit)
+    progression.advance_step(run, step_run)
 
 
 def defer(run: Run, ticket: Ticket, seconds: float, gate: Gate | None = None) -> None:
-    if visit := _ending(run, ticket):
-        run.record(
+    if step_run := _ending(run, ticket):
+        run.record_at(
+            step_run,
             AttemptDeferred,
-            step=visit.step.name,
-            visit=visit.number,
             index=ticket.task,
             retry_at=run.now + timedelta(seconds=seconds),
             gate=gate,
@@ -221,12 +197,12 @@ def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:
     for token, holder in tuple(run.progress.draining.items()):
         if holder == worker and token not in keep:
             run.record(AttemptDrained, token=token)
-    for visit in tuple(run.progress.visits.values()):
-        for index, task in tuple(visit.running.items()):
+    for step_run in tuple(run.progress.step_runs.values()):
+        for index, task in tuple(step_run.running.items()):
             if task.worker == worker and task.token not in keep:
-                message = loss_message(worker, visit.call(index).handler, task.losses + 1)
-                failure = Failure("step_failed", visit.step.name, message, WORKER_LOST)
-                fail(run, Ticket(visit.number, index, task.token), failure)
+                message = loss_message(worker, step_run.call(index).handler, task.losses + 1)
+                failure = Failure("step_failed", step_run.step.name, message, WORKER_LOST)
+                fail(run, Ticket(step_run.number, index, task.token), failure)
 
 
 def drain(run: Run, ticket: Ticket) -> None:
@@ -235,6 +211,6 @@ def drain(run: Run, ticket: Ticket) -> None:
         run.record(AttemptDrained, token=ticket.token)
 
 
-def _ending(run: Run, ticket: Ticket) -> Visit | None:
+def _ending(run: Run, ticket: Ticket) -> StepRun | None:
     drain(run, ticket)
-    return open_visit(run, ticket)
+    return open_step_run(run, ticket)

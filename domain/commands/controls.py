@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from ..budget import RUN_LIMITS, TREE_LIMITS, way_out
+from ..budgets.budget import RUN_LIMITS, TREE_LIMITS, way_out
 from ..errors import ArgumentError, RunEndedError, RunStateError
 from ..events.lifecycle import (
     BudgetRaised,
@@ -12,7 +12,7 @@ from ..events.lifecycle import (
     Retried,
     cancellation,
 )
-from ..run import Run
+from ..run.aggregate import Run
 from ..status import Status
 from . import progression
 
@@ -39,7 +39,7 @@ def _begin_cancelling(run: Run, reason: str) -> None:
     progress, cause = run.progress, cancellation(run.current_step, reason)
     if progress.mismatch:  # No worker can run this function, and so none can unwind it.
         progression.end(run, cause)
-    elif progress.phase is Status.RUNNING and run.definition.code and progress.visit_count:
+    elif progress.phase is Status.RUNNING and run.definition.code and progress.step_run_count:
         run.record(CompensationStarted, cause=cause)
     elif progress.phase is Status.RUNNING:
         progression.stop(run, cause)
@@ -72,7 +72,7 @@ def check_retry(run: Run) -> None:
 
 def retry(run: Run, reason: str) -> None:
     check_retry(run)
-    run.record(Retried, reason=reason, taken_back=tuple(run.progress.failed_visits))
+    run.record(Retried, reason=reason, taken_back=tuple(run.progress.failed_step_runs))
     progression.advance(run)
 
 

@@ -1,9 +1,15 @@
 """Moving a run on. Every step of either front end is admitted, completed or refused here."""
 
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
-from ..definition import Definition
+from ..definitions.definition import Definition
+from ..definitions.routing import Routing
+from ..definitions.steps.base import Done
+from ..definitions.steps.children import Starter
+from ..definitions.steps.handlers import Undo
+from ..definitions.steps.signals import SignalWait
 from ..errors import BudgetExceededError, PayloadError, StepFailedError
 from ..events.code import StepFailed
 from ..events.lifecycle import (
@@ -16,13 +22,9 @@ from ..events.lifecycle import (
 )
 from ..events.steps import StepCompleted, StepUndone
 from ..failure import Failure
-from ..run import Run
+from ..run.aggregate import Run
+from ..run.step_run import StepRun
 from ..status import Status
-from ..steps.base import Done
-from ..steps.children import Starter
-from ..steps.handlers import Undo
-from ..steps.signals import SignalWait
-from ..visit import Visit
 
 REFUSALS = (BudgetExceededError, PayloadError, StepFailedError)
 Refusal = BudgetExceededError | PayloadError | StepFailedError
@@ -33,8 +35,32 @@ RESULT = "result"
 _MAX_ROUNDS = 100  # A loop of steps that take no time goes back to the queue after so many.
 
 
-def dispatch(event: Dispatched, definition: Definition) -> Run:
-    run = Run.begin(event, definition)
+def dispatch(
+    run_id: str,
+    definition: Definition,
+    routing: Routing,
+    state: dict[str, bytes],
+    now: datetime,
+    **origin: Any,
+) -> Run:
+    """A new run. `origin` holds the optional fields of `Dispatched`."""
+    event = Dispatched(
+        originator_id=run_id,
+        originator_version=1,
+        timestamp=now,
+        workflow=definition.name,
+        definition_version=definition.version,
+        definition_hash=definition.hash,
+        encoded_state=state,
+        routing=routing,
+        **origin,
+    )
+    return begin(event, definition)
+
+
+def begin(event: Dispatched, definition: Definition) -> Run:
+    """The new run, given its first event, which may have waited in the inbox."""
+    run = event.begin(definition)
     run.progress.budget.admit_state(run.progress.state.size)
     run.new_events.append(event)
     advance(run)
@@ -53,50 +79,50 @@ def advance(run: Run) -> None:
         stop(run, Failure("deadline_exceeded", run.current_step, message))
     rounds = 0
     while run.is_active:
-        if not progress.visits and not run.definition.code:
+        if not progress.step_runs and not run.definition.code:
             conclude(run)
         version = run.version
-        for visit in tuple(progress.visits.values()):
-            if rounds >= _MAX_ROUNDS and _is_left_to_a_worker(run, visit):
+        for step_run in tuple(progress.step_runs.values()):
+            if rounds >= _MAX_ROUNDS and _is_left_to_a_worker(run, step_run):
                 return
-            advance_visit(run, visit)
+            advance_step(run, step_run)
         if run.version == version or run.definition.code:
             return
         rounds += 1
 
 
-def _is_left_to_a_worker(run: Run, visit: Visit) -> bool:
+def _is_left_to_a_worker(run: Run, step_run: StepRun) -> bool:
     """Whether a loop can stop here and be taken up at once. A start must be checked first."""
-    due_at = visit.step.due_at(visit)
-    return due_at is not None and due_at <= run.now and not isinstance(visit.step, Starter)
+    due_at = step_run.step.due_at(step_run)
+    return due_at is not None and due_at <= run.now and not isinstance(step_run.step, Starter)
 
 
-def advance_visit(run: Run, visit: Visit) -> None:
-    step, progress = visit.step, run.progress
-    if not run.is_active or visit.number not in progress.visits:
+def advance_step(run: Run, step_run: StepRun) -> None:
+    step, progress = step_run.step, run.progress
+    if not run.is_active or step_run.number not in progress.step_runs:
         return
     if progress.unread_since and isinstance(step, SignalWait):
         return  # What the function has yet to hear may end this wait, and a signal would be lost.
     try:
-        if not visit.has_begun:
-            step.check(visit, progress)
-            if visit.awaits(run.id):
+        if not step_run.has_begun:
+            step.check(step_run, progress)
+            if step_run.awaits(run.id):
                 raise step.failed("step_failed", f"Run {run.id} cannot wait for itself.")
-        if done := step.outcome(visit, progress, run.now):
-            complete(run, visit, done)
-        elif not visit.running and not isinstance(step, Undo) and (work := step.work(visit)):
+        if done := step.outcome(step_run, progress, run.now):
+            complete(run, step_run, done)
+        elif not step_run.running and not isinstance(step, Undo) and (work := step.work(step_run)):
             progress.budget.admit(work)
     except REFUSALS as refusal:
-        refuse(run, visit, refusal)
+        refuse(run, step_run, refusal)
 
 
-def complete(run: Run, visit: Visit, done: Done) -> None:
+def complete(run: Run, step_run: StepRun, done: Done) -> None:
     """Record a transition, or raise if its result cannot be accepted."""
-    step, update, progress = visit.step, done.update, run.progress
+    step, update, progress = step_run.step, done.update, run.progress
     if isinstance(step, Undo):
-        run.record(StepUndone, step=step.name, visit=visit.number)
+        run.record_at(step_run, StepUndone)
         return
-    if not visit.has_begun:
+    if not step_run.has_begun:
         progress.budget.admit_transition()
     effect: dict[str, Any]
     if run.definition.code:
@@ -108,23 +134,22 @@ def complete(run: Run, visit: Visit, done: Done) -> None:
         put, extend = progress.state.difference(update)
         drop = update.drop and tuple(key for key in update.drop if key in progress.state.entries)
         effect = {"put": put, "extend": extend, "drop": drop, "next_step": update.next_step}
-    run.record(
+    run.record_at(
+        step_run,
         StepCompleted,
-        step=step.name,
-        visit=visit.number,
         used_signals=done.used_signals,
-        cost_units=running_cost(visit),
+        cost_units=running_cost(step_run),
         **effect,
     )
 
 
-def running_cost(visit: Visit) -> int:
-    return sum([visit.call(index).cost_units for index in visit.running])
+def running_cost(step_run: StepRun) -> int:
+    return sum([step_run.call(index).cost_units for index in step_run.running])
 
 
-def refuse(run: Run, visit: Visit, refusal: Refusal) -> None:
+def refuse(run: Run, step_run: StepRun, refusal: Refusal) -> None:
     """The step will not complete. A broken budget stops the run; code may catch anything else."""
-    step = visit.step
+    step = step_run.step
     if isinstance(refusal, BudgetExceededError):
         exceed(run, step.name, refusal)
         return
@@ -135,23 +160,23 @@ def refuse(run: Run, visit: Visit, refusal: Refusal) -> None:
     if isinstance(step, Undo):
         message = f"{failure.message} (while undoing {step.name!r}, after: {run.progress.failure})"
         failure = replace(failure, kind="compensation_failed", message=message)
-        run.record(StepUndone, step=step.name, visit=visit.number, failure=failure)
+        run.record_at(step_run, StepUndone, failure=failure)
     elif run.definition.code:
-        _fail_step(run, visit, failure)
+        _fail_step(run, step_run, failure)
     else:
         stop(run, failure)
 
 
-def _fail_step(run: Run, visit: Visit, failure: Failure) -> None:
-    name = visit.step.name
+def _fail_step(run: Run, step_run: StepRun, failure: Failure) -> None:
+    name = step_run.step.name
     try:
-        if not visit.has_begun:
+        if not step_run.has_begun:
             run.progress.budget.admit_transition()
     except BudgetExceededError as error:
         exceed(run, name, error)
     else:
-        cost = running_cost(visit)
-        run.record(StepFailed, step=name, visit=visit.number, failure=failure, cost_units=cost)
+        cost = running_cost(step_run)
+        run.record_at(step_run, StepFailed, failure=failure, cost_units=cost)
 
 
 def exceed(run: Run, step: str | None, error: BudgetExceededError) -> None:

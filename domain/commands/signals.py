@@ -4,14 +4,14 @@ A sender is there to be told, so a signal whose own transition would break a bud
 caller throws this run away unsaved.
 """
 
+from ..definitions.steps.base import Done
+from ..definitions.steps.handlers import ForEach
+from ..definitions.steps.signals import DECISION, SignalWait, WaitForDecision
 from ..errors import BudgetExceededError, RunEndedError, RunStateError
-from ..events.lifecycle import Signaled
-from ..run import Run
+from ..events.lifecycle import Signaled, SignalRefused
+from ..run.aggregate import Run
+from ..run.step_run import StepRun
 from ..status import Status
-from ..steps.base import Done
-from ..steps.handlers import ForEach
-from ..steps.signals import DECISION, SignalWait, WaitForDecision
-from ..visit import Visit
 from . import progression
 
 
@@ -24,10 +24,10 @@ def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, non
     run.record(
         Signaled, name=name, encoded_payload=payload, idempotency_key=idempotency_key, nonce=nonce
     )
-    visit = open_wait(run, name)
-    if visit and (done := visit.step.outcome(visit, run.progress, run.now)):
+    step_run = open_wait(run, name)
+    if step_run and (done := step_run.step.outcome(step_run, run.progress, run.now)):
         try:
-            progression.complete(run, visit, done)
+            progression.complete(run, step_run, done)
         except BudgetExceededError as error:
             if not _is_down_to_earlier_signals(error, done, payload):
                 raise
@@ -41,22 +41,27 @@ def decide(
 ) -> None:
     """A decision is never buffered, or a double click would decide the next gate too."""
     require_listening(run)
-    visit = open_wait(run, DECISION)
+    step_run = open_wait(run, DECISION)
     if (
-        not visit
-        or not isinstance(visit.step, WaitForDecision)
-        or step not in (None, visit.step.name)
+        not step_run
+        or not isinstance(step_run.step, WaitForDecision)
+        or step not in (None, step_run.step.name)
     ):
         gate = "a decision" if step is None else f"a decision at {step!r}"
         raise RunStateError(f"Run {run.id} is not waiting for {gate}: it is {_whereabouts(run)}.")
     signal(run, DECISION, decision, idempotency_key, nonce)
 
 
-def open_wait(run: Run, name: str) -> Visit | None:
+def refuse(run: Run, name: str, idempotency_key: str | None, reason: str) -> None:
+    """For a signal whose sender is no longer there to be told."""
+    run.record(SignalRefused, name=name, idempotency_key=idempotency_key, reason=reason)
+
+
+def open_wait(run: Run, name: str) -> StepRun | None:
     if run.is_active and not run.progress.unread_since:
-        for visit in run.progress.visits.values():
-            if isinstance(visit.step, SignalWait) and name in visit.step.signal_names():
-                return visit
+        for step_run in run.progress.step_runs.values():
+            if isinstance(step_run.step, SignalWait) and name in step_run.step.signal_names():
+                return step_run
     return None
 
 
@@ -74,9 +79,9 @@ def _is_down_to_earlier_signals(error: BudgetExceededError, done: Done, payload:
 
 
 def _check_width_of_next_step(run: Run) -> None:
-    for visit in run.progress.visits.values():
-        if isinstance(visit.step, ForEach) and not visit.has_begun:
-            run.progress.budget.admit_items(visit.size)
+    for step_run in run.progress.step_runs.values():
+        if isinstance(step_run.step, ForEach) and not step_run.has_begun:
+            run.progress.budget.admit_items(step_run.size)
 
 
 def _whereabouts(run: Run) -> str:

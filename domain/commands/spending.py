@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import meters
+from ..budgets import meters
+from ..budgets.meters import Amounts, Gate
+from ..definitions.steps.handlers import Undo
 from ..errors import BudgetExceededError
 from ..events.tasks import HoldOverrun, HoldPlaced, HoldSettled
-from ..gauges import Gauges
-from ..meters import Amounts, Gate
-from ..run import Run
+from ..run.aggregate import Run
+from ..run.meter_readings import MeterReadings
+from ..run.step_run import StepRun
 from ..status import Status
-from ..steps.handlers import Undo
-from ..visit import Visit
 from . import attempts, progression
 from .attempts import Ticket
 
@@ -41,32 +41,30 @@ class KeptOut(NamedTuple):
         """Declared costs, unlike holds, are most likely going to be charged as they stand."""
         return self.amounts.spent + self.amounts.reserved + self.amount <= self.allowed
 
-    def refused(self, gauges: Gauges) -> Refused:
+    def refused(self, readings: MeterReadings) -> Refused:
         kind, owner = meters.kind_and_owner(self.gate.meter)
         needed = sum(self.amounts) + self.amount
         error = BudgetExceededError(kind, self.allowed, needed, owner or None)
-        return Refused(error, self.gate if gauges[self.gate.meter].frees_at else None)
+        return Refused(error, self.gate if readings[self.gate.meter].frees_at else None)
 
 
 def place(
-    run: Run, ticket: Ticket, visit: Visit, amount: int, gauges: Gauges
+    run: Run, ticket: Ticket, step_run: StepRun, amount: int, readings: MeterReadings
 ) -> int | Refused | KeptOut:
     """The number of the new hold, or why there is none."""
-    if isinstance(visit.step, Undo):
+    if isinstance(step_run.step, Undo):
         return UNCOUNTED
-    if obstacles := list(_obstacles(run, ticket, visit, amount, gauges)):
+    if obstacles := list(_obstacles(run, ticket, step_run, amount, readings)):
         return min(obstacles, key=_severity)
-    run.record(
-        HoldPlaced, step=visit.step.name, visit=visit.number, index=ticket.task, cost_units=amount
-    )
+    run.record_at(step_run, HoldPlaced, index=ticket.task, cost_units=amount)
     return run.version
 
 
 def _obstacles(
-    run: Run, ticket: Ticket, visit: Visit, amount: int, gauges: Gauges
+    run: Run, ticket: Ticket, step_run: StepRun, amount: int, readings: MeterReadings
 ) -> Iterator[Refused | KeptOut]:
     progress, budget = run.progress, run.progress.budget
-    own_holds, declared = _own_holds(run, ticket), visit.call(ticket.task).cost_units
+    own_holds, declared = _own_holds(run, ticket), step_run.call(ticket.task).cost_units
 
     def kept_out(name: str, allowed: int, amounts: Amounts) -> KeptOut:
         gate = Gate(name, declared + own_holds + amount, is_tentative=True)
@@ -79,9 +77,9 @@ def _obstacles(
     if not budget.has_room(amount):
         amounts = Amounts(budget.cost_units, budget.reserved, budget.held)
         yield kept_out(meters.OWN_COST, budget.limits["max_cost_units"], amounts)
-    gauges.follow(run)
+    readings.follow(run)
     for name in progress.origin.cost_meters():
-        reading, gate = gauges[name], Gate(name, declared + own_holds + amount)
+        reading, gate = readings[name], Gate(name, declared + own_holds + amount)
         if refusal := gate.refusal(reading):
             yield Refused(refusal, gate if reading.frees_at else None)
         elif amount and not Gate(name, amount).room(reading):
@@ -99,43 +97,45 @@ def _severity(obstacle: Refused | KeptOut) -> int:
 
 
 def settle(
-    run: Run, ticket: Ticket, step: str, hold: int, held: int, amount: int, gauges: Gauges
+    run: Run, ticket: Ticket, step: str, hold: int, held: int, amount: int, readings: MeterReadings
 ) -> None:
     """Record what was really spent. More than was held may break a budget, and so the run."""
     progress, budget = run.progress, run.progress.budget
-    visit, fields = attempts.open_visit(run, ticket), {"step": step, "hold": hold}
+    step_run, fields = attempts.open_step_run(run, ticket), {"step": step, "hold": hold}
     if hold == UNCOUNTED:
         return
-    if visit:
-        run.record(HoldSettled, visit=visit.number, index=ticket.task, cost_units=amount, **fields)
+    if step_run:
+        run.record(
+            HoldSettled, visit=step_run.number, index=ticket.task, cost_units=amount, **fields
+        )
     elif amount > held:
         run.record(HoldOverrun, cost_units=amount - held, **fields)
     else:
         return
-    if not visit and progress.phase is not Status.RUNNING:
+    if not step_run and progress.phase is not Status.RUNNING:
         return
     try:
         # An earlier overrun may have fitted only because this hold was still open.
         budget.require("max_cost_units", budget.cost_units + budget.reserved)
         if amount > held:
-            declared = visit.call(ticket.task).cost_units if visit else 0
-            _require_meters(run, declared + _own_holds(run, ticket), gauges)
+            declared = step_run.call(ticket.task).cost_units if step_run else 0
+            _require_meters(run, declared + _own_holds(run, ticket), readings)
     except BudgetExceededError as error:
         progression.exceed(run, step, error)
 
 
-def _require_meters(run: Run, amount: int, gauges: Gauges) -> None:
-    gauges.follow(run)
+def _require_meters(run: Run, amount: int, readings: MeterReadings) -> None:
+    readings.follow(run)
     for name in run.progress.origin.cost_meters():
-        if refusal := Gate(name, amount).refusal(gauges[name]):
+        if refusal := Gate(name, amount).refusal(readings[name]):
             raise refusal
 
 
 def let_escape(run: Run, ticket: Ticket, refused: Refused) -> None:
     """The handler did not catch a refusal."""
-    visit = attempts.open_visit(run, ticket)
-    if visit is None or refused.gate:
+    step_run = attempts.open_step_run(run, ticket)
+    if step_run is None or refused.gate:
         attempts.defer(run, ticket, 0, refused.gate)
     else:
-        progression.exceed(run, visit.step.name, refused.error)
+        progression.exceed(run, step_run.step.name, refused.error)
         attempts.drain(run, ticket)

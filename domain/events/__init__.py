@@ -1,51 +1,14 @@
-"""Every event that Reins stores."""
+"""Every event that Reins stores: each class in these modules that no other class extends."""
 
-from . import code, copies, lifecycle, purges, settings, steps, tasks
-from .base import Event, RunEvent
+from ..model import Event
+from ..run.aggregate import RunEvent
+from . import code, copies, lifecycle, settings, steps, tasks
 
-EVENT_TYPES: tuple[type[Event], ...] = (
-    lifecycle.Dispatched,
-    lifecycle.Signaled,
-    lifecycle.SignalRefused,
-    lifecycle.Paused,
-    lifecycle.Resumed,
-    lifecycle.Retried,
-    lifecycle.BudgetRaised,
-    lifecycle.BudgetExceeded,
-    lifecycle.CompensationStarted,
-    lifecycle.Completed,
-    lifecycle.Failed,
-    lifecycle.Cancelled,
-    copies.Forked,
-    copies.Imported,
-    tasks.AttemptStarted,
-    tasks.AttemptFailed,
-    tasks.AttemptDeferred,
-    tasks.AttemptDrained,
-    tasks.HeldBack,
-    tasks.ItemCompleted,
-    tasks.HoldPlaced,
-    tasks.HoldSettled,
-    tasks.HoldOverrun,
-    steps.StepCompleted,
-    steps.StepUndone,
-    steps.WorkflowsStarted,
-    steps.ChildEnded,
-    code.StepRequested,
-    code.StepAbandoned,
-    code.StepFailed,
-    code.StatePublished,
-    code.Patched,
-    code.Suspended,
-    code.Blocked,
-    code.Unblocked,
-    settings.DefinitionRecorded,
-    settings.DefinitionPublished,
-    settings.QueueSet,
-    settings.ScheduleSet,
-    settings.SharedBudgetSet,
-    settings.GroupCapacitySet,
-    purges.RunsPurged,
+EVENT_TYPES: tuple[type[Event], ...] = tuple(
+    kind
+    for module in (lifecycle, copies, tasks, steps, code, settings)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, Event) and not kind.__subclasses__()
 )
 
 RUN_EVENT_TYPES = {kind.__name__: kind for kind in EVENT_TYPES if issubclass(kind, RunEvent)}

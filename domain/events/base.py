@@ -1,53 +1,19 @@
-"""What all events share."""
+"""What the events of a run share."""
 
-from __future__ import annotations
-
-from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated
 
 from pydantic import PlainSerializer, WithJsonSchema
 
-from .. import values
-from ..model import Frozen
-from ..plain_json import plain_json
-
-if TYPE_CHECKING:
-    from ..run import Run
+from ..run.aggregate import Run, RunEvent
+from ..values import codec
+from ..values.plain_json import plain_json
 
 Encoded = Annotated[
     bytes,
-    PlainSerializer(lambda encoded: plain_json(values.decode(encoded)), when_used="json"),
+    PlainSerializer(lambda encoded: plain_json(codec.decode(encoded)), when_used="json"),
     WithJsonSchema({"description": "A user's value."}, mode="serialization"),
 ]
 """A user's value as CBOR. It is stored as it is, and shown decoded."""
-
-
-class Event(Frozen):
-    """A class's name is its `type` and, with a prefix, its stored topic: never rename one."""
-
-    TOPIC: ClassVar[str]
-
-    originator_id: str
-    originator_version: int
-    timestamp: datetime
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls.TOPIC = f"reins:{cls.__name__}"
-
-    @property
-    def type(self) -> str:
-        return self.__class__.__name__
-
-    @property
-    def version(self) -> int:
-        return self.originator_version
-
-
-class RunEvent(Event):
-    def apply(self, run: Run) -> None:
-        """Fold the event into the run. This never refuses: the decision has been made."""
-        raise NotImplementedError
 
 
 class StepOpener(RunEvent):
@@ -64,15 +30,17 @@ class StepOpener(RunEvent):
     def start_attempt(self, run: Run) -> None:
         if self.started_by is not None:
             progress, token = run.progress, self.originator_version
-            progress.start_attempt(progress.visit_count, 0, self.started_by, token, self.timestamp)
+            progress.start_attempt(
+                progress.step_run_count, 0, self.started_by, token, self.timestamp
+            )
 
 
-class VisitEvent(RunEvent):
+class StepEvent(RunEvent):
     step: str
     visit: int
-    """Which entry into a step this is about, counted over the whole run."""
+    """Which pass through a step this is about, counted over the whole run."""
 
 
-class TaskEvent(VisitEvent):
+class TaskEvent(StepEvent):
     index: int = 0
     """Which item, branch or child."""

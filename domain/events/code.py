@@ -1,18 +1,12 @@
 """What a workflow written as code asked for, and was told. These rebuild its function."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pydantic import Field
 
+from ..definitions.steps import AnyStep
 from ..failure import Failure
-from ..state import State
-from ..steps import AnyStep
-from .base import Encoded, RunEvent, StepOpener, VisitEvent
-
-if TYPE_CHECKING:
-    from ..run import Run
+from ..run.aggregate import Run, RunEvent
+from ..values.state import State
+from .base import Encoded, StepEvent, StepOpener
 
 MAX_UNFIT_WORKERS = 16
 
@@ -22,7 +16,7 @@ class CodeEvent(RunEvent):
 
     def apply(self, run: Run) -> None:
         run.progress.unread_since = 0
-        run.progress.failed_visits.clear()
+        run.progress.failed_step_runs.clear()
 
 
 class StepRequested(CodeEvent, StepOpener):
@@ -36,14 +30,14 @@ class StepRequested(CodeEvent, StepOpener):
         self.start_attempt(run)
 
 
-class StepAbandoned(CodeEvent, VisitEvent):
+class StepAbandoned(CodeEvent, StepEvent):
     """The function stopped waiting for the step. Attempts that were running are charged."""
 
     cost_units: int = 0
 
     def apply(self, run: Run) -> None:
         super().apply(run)
-        if self.visit in run.progress.visits:
+        if self.visit in run.progress.step_runs:
             run.progress.close(self.visit, self.timestamp)
         run.progress.budget.cost_units += self.cost_units
 
@@ -74,7 +68,7 @@ class Suspended(CodeEvent):
         run.progress.unread_since = 0
 
 
-class StepFailed(VisitEvent):
+class StepFailed(StepEvent):
     """It counts as a transition, so that a loop which catches it still ends."""
 
     failure: Failure
@@ -82,7 +76,7 @@ class StepFailed(VisitEvent):
 
     def apply(self, run: Run) -> None:
         progress = run.progress
-        progress.failed_visits[self.version] = progress.close(self.visit, self.timestamp)
+        progress.failed_step_runs[self.version] = progress.close(self.visit, self.timestamp)
         progress.budget.transitions += 1
         progress.budget.cost_units += self.cost_units
         progress.unread_since = progress.unread_since or self.originator_version

@@ -1,20 +1,14 @@
 """The event that follows a history which was made by another run, or in another database."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pydantic import Field
 
-from ..steps.children import Starter
-from ..steps.handlers import Then
-from ..visit import Visit
-from .base import Encoded, RunEvent
+from ..definitions.steps.children import Starter
+from ..definitions.steps.handlers import Then
+from ..run.aggregate import Run, RunEvent
+from ..run.progress import Progress
+from ..run.step_run import StepRun
+from .base import Encoded
 from .lifecycle import revive
-
-if TYPE_CHECKING:
-    from ..progress import Progress
-    from ..run import Run
 
 
 class Forked(RunEvent):
@@ -30,27 +24,25 @@ class Forked(RunEvent):
             progress.settle(hold, 0)
         progress.to_undo.clear()
         progress.state = progress.state.changed(self.put, {}, ())
-        for visit in tuple(progress.visits.values()):
-            progress.interrupt(visit, self.timestamp)
-            visit.afresh(self.timestamp)
-            visit.gates = {}
+        for step_run in tuple(progress.step_runs.values()):
+            progress.interrupt(step_run, self.timestamp)
+            step_run.afresh(self.timestamp)
+            step_run.gates = {}
             if not run.definition.code:
-                self._give_new_state(progress, visit)
+                self._give_new_state(progress, step_run)
         progress.is_paused = progress.is_imported = False
         progress.mismatch, progress.unfit_workers = None, ()
-        run._created_on = self.timestamp
+        run.restart_clock(self.timestamp)
         revive(run, self)
 
-    def _give_new_state(self, progress: Progress, visit: Visit) -> None:
+    def _give_new_state(self, progress: Progress, step_run: StepRun) -> None:
         """A step keeps its finished items, unless the list that they came from has changed."""
-        step, visit.input = visit.step, progress.state
+        step, step_run.input = step_run.step, progress.state
         list_key = getattr(step, "items_key", None) or getattr(step, "ids_key", None)
-        has_started_runs = isinstance(step, Starter) and visit.child_ids is not None
+        has_started_runs = isinstance(step, Starter) and step_run.child_ids is not None
         if isinstance(step, Then) or (list_key in self.put and not has_started_runs):
-            progress.close(visit.number, self.timestamp)
-            again = Visit(visit.number, step, progress.state, self.timestamp)
-            progress.visits[visit.number] = again
-            step.enter(again)
+            progress.close(step_run.number, self.timestamp)
+            progress.enter(step_run.number, step, progress.state, self.timestamp)
 
 
 class Imported(RunEvent):
@@ -62,5 +54,5 @@ class Imported(RunEvent):
         # A deadline that had passed would run compensations before anyone chose to resume.
         progress.deadline_at = None
         progress.draining.clear()
-        for visit in progress.visits.values():
-            progress.interrupt(visit, self.timestamp)
+        for step_run in progress.step_runs.values():
+            progress.interrupt(step_run, self.timestamp)

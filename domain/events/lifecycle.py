@@ -1,26 +1,23 @@
 """How a run begins, is steered from outside, and ends."""
 
-from __future__ import annotations
-
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from pydantic import Field
 
-from .. import values
-from ..budget import TREE_LIMITS, Budget, way_out
-from ..definition import Definition
+from ..budgets.budget import TREE_LIMITS, Budget, way_out
+from ..definitions.definition import Definition
+from ..definitions.routing import Routing
+from ..definitions.steps.view import Signal
 from ..errors import BudgetExceededError
 from ..failure import Failure
-from ..lineage import NO_LINEAGE, Lineage
-from ..progress import Origin, Progress, Signal
-from ..routing import Routing
-from ..state import State
+from ..run.aggregate import Run, RunEvent
+from ..run.origin import NO_LINEAGE, Lineage, Origin
+from ..run.progress import Progress
 from ..status import Status
-from .base import Encoded, RunEvent
-
-if TYPE_CHECKING:
-    from ..run import Run
+from ..values import codec
+from ..values.state import State
+from .base import Encoded
 
 _NO_ROUTING = Routing()
 
@@ -43,11 +40,24 @@ class Dispatched(RunEvent):
     trace_context: dict[str, str] | None = None
     """The W3C headers of the dispatch's span, if its process was tracing."""
 
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """For a run with one event: all that its function needs of it, without reading it again."""
+        return cls(
+            originator_id=run.id,
+            originator_version=1,
+            timestamp=run.created_on,
+            workflow=run.definition.name,
+            definition_hash=run.definition.hash,
+            encoded_state=run.progress.state.entries,
+        )
+
     @property
     def state(self) -> dict[str, Any]:
         return State(self.encoded_state | self.changed_input).decoded()
 
-    def first_progress(self, definition: Definition) -> Progress:
+    def begin(self, definition: Definition) -> Run:
+        """The run as of this, its first event."""
         limits = self.default_limits | definition.limits
         trees = self.ancestor_trees
         if not limits.keys().isdisjoint(TREE_LIMITS):
@@ -62,7 +72,10 @@ class Dispatched(RunEvent):
             self.lineage or NO_LINEAGE,
             self.trace_context,
         )
-        return Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
+        progress = Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
+        times = (self.timestamp, self.timestamp)
+        self.apply(run := Run.restore(self.originator_id, 1, times, definition, progress))
+        return run
 
     def apply(self, run: Run) -> None:
         _set_deadline(run, self)
@@ -81,7 +94,7 @@ class Signaled(RunEvent):
 
     @property
     def payload(self) -> Any:
-        return values.decode(self.encoded_payload)
+        return codec.decode(self.encoded_payload)
 
     def apply(self, run: Run) -> None:
         signal = Signal(self.originator_version, self.timestamp, self.encoded_payload)
@@ -124,13 +137,13 @@ class Retried(Control):
     def apply(self, run: Run) -> None:
         progress = run.progress
         for version in self.taken_back:
-            visit = progress.failed_visits.pop(version).copy()
-            visit.has_begun = False  # Its transition went on the failure, so it needs another.
-            progress.visits[visit.number] = visit
+            step_run = progress.failed_step_runs.pop(version).copy()
+            step_run.has_begun = False  # Its transition went on the failure, so it needs another.
+            progress.step_runs[step_run.number] = step_run
             progress.unread_since = min(progress.unread_since or version, version)
         progress.repeats = {}
-        for visit in progress.visits.values():
-            visit.afresh(self.timestamp)
+        for step_run in progress.step_runs.values():
+            step_run.afresh(self.timestamp)
         revive(run, self)
 
 
@@ -182,9 +195,11 @@ class CompensationStarted(RunEvent):
             False,
         )
         progress.was_compensated, progress.compensating_since = True, self.timestamp
-        if progress.to_undo and (last := progress.visits.get(progress.to_undo[-1].original_visit)):
+        if progress.to_undo and (
+            last := progress.step_runs.get(progress.to_undo[-1].original_visit)
+        ):
             progress.draining = {task.token: task.worker or "" for task in last.running.values()}
-        for number in tuple(progress.visits):
+        for number in tuple(progress.step_runs):
             progress.close(number, self.timestamp)
         if run.definition.code:
             progress.unread_since = progress.unread_since or self.originator_version

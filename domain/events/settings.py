@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ..definition import Definition
-from ..routing import Routing
-from .base import Encoded, Event
+from ..definitions.definition import Definition
+from ..definitions.routing import Routing
+from ..model import Event
+from .base import Encoded
 
 Period = Literal["hour", "day", "month"]
 
@@ -63,3 +64,15 @@ class SharedBudgetSet(Event):
 class GroupCapacitySet(Event):
     group: str
     cost_units: int | None = None
+
+
+class RunsPurged(Event):
+    """A tombstone, alone in its stream. It holds sums, and none of the runs' values."""
+
+    run_ids: list[str]
+    tallies: list[tuple[str, int, str, str, str, str, int]]
+    """What the runs had added to the dashboards: the fields of a `Tally`, and an amount."""
+    spent: list[tuple[str, int, int]]
+    """What they had put on each meter, with the start of the minute if that can matter."""
+    ceilings: dict[str, int]
+    """The limits of the trees that they headed, under which a fork may still be running."""

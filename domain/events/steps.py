@@ -1,21 +1,15 @@
 """How steps end, and what they learn of other runs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pydantic import Field
 
+from ..definitions.steps.children import ChildWait
+from ..definitions.steps.flow import RepeatUntil
 from ..failure import Failure
-from ..steps.children import ChildWait
-from ..steps.flow import RepeatUntil
-from .base import Encoded, StepOpener, VisitEvent
-
-if TYPE_CHECKING:
-    from ..run import Run
+from ..run.aggregate import Run
+from .base import Encoded, StepEvent, StepOpener
 
 
-class StepCompleted(StepOpener, VisitEvent):
+class StepCompleted(StepOpener, StepEvent):
     """One transition. It holds only what changed: a list that grew has just its new tail."""
 
     put: dict[str, Encoded] = Field(default_factory=dict)
@@ -30,9 +24,9 @@ class StepCompleted(StepOpener, VisitEvent):
 
     def apply(self, run: Run) -> None:
         progress = run.progress
-        visit = progress.visits[self.visit]
-        if len(visit.running) == visit.size == 1:
-            progress.end_attempt(visit, 0)
+        step_run = progress.step_runs[self.visit]
+        if len(step_run.running) == step_run.size == 1:
+            progress.end_attempt(step_run, 0)
         progress.close(self.visit, self.timestamp)
         progress.budget.transitions += 1
         progress.budget.cost_units += self.cost_units
@@ -45,7 +39,7 @@ class StepCompleted(StepOpener, VisitEvent):
             return
         if self.put or self.extend or self.drop:
             progress.state = progress.state.changed(self.put, self.extend, self.drop)
-        if isinstance(visit.step, RepeatUntil):
+        if isinstance(step_run.step, RepeatUntil):
             progress.repeats[self.step] = (
                 progress.repeats.get(self.step, 0) + 1 if self.next_step else 0
             )
@@ -56,45 +50,45 @@ class StepCompleted(StepOpener, VisitEvent):
             self.start_attempt(run)
 
 
-class StepUndone(VisitEvent):
+class StepUndone(StepEvent):
     failure: Failure | None = None
     """Set when the compensation gave up. The earlier steps are undone all the same."""
 
     def apply(self, run: Run) -> None:
         progress = run.progress
-        visit = progress.visits[self.visit]
-        if visit.running:
-            progress.end_attempt(visit, 0)
+        step_run = progress.step_runs[self.visit]
+        if step_run.running:
+            progress.end_attempt(step_run, 0)
         progress.close(self.visit, self.timestamp)
         progress.failure = self.failure or progress.failure
         if progress.to_undo:
             progress.open(progress.to_undo.pop(), progress.state, self.timestamp)
 
 
-class WorkflowsStarted(VisitEvent):
+class WorkflowsStarted(StepEvent):
     run_ids: list[str]
     started: int
     """How many are new. A used key gives the id of an earlier run."""
 
     def apply(self, run: Run) -> None:
-        visit = run.progress.visits[self.visit]
-        run.progress.begin(visit)
+        step_run = run.progress.step_runs[self.visit]
+        run.progress.begin(step_run)
         run.progress.budget.started_workflows += self.started
-        if isinstance(visit.step, ChildWait):
-            visit.await_runs(self.run_ids)
+        if isinstance(step_run.step, ChildWait):
+            step_run.await_runs(self.run_ids)
         else:
-            visit.child_ids = self.run_ids
+            step_run.child_ids = self.run_ids
 
 
-class ChildEnded(VisitEvent):
+class ChildEnded(StepEvent):
     child_id: str
     output: Encoded | None = None
     failure: Failure | None = None
 
     def apply(self, run: Run) -> None:
-        visit = run.progress.visits[self.visit]
-        for index in visit.child_indexes[self.child_id]:
+        step_run = run.progress.step_runs[self.visit]
+        for index in step_run.child_indexes[self.child_id]:
             if self.failure:
-                visit.failures[index] = self.failure
+                step_run.failures[index] = self.failure
             else:
-                visit.add_output(index, self.output or b"")
+                step_run.add_output(index, self.output or b"")

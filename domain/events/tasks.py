@@ -1,22 +1,17 @@
 """What happens to the attempts of a handler."""
 
-from __future__ import annotations
-
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
-from .. import values
-from ..failure import Failure
-from ..meters import Gate
-from ..progress import OpenHold
-from ..suspicion import WORKER_LOST
-from ..visit import Task
-from .base import Encoded, RunEvent, TaskEvent
-
-if TYPE_CHECKING:
-    from ..run import Run
+from ..budgets.meters import Gate
+from ..failure import WORKER_LOST, Failure
+from ..run.aggregate import Run, RunEvent
+from ..run.progress import OpenHold
+from ..run.step_run import Task
+from ..values import codec
+from .base import Encoded, TaskEvent
 
 
 class AttemptStarted(TaskEvent):
@@ -40,14 +35,16 @@ class AttemptFailed(TaskEvent):
     """In code, where the failure can be caught, a task that gives up is charged."""
 
     def apply(self, run: Run) -> None:
-        visit = run.progress.visits[self.visit]
-        task = run.progress.end_attempt(visit, self.index)
+        step_run = run.progress.step_runs[self.visit]
+        task = run.progress.end_attempt(step_run, self.index)
         run.progress.budget.cost_units += self.cost_units
         if self.retry_at is None:
-            visit.failures[self.index] = self.failure
+            step_run.failures[self.index] = self.failure
         else:
             losses = task.losses + (self.failure.error_type == WORKER_LOST)
-            visit.put_back(self.index, Task(self.retry_at, self.attempt, str(self.failure), losses))
+            step_run.put_back(
+                self.index, Task(self.retry_at, self.attempt, str(self.failure), losses)
+            )
 
 
 class AttemptDeferred(TaskEvent):
@@ -57,11 +54,11 @@ class AttemptDeferred(TaskEvent):
     gate: Gate | None = None
 
     def apply(self, run: Run) -> None:
-        visit = run.progress.visits[self.visit]
-        task = run.progress.end_attempt(visit, self.index)
-        visit.put_back(self.index, task.put_off(self.retry_at))
+        step_run = run.progress.step_runs[self.visit]
+        task = run.progress.end_attempt(step_run, self.index)
+        step_run.put_back(self.index, task.put_off(self.retry_at))
         if self.gate:
-            visit.hold_back(self.index, self.gate)
+            step_run.hold_back(self.index, self.gate)
 
 
 class AttemptDrained(RunEvent):
@@ -79,7 +76,7 @@ class HeldBack(TaskEvent):
     gate: Gate
 
     def apply(self, run: Run) -> None:
-        run.progress.visits[self.visit].hold_back(self.index, self.gate)
+        run.progress.step_runs[self.visit].hold_back(self.index, self.gate)
 
 
 class ItemCompleted(TaskEvent):
@@ -88,13 +85,13 @@ class ItemCompleted(TaskEvent):
 
     @property
     def output(self) -> Any:
-        return values.decode(self.encoded_output)
+        return codec.decode(self.encoded_output)
 
     def apply(self, run: Run) -> None:
-        visit = run.progress.visits[self.visit]
-        run.progress.end_attempt(visit, self.index)
+        step_run = run.progress.step_runs[self.visit]
+        run.progress.end_attempt(step_run, self.index)
         run.progress.budget.cost_units += self.cost_units
-        visit.add_output(self.index, self.encoded_output)
+        step_run.add_output(self.index, self.encoded_output)
 
 
 class HoldPlaced(TaskEvent):
@@ -104,7 +101,7 @@ class HoldPlaced(TaskEvent):
 
     def apply(self, run: Run) -> None:
         progress = run.progress
-        token = progress.visits[self.visit].running[self.index].token
+        token = progress.step_runs[self.visit].running[self.index].token
         progress.holds[self.originator_version] = OpenHold(token, self.cost_units)
         progress.budget.held += self.cost_units
 

@@ -1,4 +1,4 @@
--- Committing a batch. `infrastructure/writes.py` describes its sections.
+-- Committing a batch. `database/writes.py` describes its sections.
 --
 -- The functions pin their plans to the indexes. Plans are cached for a connection's life, and one
 -- made while a table was nearly empty would go on scanning it after it had grown.

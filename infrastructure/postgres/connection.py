@@ -16,7 +16,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 
 from ...domain.cached import cached_property
-from .. import sql
+from ..database import sql
 
 _MAX_CURSORS = 32
 _NEVER = sys.maxsize  # psycopg then prepares only what it is told to.

@@ -15,16 +15,16 @@ import psycopg
 from pydantic_core import to_json
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
-from .. import migrations, sql
-from ..cipher import Cipher
-from ..clock import ServerClock
-from ..database import Claim, Database, Fetch, Result, Scan
-from ..pool import Pool
-from ..writes import Objection, Row, Write, notice_rows
-from . import connecting, upkeep
+from ..database import migrations, sql
+from ..database.base import Claim, Database, Fetch, Result, Scan
+from ..database.cipher import Cipher
+from ..database.clock import ServerClock
+from ..database.pool import Pool
+from ..database.writes import Conflict, Row, Write, notice_rows
+from . import connecting, maintenance
 from .connection import Connection
 
-_ROUTINES = ("commit.sql", "work.sql", "upkeep.sql")
+_ROUTINES = ("commit.sql", "work.sql", "maintenance.sql")
 _FRESH_READS = "SET default_transaction_isolation = 'read committed'"
 _RELISTEN_SECONDS = 0.25
 _SLOWEST_POLL_SECONDS = 0.2
@@ -47,7 +47,7 @@ class PostgresDatabase(Database):
             self._identity = self.fetch("identity")  # It changes when the server restarts.
         return theirs == self._identity
 
-    def commit(self, batch: Write, now: float) -> list[Objection]:
+    def commit(self, batch: Write, now: float) -> list[Conflict]:
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
         if batch.is_one_new_run:
             return self._dispatch(batch)
@@ -74,8 +74,8 @@ class PostgresDatabase(Database):
         if batch.notices:
             sections["notices"] = notice_rows(batch)
         parameters = {"batch": to_json(sections).decode(), "bodies": b"".join(bodies), "now": now}
-        ((objections,),) = self._query(self.statements["commit"], parameters)
-        return [Objection(*objection) for objection in objections]
+        ((conflicts,),) = self._query(self.statements["commit"], parameters)
+        return [Conflict(*conflict) for conflict in conflicts]
 
     def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
         asked = json.dumps([{"lane": lane, "most": most} for lane, most in wanted.items()])
@@ -86,26 +86,26 @@ class PostgresDatabase(Database):
         return Claim(taken, lanes, queues, next_due_at, self.cipher.opened(firsts))
 
     def renew(
-        self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
+        self, worker: str, capabilities: str, slot: str, run_ids: Sequence[str], until: float
     ) -> None:
-        parameters = {"worker": worker, "abilities": abilities, "slot": slot, "until": until}
+        parameters = {"worker": worker, "abilities": capabilities, "slot": slot, "until": until}
         parameters |= {"run_ids": json.dumps(run_ids), "now": self.clock.seconds()}
         self._query(self.statements["renew"], parameters)
 
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
-        return self._use(lambda connection: upkeep.maintain(connection, routine, sections))
+        return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
-        return self._use(lambda connection: upkeep.at_one_moment(connection, action))
+        return self._use(lambda connection: maintenance.at_one_moment(connection, action))
 
     def close(self) -> None:
         super().close()
         self._pool.close()
 
-    def _dispatch(self, batch: Write) -> list[Objection]:
+    def _dispatch(self, batch: Write) -> list[Conflict]:
         (run,), (work,), (event,) = batch.rows["new_runs"], batch.rows["work"], batch.events
         ((refused,),) = self._query(self.statements["dispatch"], run | work | {"body": event.state})
-        return [Objection("key", run["idempotency_key"])] if refused else []
+        return [Conflict("key", run["idempotency_key"])] if refused else []
 
     def _step(self, batch: Write, now: float) -> bool:
         (event,), rows = batch.events, batch.rows

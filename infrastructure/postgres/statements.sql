@@ -31,14 +31,14 @@ WITH taken AS (
     SELECT CAST(:key AS text), CAST(:id AS uuid) WHERE CAST(:key AS text) IS NOT NULL
     ON CONFLICT DO NOTHING RETURNING run_id
 ), posted AS (
-    INSERT INTO reins_inbox (stream_id, letter) SELECT CAST(:id AS uuid), CAST(:letter AS bytea)
+    INSERT INTO reins_inbox (stream_id, letter) SELECT CAST(:id AS uuid), CAST(:body AS bytea)
     WHERE CAST(:key AS text) IS NULL OR EXISTS (SELECT FROM taken) RETURNING stream_id, number
 ), due AS (
     INSERT INTO reins_work SELECT stream_id, 0, NULL, 2, concat('inbox-', number), '' FROM posted
 )
 SELECT number, CAST(pg_notify('reins_work', '') AS text) FROM posted
 
--- name: oldest_letters
+-- name: oldest_commands
 SELECT DISTINCT ON (stream_id) CAST(stream_id AS text), number, letter FROM reins_inbox
 WHERE stream_id = ANY (ARRAY(SELECT CAST(json_array_elements_text(CAST(:ids AS json)) AS uuid)))
 ORDER BY stream_id, number

@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from .. import sql
-from ..writes import Objection, Write
+from ..database import sql
+from ..database.writes import Conflict, Write
 
 _STATEMENTS = sql.statements(__package__, "commit.sql")
 
@@ -18,7 +18,7 @@ def _stage(stage: str) -> list[tuple[str, str]]:
 _PREPARE, _OBJECT, _APPLY = _stage("prepare"), _stage("object"), _stage("apply")
 
 
-def apply(connection: sqlite3.Connection, batch: Write, now: float) -> list[Objection]:
+def apply(connection: sqlite3.Connection, batch: Write, now: float) -> list[Conflict]:
     sections: dict[str, Sequence[Any]] = {"events": batch.events, "snapshots": batch.snapshots}
     sections |= batch.rows
 
@@ -32,16 +32,16 @@ def apply(connection: sqlite3.Connection, batch: Write, now: float) -> list[Obje
                 connection.executemany(text, found)
 
     run(_PREPARE)
-    objections = [
-        Objection(*objection)
+    conflicts = [
+        Conflict(*conflict)
         for section, text in _OBJECT
         for row in rows(section, text)
-        for objection in connection.execute(text, row)
+        for conflict in connection.execute(text, row)
     ]
-    if not objections:
+    if not conflicts:
         run(_APPLY)
         return []
     for row in rows("streams", _STATEMENTS["take_turn"]):
-        if row["turn"] and ("stream", row["id"]) in objections:
+        if row["turn"] and ("stream", row["id"]) in conflicts:
             connection.execute(_STATEMENTS["take_turn"], row)
-    return objections
+    return conflicts

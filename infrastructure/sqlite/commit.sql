@@ -1,5 +1,5 @@
 -- Committing a batch. Each statement runs once for each row of the section that it is named after,
--- in this order. `infrastructure/writes.py` describes the sections.
+-- in this order. `database/writes.py` describes the sections.
 
 -- name: prepare.new_periods
 UPDATE reins_meters SET spent = 0, period_ends_at = :period_ends_at

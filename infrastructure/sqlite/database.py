@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
-from .. import migrations, sql
-from ..cipher import Cipher
-from ..clock import Clock
-from ..database import Claim, Database, Fetch, Result, Scan
-from ..pool import Pool
-from ..wakeups import NEW_WORK, WORK
-from ..writes import Objection, Row, Write, notice_rows
-from . import batches, upkeep
+from ..database import migrations, sql
+from ..database.base import Claim, Database, Fetch, Result, Scan
+from ..database.cipher import Cipher
+from ..database.clock import Clock
+from ..database.pool import Pool
+from ..database.wakeups import NEW_WORK, WORK
+from ..database.writes import Conflict, Row, Write, notice_rows
+from . import batches, maintenance
 
 _BUSY_SECONDS = 30.0
 _SLOWEST_POLL_SECONDS = 0.05
@@ -51,18 +51,18 @@ class SQLiteDatabase(Database):
             self.check_key(fetch)
         return True
 
-    def commit(self, batch: Write, now: float) -> list[Objection]:
-        def apply(connection: sqlite3.Connection) -> list[Objection]:
+    def commit(self, batch: Write, now: float) -> list[Conflict]:
+        def apply(connection: sqlite3.Connection) -> list[Conflict]:
             with _transaction(connection):
                 return batches.apply(connection, batch, now)
 
-        objections = self._use(apply)
-        if not objections:
+        conflicts = self._use(apply)
+        if not conflicts:
             for notice in notice_rows(batch):
                 self.wakeups.publish(notice["channel"], notice["message"])
             if "ended_runs" in batch.rows or "watches" in batch.rows:
                 self.wakeups.publish(WORK, NEW_WORK)
-        return objections
+        return conflicts
 
     def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
         def claim(connection: sqlite3.Connection) -> Claim:
@@ -88,23 +88,23 @@ class SQLiteDatabase(Database):
         return self._use(claim)
 
     def renew(
-        self, worker: str, abilities: str, slot: str, run_ids: Sequence[str], until: float
+        self, worker: str, capabilities: str, slot: str, run_ids: Sequence[str], until: float
     ) -> None:
         def renew(connection: sqlite3.Connection) -> None:
             with _forgettable_transaction(connection):
                 leases = [{"id": run_id, "slot": slot, "until": until} for run_id in run_ids]
                 connection.executemany(self.statements["hide"], leases)
-                row = {"worker": worker, "abilities": abilities, "until": until}
+                row = {"worker": worker, "abilities": capabilities, "until": until}
                 connection.execute(self.statements["note_worker"], row)
                 connection.execute(self.statements["forget_workers"], {"now": self.clock.seconds()})
 
         self._use(renew)
 
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
-        return self._use(lambda connection: upkeep.maintain(connection, routine, sections))
+        return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
-        return self._use(lambda connection: upkeep.at_one_moment(connection, action))
+        return self._use(lambda connection: maintenance.at_one_moment(connection, action))
 
     def close(self) -> None:
         super().close()

@@ -20,11 +20,11 @@ PRAGMA database_list
 PRAGMA incremental_vacuum(1)
 
 -- name: post
-INSERT INTO reins_inbox (stream_id, letter, idempotency_key) SELECT :id, :letter, :key
+INSERT INTO reins_inbox (stream_id, letter, idempotency_key) SELECT :id, :body, :key
 WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)
 RETURNING number
 
--- name: oldest_letters
+-- name: oldest_commands
 SELECT stream_id, min(number), letter FROM reins_inbox
 WHERE stream_id IN (SELECT value FROM json_each(:ids)) GROUP BY stream_id
 

@@ -1,4 +1,4 @@
-"""The command line. `commands.py` lists every command."""
+"""The command line. `command_table.py` lists every command."""
 
 from .entry import main
 

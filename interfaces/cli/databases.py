@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from ...application.app import Reins
-from ...domain import ids
+from ...application.queries import run_search
+from ...application.reins import Reins, runtime_of
 from ...domain.arguments import shown
 from ...domain.errors import ArgumentError, RunNotFoundError
+from ...domain.values import ids
 
 _ENDING = re.compile(r"[0-9a-f-]{1,35}")
 
@@ -37,8 +38,8 @@ RunEnding = Annotated[
 
 
 def connect(url: str | None, *, may_create: bool = False) -> Reins:
-    app = Reins(url)
-    app._use(app._open(app._url, may_create=may_create))
+    runtime = runtime_of(app := Reins(url))
+    runtime.use(runtime.open(runtime.url, may_create=may_create))
     return app
 
 
@@ -50,11 +51,11 @@ def full_id(app: Reins, given: str) -> str:
     ending = given.strip().lower()
     if not _ENDING.fullmatch(ending) or len(ending.replace("-", "")) == 32:
         return ids.run_id(ending)
-    match [row[0] for row in app._store.database.fetch("runs_by_ending", pattern=f"%{ending}")]:
+    match run_search.ids_ending_in(runtime_of(app), ending):
         case []:
             raise RunNotFoundError(f"There is no run whose id ends in {shown(ending)}.")
         case [run_id]:
-            return str(run_id)
+            return run_id
         case several:
             raise ArgumentError(
                 f"Several ids end in {shown(ending)}, such as {', '.join(several)}. "

@@ -5,7 +5,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from ...application.app import Reins
+from ...application.reins import Reins
 
 State = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from ...domain.errors import ReinsError
-from . import commands, terminal
+from . import command_table, terminal
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _run(arguments: Sequence[str] | None) -> int:
     # Typer itself keeps Ctrl-C and a closed pipe quiet.
-    command = typer.main.get_command(commands.build())
+    command = typer.main.get_command(command_table.build())
     try:
         return command.main(arguments, prog_name="reins", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...application.app import Reins
+from ...application.reins import Reins
 from ...domain.status import RunSummary, Status
 from .databases import full_id
 from .options import Tags, read_tags

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from ...application.app import Reins
-from ...application.core import redirected_url
+from ...application.reins import Reins
+from ...application.runtime import redirected_url
 from ...domain.errors import ArgumentError
 
 

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -110,14 +109,6 @@ def progress(items: Sequence[Item], label: str) -> Iterator[Iterable[Item]]:
         return
     with progress_bar(label) as show:
         yield tracked(show)
-
-
-def moment(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _printable(cell: Cell) -> Styled:

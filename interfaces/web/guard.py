@@ -17,9 +17,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...domain.arguments import shown
-from ...domain.values import MAX_VALUE_BYTES, MIB
+from ...domain.values.codec import MAX_VALUE_BYTES, MIB
 from .access import COOKIE, Access
-from .served import path_of
+from .site_state import path_of
 
 MAX_BODY_BYTES = MAX_VALUE_BYTES
 MAX_IMPORT_BYTES = 4 * MAX_VALUE_BYTES  # An export holds each value in three forms.

@@ -8,10 +8,10 @@ from uuid import UUID
 from fastapi import Request
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from ...application.app import Reins
+from ...application.reins import Reins
 from ...domain.errors import ArgumentError
 from ...domain.status import RunSummary, Status
-from .served import path_of, prefix_of
+from .site_state import path_of, prefix_of
 
 MAX_PAGE_SIZE = 1000
 

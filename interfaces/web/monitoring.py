@@ -11,13 +11,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from ...application.reins import runtime_of
 from ...domain.errors import DatabaseError
 from ...domain.status import Status
-from ...domain.tallies import DURATION_BOUNDS
-from ...infrastructure import census, presence
-from ...infrastructure.database import Database
-from ...infrastructure.upkeep import following
-from .served import App, Served, Site
+from ...infrastructure.database.base import Database
+from ...infrastructure.projections import presence
+from ...infrastructure.statistics import counting, figures
+from ...infrastructure.statistics.tallies import DURATION_BOUNDS
+from .site_state import App, Site, SiteState
 
 _HEALTH_PATIENCE_SECONDS = 3
 _CATCH_UP_SECONDS = 0.05
@@ -32,7 +33,7 @@ async def health(app: App) -> dict[str, str]:
     """It needs no token, so it tells nothing but whether the database answers."""
     try:
         async with asyncio.timeout(_HEALTH_PATIENCE_SECONDS):
-            await asyncio.to_thread(app._store.database.fetch, "format")
+            await asyncio.to_thread(runtime_of(app).database.check)
     except (DatabaseError, TimeoutError):
         raise HTTPException(503, "The database does not answer.") from None
     return {"status": "ok"}
@@ -40,14 +41,14 @@ async def health(app: App) -> dict[str, str]:
 
 @router.get("/metrics")
 def metrics(site: Site) -> Response:
-    site.app._inbox.absorb_all()
-    following.catch_up(site.app._store, seconds=_CATCH_UP_SECONDS)
+    site.runtime.inbox.process_all()
+    counting.catch_up(site.runtime.store, seconds=_CATCH_UP_SECONDS)
     return Response(generate_latest(_Figures(site)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class _Figures(Collector):
-    def __init__(self, site: Served) -> None:
-        self._store = site.app._store
+    def __init__(self, site: SiteState) -> None:
+        self._store = site.runtime.store
         self._totals = site.totals.recount()
         self._unfinished, self._queues = site.unfinished.recount(), site.queues.recount()
 
@@ -59,13 +60,13 @@ class _Figures(Collector):
         yield from _shared_budgets(self._store.database)
         yield _unfinished(self._unfinished.latest())
         yield from _queues(self._queues.latest())
-        lag = following.lag(self._store)
+        lag = counting.lag(self._store)
         yield _gauge(
             "uncounted_events", "Events that the counters have yet to include.", [], [[lag]]
         )
 
 
-def _runs(totals: census.Totals) -> Iterator[Metric]:
+def _runs(totals: figures.Totals) -> Iterator[Metric]:
     runs, costs, stops = totals.runs, totals.costs, totals.stops
     yield _counter("runs_dispatched", "Runs started.", ["workflow"], (row[:2] for row in runs))
     ended = ((row[0], *ending) for row in runs for ending in zip(_ENDINGS, row[2:], strict=True))
@@ -74,7 +75,7 @@ def _runs(totals: census.Totals) -> Iterator[Metric]:
     yield _counter("budget_stops", "Runs that a limit stopped.", ["workflow", "limit"], stops)
 
 
-def _unfinished(versions: dict[census.Version, Counter[Status]]) -> Metric:
+def _unfinished(versions: dict[figures.Version, Counter[Status]]) -> Metric:
     unfinished: Counter[tuple[str, str]] = Counter()
     for version, counts in versions.items():
         unfinished.update({(version.workflow, status): n for status, n in counts.items()})
@@ -82,7 +83,7 @@ def _unfinished(versions: dict[census.Version, Counter[Status]]) -> Metric:
     return _gauge("runs_unfinished", "Runs that have not ended.", ["workflow", "status"], rows)
 
 
-def _steps(totals: census.Totals) -> Iterator[Metric]:
+def _steps(totals: figures.Totals) -> Iterator[Metric]:
     labels = ["workflow", "step"]
     failed = ((workflow, step, count) for workflow, step, _, count in totals.steps)
     yield _counter("attempts_failed", "Attempts that failed or were lost.", labels, failed)
@@ -104,7 +105,7 @@ def _workers(database: Database) -> Iterator[Metric]:
     yield _gauge("workers", "Live workers.", [], [[len(workers)]])
 
 
-def _queues(queues: list[census.Queue]) -> Iterator[Metric]:
+def _queues(queues: list[figures.Queue]) -> Iterator[Metric]:
     for name, text, field in (
         ("queue_ready", "Work that is waiting for a worker.", "ready"),
         ("queue_unserved", "Ready work that no live worker can take.", "unserved"),
@@ -115,7 +116,7 @@ def _queues(queues: list[census.Queue]) -> Iterator[Metric]:
 
 
 def _shared_budgets(database: Database) -> Iterator[Metric]:
-    budgets = census.shared_budgets(database, _MAX_SHARED_BUDGETS)
+    budgets = figures.shared_budgets(database, _MAX_SHARED_BUDGETS)
     for name, text, field in (
         ("shared_budget_cost_units", "What has been spent, in this period if it has one.", "spent"),
         ("shared_budget_max_cost_units", "What a shared budget allows.", "ceiling"),

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import uvicorn
 
-from ...application.app import Reins
+from ...application.reins import Reins
 from ...domain.errors import ArgumentError
 from .access import is_loopback
-from .served import Served
 from .site import asgi_app
+from .site_state import SiteState
 
 _GRACE_SECONDS = 10
 
@@ -31,8 +31,8 @@ class Server(uvicorn.Server):
                 "Set a token first, in $REINS_TOKEN or with --token."
             )
         site = asgi_app(app, token=token, read_token=read_token, allowed_hosts=allowed_hosts)
-        self._served: Served = site.state.served
-        app._store.database.fetch("format")  # Report a wrong database before claiming to serve.
+        self._state: SiteState = site.state.shared
+        self._state.runtime.database.check()
         site.openapi()  # This builds the routes, which would hold up the first request.
         self.listener = _listen(host, port)
         address, port = self.listener.getsockname()[:2]
@@ -48,7 +48,7 @@ class Server(uvicorn.Server):
         )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._served.is_closing = True
+        self._state.is_closing = True
         await super().shutdown(sockets)
 
 

@@ -5,12 +5,12 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 
-from ...application.app import Reins
+from ...application.reins import Reins
 from . import api, dashboard, monitoring, problems
 from .access import Access
 from .guard import Guard
 from .problems import Problem
-from .served import Served, path_of
+from .site_state import SiteState, path_of
 
 
 def asgi_app(
@@ -37,10 +37,10 @@ def asgi_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    site.state.served = Served(app, access)
+    site.state.shared = SiteState(app, access)
     api.add_to(site)
     site.include_router(monitoring.router, include_in_schema=False)
-    dashboard.add_to(site, site.state.served)
+    dashboard.add_to(site, site.state.shared)
     site.add_middleware(Guard, access=access, refuse=_refusal)
     for kind in problems.KINDS:
         site.add_exception_handler(kind, _refusal)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import psycopg
 
 from reins import Reins, Worker
+from reins.application.reins import runtime_of
 
 from .saved_app import VALUES, define
 
@@ -44,7 +45,7 @@ def make_one_run(url, key):
 
 def _app_of_long_ago(url, key=None):
     app = Reins(url, encryption_key=key)
-    clock = app._store.clock
+    clock = runtime_of(app).clock
     clock.advance(_LONG_AGO.timestamp() - clock._read())
     return app
 

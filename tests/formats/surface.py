@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 import reins
 import reins.testing
-from reins.application.aio import AsyncCalls
+from reins.application.reins import AsyncCalls
 from reins.domain.events import RUN_EVENT_TYPES
 from reins.interfaces import web
-from reins.interfaces.cli import commands
+from reins.interfaces.cli import command_table
 from reins.interfaces.web import monitoring
 
 _PROTOCOLS = ("__init__", "__enter__", "__aenter__")
@@ -31,7 +31,7 @@ def surface():
         "reins.testing": _module(reins.testing),
         "reins.interfaces.web": _module(web),
         "Events": _events(),
-        "Command line": _commands("reins", typer.main.get_command(commands.build())),
+        "Command line": _commands("reins", typer.main.get_command(command_table.build())),
         "HTTP": _routes(),
     }
     return "\n".join(

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from reins import Reins, Worker
-from reins.infrastructure.upkeep import verifying
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import verifying
 from support.databases import scratch_database
 from support.sql import execute
 
@@ -113,7 +114,7 @@ def check_endings(app, made):
     assert calls("code") == calls("whole") == []
     # Three items, two settled holds, the hold that was settled before, and the lost one in full.
     assert app.workflow_status(app.find_run("in flight")).budget["cost_units"] == 3 + 2 + 1 + 5
-    assert list(verifying.verify(app._store)) == []
+    assert list(verifying.verify(runtime_of(app).store)) == []
 
 
 @pytest.mark.usefixtures("restored")
@@ -122,7 +123,7 @@ def test_a_saved_database_reads_as_it_did(app, store):
 
     assert {run_id: kept.facts(app.workflow_status(run_id)) for run_id in saved} == saved
     assert all(app.replay(run_id).state == app.workflow_status(run_id).state for run_id in saved)
-    assert list(verifying.verify(app._store)) == []
+    assert list(verifying.verify(runtime_of(app).store)) == []
 
 
 def test_the_same_definitions_still_have_the_saved_hashes(sqlite_url):

@@ -5,14 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from reins import (
-    ArgumentError,
-    DatabaseError,
-    DatabaseUnavailableError,
-    Reins,
-    ReinsError,
-    Worker,
-)
+from reins import ArgumentError, DatabaseError, DatabaseUnavailableError, Reins, ReinsError, Worker
 from support.ports import free_port
 from support.processes import Deployment
 from support.sql import execute
@@ -111,7 +104,8 @@ def test_a_child_is_not_hung_by_the_locks_that_other_threads_held_at_the_fork(tm
     forking = """
         import signal, threading, pydantic
         from unittest.mock import patch
-        from reins.infrastructure.projections import Footprint
+        from reins.infrastructure.projections.footprint import Footprint
+        from reins.application.reins import runtime_of
 
         held, released = threading.Semaphore(0), threading.Event()
 
@@ -131,7 +125,7 @@ def test_a_child_is_not_hung_by_the_locks_that_other_threads_held_at_the_fork(tm
             held.acquire()
 
         def hold_the_registry():
-            with app._registry._lock:
+            with runtime_of(app).registry._lock:
                 stop_here()
 
         flow = app.workflow("w").wait_for_signal("go")

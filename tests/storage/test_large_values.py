@@ -86,7 +86,7 @@ def test_a_for_each_may_not_pass_100_000_items(app, run, noop, calls):
     assert app.workflow_status(flow.dispatch({"items": [0] * 100_000})).status == "running"
 
 
-class Shelf(BaseModel):
+class LogReader(BaseModel):
     notes: Any
     text: str
 
@@ -111,7 +111,7 @@ USES = {
     "cbor": lambda state: cbor2.loads(cbor2.dumps(state)),
     "to_json": lambda state: json.loads(pydantic_core.to_json(state)),
     "adapter": lambda state: TypeAdapter(dict[str, Any]).validate_python(state),
-    "model": lambda state: {"uses": state["uses"], **dict(Shelf.model_validate(state))},
+    "model": lambda state: {"uses": state["uses"], **dict(LogReader.model_validate(state))},
 }
 
 

@@ -8,14 +8,14 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from ...application.handlers import Handler
-from ...domain import values
+from ...application.registry.handlers import Handler
 from ...domain.commands.progression import RESULT
 from ...domain.errors import PayloadError
-from ...domain.state import Update
-from ..context import Context
-from ..invocations import Arguments
-from ..lazy_dict import LazyDict
+from ...domain.values import codec
+from ...domain.values.state import Update
+from ..handlers.context import Context
+from ..handlers.invocations import Arguments
+from ..handlers.lazy_dict import LazyDict
 
 _MOST_ITEMS_COPIED_EAGERLY = 16
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
@@ -57,9 +57,9 @@ class CodeInvocation:
         return tuple(positional), named
 
     def output(self, handler: Handler, index: int, result: object) -> Update | bytes:
-        encoded = values.encode(result, f"The result of {handler.name!r}")
+        encoded = codec.encode(result, f"The result of {handler.name!r}")
         if "return" in handler.converters:  # Refuse now what the function could not be given.
-            handler.converted("return", values.decode(encoded))
+            handler.converted("return", codec.decode(encoded))
         return Update({RESULT: encoded}) if self._given[2] is None else encoded
 
 

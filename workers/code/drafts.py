@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...domain.events.base import RunEvent
 from ...domain.events.code import CodeEvent, StepFailed
 from ...domain.events.lifecycle import CompensationStarted
 from ...domain.events.steps import StepCompleted
+from ...domain.run.aggregate import RunEvent
 from .requests import Abandonment, Request
 
 OUTCOMES = frozenset({StepCompleted, StepFailed, CompensationStarted})

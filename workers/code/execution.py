@@ -5,29 +5,22 @@ So what it asks for depends on nothing but that order, and a replay asks for the
 """
 
 import asyncio
-import inspect
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Sequence
 from datetime import datetime
-from functools import cache
 from typing import Any
 
-from ...application import annotations
-from ...application.annotations import Converter
-from ...application.registry import Function, Registry
-from ...domain import values
+from ...application.registry.registry import Registry
+from ...domain.arguments import Duration
 from ...domain.errors import NotDurableError, SignalTimeoutError, StepFailedError
-from ...domain.events.base import RunEvent
 from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested, Suspended
 from ...domain.events.lifecycle import Dispatched, Retried
 from ...domain.events.steps import StepCompleted
-from ...domain.run import Run
-from ...domain.state import Update
-from .. import journal
+from ...domain.run.aggregate import Run, RunEvent
+from ...domain.values import codec
+from ...domain.values.state import Update
 from .calls import CodeInvocation
 from .drafts import OUTCOMES, Draft
-from .handle import WorkflowRun
-from .loop import Loop
+from .event_loop import Loop
 from .requests import Abandonment, Request, Requests, described
 
 
@@ -39,7 +32,7 @@ class Mismatch(Exception):
 
 
 class Execution:
-    def __init__(self, run: Run, registry: Registry) -> None:
+    def __init__(self, run: Run, registry: Registry, main: "Main") -> None:
         self.run_id = run.id
         self.seed = run.progress.origin.lineage.seed or run.id
         self.workflow = run.definition.name
@@ -57,7 +50,7 @@ class Execution:
         self.new_patches: dict[str, int] = {}
         self.fault: BaseException | None = None
         """What stops the run without the function's knowledge, since a replay would not see it."""
-        self._function = registry.functions[run.definition.code_key or ""]
+        self._call = main
         self._main: asyncio.Task[Any] | None = None
         self._is_cancelled = False
         self._bystanders: list[asyncio.Task[Any]] = []
@@ -67,7 +60,10 @@ class Execution:
     def follow(self, events: Sequence[RunEvent], run: Run) -> None:
         """Go through the next events. Raises `Mismatch` if they tell of another function."""
         progress, requests, undone = run.progress, self.requests, self._look_ahead(events)
-        requests.recorded_count, requests.recorded_open = progress.visit_count, progress.visits
+        requests.recorded_count, requests.recorded_open = (
+            progress.step_run_count,
+            progress.step_runs,
+        )
         for event in events:
             self.version = event.originator_version
             self.loop.is_live = 0 < progress.unread_since <= self.version
@@ -102,8 +98,8 @@ class Execution:
             return self._main
         return None
 
-    def invocation(self, visit: int) -> CodeInvocation:
-        invocation = self.requests.open[visit].request.invocation
+    def invocation(self, number: int) -> CodeInvocation:
+        invocation = self.requests.open[number].request.invocation
         assert invocation is not None
         return invocation
 
@@ -115,9 +111,9 @@ class Execution:
         if asyncio._get_running_loop() is not self.loop and not self.requests.is_closed:
             raise NotDurableError("`run` works only in its workflow's function, not in a handler.")
 
-    def sleep(self, seconds: float) -> asyncio.Future[Any]:
+    def sleep(self, duration: Duration) -> asyncio.Future[Any]:
         self.require_inside()
-        return self.requests.sleep(seconds, self.loop)
+        return self.requests.sleep(duration, self.loop)
 
     def publish(self, data: object) -> None:
         self.require_inside()
@@ -176,7 +172,7 @@ class Execution:
     def _tell(self, event: RunEvent) -> None:
         if isinstance(event, StepCompleted):
             if outcome := self.requests.open.pop(event.visit, None):
-                outcome.set_result(None if event.result is None else values.decode(event.result))
+                outcome.set_result(None if event.result is None else codec.decode(event.result))
         elif isinstance(event, StepFailed):
             if outcome := self.requests.open.pop(event.visit, None):
                 is_timeout = event.failure.kind == "signal_timeout"
@@ -184,7 +180,7 @@ class Execution:
                     (SignalTimeoutError if is_timeout else StepFailedError)(event.failure)
                 )
         elif isinstance(event, Dispatched):
-            self._main = self.loop.create_task(self._run(event.state))
+            self._main = self.loop.create_task(self._call(self, event.state))
         else:
             self._cancel()
         self._drain()
@@ -212,18 +208,8 @@ class Execution:
         except (NotDurableError, SystemExit, KeyboardInterrupt) as error:
             self.fault = self.fault or error
 
-    async def _run(self, state: dict[str, Any]) -> Any:
-        journal.current_run_id.set(self.run_id)
-        convert = _state_converter(self._function)
-        return await self._function(WorkflowRun(self), convert(state) if convert else state)
 
+Main = Callable[[Execution, dict[str, Any]], Coroutine[Any, Any, Any]]
+"""Calls the workflow's function, given its initial state."""
 
 _TOLD = OUTCOMES | {Dispatched}
-
-
-@cache
-def _state_converter(function: Function) -> Converter | None:
-    with suppress(IndexError):
-        state = list(inspect.signature(function).parameters.values())[1]
-        return annotations.converter(function, state.annotation, "The initial state")
-    return None

@@ -6,12 +6,13 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...application.blueprint import Blueprint
+from ...application.builder import steps
+from ...application.registry.blueprint import Blueprint
+from ...domain.arguments import Duration
+from ...domain.definitions.steps import AnyStep
+from ...domain.definitions.steps.base import list_length
 from ...domain.events.code import StepAbandoned, StepRequested
-from ...domain.state import State
-from ...domain.steps import AnyStep
-from ...domain.steps.base import list_length
-from ...domain.steps.flow import Delay
+from ...domain.values.state import State
 from .calls import CodeInvocation
 
 ITEMS = "items"
@@ -23,7 +24,7 @@ class Request:
     step: AnyStep
     input: dict[str, bytes] = field(default_factory=dict)
     invocation: CodeInvocation | None = None
-    pinned: tuple[Blueprint, ...] = ()
+    child: Blueprint | str | None = None
 
     def fits(self, event: StepRequested | StepAbandoned) -> bool:
         """Options and arguments may change. What is done, and to how many items, may not."""
@@ -71,7 +72,7 @@ class Requests:
         self.is_closed = False
 
     def ask(self, request: Request, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
-        """Steps are numbered in the order that they are asked for, as their visits will be."""
+        """Steps are numbered in the order that they are asked for, as the run will number them."""
         if self.is_closed:
             return loop.create_future()
         self.count = number = self.count + 1
@@ -82,8 +83,8 @@ class Requests:
         self.asked.append(request)
         return outcome
 
-    def sleep(self, seconds: float, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
-        return self.ask(Request(Delay(kind="delay", name="sleep", seconds=seconds)), loop)
+    def sleep(self, duration: Duration, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
+        return self.ask(Request(steps.delay(duration, "sleep")), loop)
 
     def close_open(self) -> list[Outcome]:
         """The run has closed the steps that it knew of, and must be told to drop the others."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Body, Depends, Request, Response
 
 from ....domain.errors import ArgumentError
-from ..served import App, prefix_of
+from ..site_state import App, prefix_of
 from .answers import RunReference, RunReferences
 from .bodies import Batch, Decision, Dispatch, Fork, Limits, Reason, Signal
 from .reading import Key, RunId, new_router

@@ -11,12 +11,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from ....application.app import Reins
-from ....application.event_formats import json_record
-from ....application.event_stream import EventStream
-from ....infrastructure import log_pages
+from ....application.history.event_formats import json_record
+from ....application.history.event_stream import EventStream
+from ....application.reins import Reins, runtime_of
+from ....infrastructure.event_log import paging
 from ..listing import MAX_PAGE_SIZE, link_with
-from ..served import App, Site
+from ..site_state import App, Site
 from .answers import LoggedEvent, Page
 from .reading import new_router
 
@@ -35,9 +35,9 @@ class Stretch(NamedTuple):
 
 
 def _read(app: Reins, after: int, types: list[str] | None, most: int | None = None) -> Stretch:
-    stream = EventStream(app, after, types, follow=False)
+    stream = EventStream(runtime_of(app), after, types, follow=False)
     events = list(islice(next(stream.pages(), iter(())), most))
-    end = events[-1].position if len(events) == most else stream.position
+    end = events[-1].position if len(events) == most else stream.pager.position
     return Stretch([json_record(event) for event in events], end)
 
 
@@ -51,7 +51,7 @@ def list_events(
 ) -> Response:
     """The events past a position. With a filter, a page may be empty and still have a next."""
     records, end = _read(app, after, types, limit)
-    has_more = after < end < log_pages.last_position(app._store.database)
+    has_more = after < end < paging.last_position(runtime_of(app).database)
     following = link_with(request, after=end) if has_more else None
     return JSONResponse({"items": records, "next": following})
 

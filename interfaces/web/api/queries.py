@@ -6,13 +6,14 @@ from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
-from ....application import exports
+from ....application.history import exports
+from ....application.reins import runtime_of
 from ....domain.arguments import MAX_COUNT
 from ....domain.errors import ResultTimeoutError
-from ....domain.plain_json import plain_json
 from ....domain.status import RunSummary, WorkflowStatus
+from ....domain.values.plain_json import plain_json
 from ..listing import MAX_PAGE_SIZE, Listing, link_with
-from ..served import App
+from ..site_state import App
 from .answers import Event, Page
 from .reading import RunId, new_router
 
@@ -64,8 +65,8 @@ def get_history(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)] = MAX_PAGE_SIZE,
 ) -> Response:
     """The run's events, in order."""
-    run = app._load(run_id)
-    events = app._store.runs.history(run.id, after, after + limit)
+    run = runtime_of(app).load(run_id)
+    events = runtime_of(app).store.runs.history(run.id, after, after + limit)
     following = link_with(request, after=after + limit) if after + limit < run.version else None
     return JSONResponse({"items": [exports.event_record(e) for e in events], "next": following})
 

@@ -2,9 +2,9 @@
 
 from fastapi import HTTPException
 
-from ....application.administering import SharedBudget
+from ....application.queries.shared_budgets import SharedBudget
 from ....domain.errors import ArgumentError
-from ..served import App
+from ..site_state import App
 from .answers import Items
 from .bodies import Allowance, Capacity, Current, Reason, Schedule
 from .reading import new_router

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from ....application.administering import SharedBudget
-from ....domain.budget import LIMITS
-from ....domain.meters import SHARED
-from ....domain.run import Run
+from ....application.queries.shared_budgets import SharedBudget
+from ....domain.budgets.budget import LIMITS
+from ....domain.budgets.meters import SHARED
+from ....domain.definitions.steps.handlers import ForEach
+from ....domain.run.aggregate import Run
 from ....domain.status import WorkflowStatus
-from ....domain.steps.handlers import ForEach
-from .story import Entry
+from .attempt_spans import Entry
 
 _LABELS = {
     "max_transitions": "Transitions",

@@ -7,16 +7,16 @@ from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
 
-from ....domain.run import Run
-from ....domain.state import END
+from ....domain.definitions.steps import AnyStep
+from ....domain.definitions.steps.children import Starter
+from ....domain.definitions.steps.flow import Delay, RepeatUntil
+from ....domain.definitions.steps.handlers import Parallel, Undo
+from ....domain.run.aggregate import Run
+from ....domain.run.step_run import StepRun
 from ....domain.status import Status
-from ....domain.steps import AnyStep
-from ....domain.steps.children import Starter
-from ....domain.steps.flow import Delay, RepeatUntil
-from ....domain.steps.handlers import Parallel, Undo
-from ....domain.visit import Visit
-from . import wording
-from .story import Entry
+from ....domain.values.state import END
+from . import formatting
+from .attempt_spans import Entry
 
 _MAX_NODES = 24
 _WIDTH, _HEIGHT, _PITCH = 236, 48, 68
@@ -27,7 +27,7 @@ class Node(NamedTuple):
     caption: str
     tone: str
     """`ahead`, `done`, or the run's status if it is here."""
-    visits: int
+    passes: int
     top: int
 
 
@@ -50,9 +50,9 @@ class Graph(NamedTuple):
 
 def of(run: Run, entries: list[Entry]) -> Graph:
     route = [entry.step for entry in entries if not isinstance(entry.step, Undo)]
-    here = {visit.step.name: visit for visit in run.progress.visits.values()}
+    here = {step_run.step.name: step_run for step_run in run.progress.step_runs.values()}
     steps = {step.name: step for step in run.definition.steps or route}
-    steps = steps | {name: visit.step for name, visit in here.items() if name not in steps}
+    steps = steps | {name: step_run.step for name, step_run in here.items() if name not in steps}
     trail = [step.name for step in route] + [END] * (run.status is Status.COMPLETED)
     has_end = run.definition.steps or run.status is Status.COMPLETED
     names = [*steps, END] if has_end else list(steps)
@@ -60,14 +60,14 @@ def of(run: Run, entries: list[Entry]) -> Graph:
     first = max(min(focus - _MAX_NODES // 2, len(names) - _MAX_NODES), 0)
     places = {name: at for at, name in enumerate(names[first : first + _MAX_NODES])}
 
-    visits = Counter(trail)
+    passes = Counter(trail)
     nodes = []
     for name, at in places.items():
         is_here = name in here or name == run.current_step
-        tone = run.status.value if is_here else "done" if visits[name] else "ahead"
+        tone = run.status.value if is_here else "done" if passes[name] else "ahead"
         caption = _caption(steps[name], here.get(name)) if name in steps else ""
         nodes.append(
-            Node(name if name in steps else "End", caption, tone, visits[name], at * _PITCH)
+            Node(name if name in steps else "End", caption, tone, passes[name], at * _PITCH)
         )
     moves = Counter(pairwise(trail))
     if run.definition.steps:
@@ -81,16 +81,16 @@ def of(run: Run, entries: list[Entry]) -> Graph:
     return Graph(nodes, edges, first, len(names) - first - len(nodes))
 
 
-def _caption(step: AnyStep, visit: Visit | None) -> str:
-    if visit and isinstance(visit.step, Undo):
+def _caption(step: AnyStep, step_run: StepRun | None) -> str:
+    if step_run and isinstance(step_run.step, Undo):
         return "being undone"
     parts: list[str] = [] if step.kind == step.name else [step.kind]
-    if visit and visit.size > 1:
-        parts.append(f"{len(visit.outputs):,} of {visit.size:,}")
+    if step_run and step_run.size > 1:
+        parts.append(f"{len(step_run.outputs):,} of {step_run.size:,}")
     elif isinstance(step, Starter):
         parts.append(step.child)
     elif isinstance(step, Delay):
-        parts.append(wording.duration(step.seconds))
+        parts.append(formatting.duration(step.seconds))
     elif isinstance(step, RepeatUntil):
         parts.append(step.state_key)
     elif isinstance(step, Parallel):

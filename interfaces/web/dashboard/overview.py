@@ -6,14 +6,14 @@ from functools import partial
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from ....application.app import Reins
-from ....domain.abilities import Abilities
+from ....application.runtime import Runtime
+from ....domain.scheduling.due_work import Capabilities
 from ....domain.status import RunSummary, Status
-from ....infrastructure import census, presence
-from ....infrastructure.database import Database
-from ....infrastructure.upkeep import following
-from ..recent import Recent
-from ..served import Served
+from ....infrastructure.database.base import Database
+from ....infrastructure.projections import presence
+from ....infrastructure.statistics import counting, figures
+from ..cached_figures import CachedFigure
+from ..site_state import SiteState
 from .charts import Axis, Chart, Series
 
 _NEAR_SHARE = 0.8
@@ -41,7 +41,7 @@ WINDOWS: dict[WindowName, Window] = {
 
 
 class Trends(NamedTuple):
-    totals: census.Throughput
+    totals: figures.Throughput
     endings: Chart
     by_workflow: Chart
     by_tenant: Chart
@@ -53,13 +53,13 @@ class Overview:
 
     uncounted_events: int
     trends: Trends
-    workers: list[Abilities]
+    workers: list[Capabilities]
     runs_in_hand: Counter[str]
-    shared_budgets: list[census.Allowance]
+    shared_budgets: list[figures.Allowance]
     failures: list[RunSummary]
-    versions: dict[census.Version, Counter[Status]] | None
-    queues: list[census.Queue] | None
-    near_limits: list[census.NearLimit] | None
+    versions: dict[figures.Version, Counter[Status]] | None
+    queues: list[figures.Queue] | None
+    near_limits: list[figures.NearLimit] | None
 
     @property
     def unfinished(self) -> Counter[Status]:
@@ -72,22 +72,24 @@ class Overview:
 
 
 class Overviews:
-    def __init__(self, site: Served) -> None:
-        self._site, app = site, site.app
-        self._trends = {name: Recent(partial(_trends, app, it)) for name, it in WINDOWS.items()}
-        self._near = Recent(lambda: census.near_limits(app._store.database, _NEAR_SHARE, _ROWS))
+    def __init__(self, site: SiteState) -> None:
+        self._site, runtime = site, site.runtime
+        self._trends = {
+            name: CachedFigure(partial(_trends, runtime, it)) for name, it in WINDOWS.items()
+        }
+        self._near = CachedFigure(lambda: figures.near_limits(runtime.database, _NEAR_SHARE, _ROWS))
 
     def latest(self, window: WindowName) -> Overview:
-        site, store = self._site, self._site.app._store
+        site, store = self._site, self._site.runtime.store
         failures = list(site.app.list_workflows(status=Status.FAILED, limit=_ROWS))
-        is_caught_up = following.catch_up(store, seconds=_CATCH_UP_SECONDS)
-        for figures in (self._trends[window], site.unfinished, site.queues, self._near):
-            figures.recount()
+        is_caught_up = counting.catch_up(store, seconds=_CATCH_UP_SECONDS)
+        for cached in (self._trends[window], site.unfinished, site.queues, self._near):
+            cached.recount()
         return Overview(
-            uncounted_events=0 if is_caught_up else following.lag(store),
+            uncounted_events=0 if is_caught_up else counting.lag(store),
             workers=sorted(presence.live_workers(store.database), key=attrgetter("worker")),
-            runs_in_hand=census.runs_in_hand(store.database),
-            shared_budgets=census.shared_budgets(store.database, _ROWS),
+            runs_in_hand=figures.runs_in_hand(store.database),
+            shared_budgets=figures.shared_budgets(store.database, _ROWS),
             failures=failures,
             trends=self._trends[window].latest(),
             versions=site.unfinished.if_any(),
@@ -96,16 +98,16 @@ class Overviews:
         )
 
 
-def _trends(app: Reins, window: Window) -> Trends:
-    database, now = app._store.database, app._store.clock.seconds()
+def _trends(runtime: Runtime, window: Window) -> Trends:
+    database, now = runtime.database, runtime.clock.seconds()
     start = window.runs.start(now)
-    flow = census.throughput(database, start, window.runs.seconds)
+    flow = figures.throughput(database, start, window.runs.seconds)
     endings = [
         Series(name.capitalize(), name, {at: getattr(counts, name) for at, counts in flow.items()})
         for name in ("completed", "failed", "cancelled")
     ]
     return Trends(
-        census.Throughput(*map(sum, zip(*flow.values(), strict=True))),
+        figures.Throughput(*map(sum, zip(*flow.values(), strict=True))),
         Chart(window.runs, start, endings),
         _spending(database, "workflow", window.spending, now),
         _spending(database, "tenant", window.spending, now),
@@ -116,7 +118,7 @@ def _spending(
     database: Database, by: Literal["workflow", "tenant"], axis: Axis, now: float
 ) -> Chart:
     start = axis.start(now)
-    costs = census.costs(database, by, start, axis.seconds, _DEAREST)
+    costs = figures.costs(database, by, start, axis.seconds, _DEAREST)
     # Colours follow the names and not the ranks, which would swap them as people watch.
     named = enumerate(sorted(name for name in costs if name), 1)
     series = [Series(name, f"series-{number}", costs[name]) for number, name in named]

@@ -8,13 +8,14 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import model_validator
 
-from ....application.app import Reins
+from ....application.queries import run_search
+from ....application.reins import Reins, runtime_of
 from ....domain.errors import ArgumentError, RunNotFoundError
 from ....domain.status import RunSummary, Status
 from ..access import COOKIE
 from ..listing import Listing, link_with
-from ..served import App, Site, prefix_of
-from . import family, reference, run_page
+from ..site_state import App, Site, prefix_of
+from . import reference, run_page, run_tree
 from .overview import WINDOWS, WindowName
 from .rendering import render
 
@@ -57,7 +58,7 @@ def run(
 ) -> Response:
     if len(run_id) < _WHOLE_ID_LENGTH and _ENDING.fullmatch(run_id):
         return RedirectResponse(f"{prefix_of(request)}/runs?q={run_id}", 303)
-    page = run_page.of(app, request.app.state.stories, run_id, at)
+    page = run_page.of(app, request.app.state.histories, run_id, at)
     return render(request, "run.html", it=page, run=page.status)
 
 
@@ -86,6 +87,7 @@ def sign_out(request: Request, response: Response) -> None:
 
 
 def _search(app: Reins, text: str) -> list[RunSummary]:
+    runtime = runtime_of(app)
     """By a key, which is exact, or else by an id or its ending."""
     with suppress(ArgumentError):  # What cannot be a key is the key of no run.
         if keyed := list(app.list_workflows(idempotency_key=text)):
@@ -93,6 +95,7 @@ def _search(app: Reins, text: str) -> list[RunSummary]:
     if not _ENDING.fullmatch(ending := text.strip().lower().removeprefix("…")):
         return []
     with suppress(RunNotFoundError):
-        return [family.summary_of(app, ending)]
-    rows = app._store.database.fetch("runs_by_ending", pattern=f"%{ending}")
-    return [family.summary_of(app, run_id) for (run_id,) in rows]
+        return [run_tree.summary_of(runtime, ending)]
+    return [
+        run_tree.summary_of(runtime, found) for found in run_search.ids_ending_in(runtime, ending)
+    ]

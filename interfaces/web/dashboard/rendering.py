@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..listing import link_with
 from ..problems import Problem
-from ..served import path_of, prefix_of, served_by
-from . import wording
+from ..site_state import path_of, prefix_of, state_of
+from . import formatting
 
 # What would be invisible, or would reverse the order of the text around it.
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -33,7 +33,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= wording.FILTERS | {"segment": partial(quote, safe="")}
+_templates.filters |= formatting.FILTERS | {"segment": partial(quote, safe="")}
 
 
 def compile_templates() -> None:
@@ -48,10 +48,10 @@ def render(request: Request, template: str, status_code: int = 200, **context: A
         prefix=prefix,
         path=path_of(request),
         role=role,
-        has_session=role and served_by(request).access.needs_token,
+        has_session=role and state_of(request).access.needs_token,
         link_with=partial(link_with, request),
         runs_with=lambda **filters: f"{prefix}/runs?{urlencode(filters)}",
-        now=None if status_code != 200 else served_by(request).app._store.clock.now(),
+        now=None if status_code != 200 else state_of(request).runtime.clock.now(),
         **context,
     )
     return HTMLResponse(html, status_code)

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from ....application.administering import SharedBudget
-from ....application.app import Reins
-from ....domain import reports
+from ....application.queries.run_status import status_now
+from ....application.queries.shared_budgets import SharedBudget
+from ....application.reins import Reins, runtime_of
 from ....domain.commands import controls, signals
+from ....domain.definitions.steps.signals import DECISION
 from ....domain.errors import ArgumentError, RunStateError
-from ....domain.run import Run
+from ....domain.run import status_report
+from ....domain.run.aggregate import Run
 from ....domain.status import RunSummary, Status, WorkflowStatus
-from ....domain.steps.signals import DECISION
-from . import family, gauges, graph, journal, timeline, wording
-from .stories import Stories
+from . import event_lines, formatting, gauges, graph, run_tree, timeline
+from .history_cache import HistoryCache
 
 _EVENTS_SHOWN = 12
 _KEYS_SHOWN = 50
@@ -40,23 +41,28 @@ class RunPage:
     graph: graph.Graph
     timeline: timeline.Timeline
     state: list[Value]
-    lines: list[journal.Line]
+    lines: list[event_lines.Line]
     last_event: str
     ancestors: list[RunSummary]
-    descendants: family.Branch
+    descendants: run_tree.Branch
 
 
-def of(app: Reins, stories: Stories, run_id: str, at: int | None) -> RunPage:
-    run = latest = app._load(run_id)
+def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunPage:
+    runtime = runtime_of(app)
+    run = latest = runtime.load(run_id)
     if at is not None and at > run.version:
         raise ArgumentError(f"Run {run.id} has {run.version} events, so there is no event {at}.")
     if at is None:
-        told, status, now = stories.so_far(run), app._status_now(run), app._store.clock.now()
+        told, status, now = (
+            histories.so_far(run),
+            status_now(runtime, run),
+            runtime.clock.now(),
+        )
     else:
-        run, told = stories.as_of(run.id, at)
-        status, now = reports.status_of(run), run.modified_on
-    events = app._store.runs.history(run.id, max(run.version - _EVENTS_SHOWN, 0), run.version)
-    changed = set() if at is None else set(journal.changed_keys(events[-1]))
+        run, told = histories.as_of(run.id, at)
+        status, now = status_report.status_of(run), run.modified_on
+    events = runtime.store.runs.history(run.id, max(run.version - _EVENTS_SHOWN, 0), run.version)
+    changed = set() if at is None else set(event_lines.changed_keys(events[-1]))
     is_read = told.version == run.version
     return RunPage(
         status=status,
@@ -70,13 +76,15 @@ def of(app: Reins, stories: Stories, run_id: str, at: int | None) -> RunPage:
         graph=graph.of(run, told.entries),
         timeline=timeline.of(told if is_read else told._replace(spans=[]), now),
         state=[
-            Value(key, wording.as_json(value), len(run.progress.state.entries[key]), key in changed)
+            Value(
+                key, formatting.as_json(value), len(run.progress.state.entries[key]), key in changed
+            )
             for key, value in islice(status.state.items(), _KEYS_SHOWN)
         ],
-        lines=[journal.line(event) for event in reversed(events)],
-        last_event=journal.in_full(events[-1]),
-        ancestors=family.ancestors(app, status.parent_id),
-        descendants=family.descendants(app, run.id),
+        lines=[event_lines.line(event) for event in reversed(events)],
+        last_event=event_lines.in_full(events[-1]),
+        ancestors=run_tree.ancestors(runtime, status.parent_id),
+        descendants=run_tree.descendants(runtime, run.id),
     )
 
 
@@ -88,8 +96,8 @@ def _shared(app: Reins, status: WorkflowStatus) -> SharedBudget | None:
 
 
 def _open_gate(run: Run) -> str | None:
-    visit = signals.open_wait(run, DECISION)
-    return visit.step.name if visit else None
+    step_run = signals.open_wait(run, DECISION)
+    return step_run.step.name if step_run else None
 
 
 def _actions(run: Run) -> list[str]:

@@ -4,8 +4,8 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from .stories import Told
-from .story import Span
+from .attempt_spans import Span
+from .history_cache import ActivitySoFar
 
 _ROWS = 30
 _WIDEST_WAIT = 0.25  # Of the time in which handlers ran. An hour's wait would leave them no room.
@@ -26,7 +26,7 @@ class Timeline(NamedTuple):
     is_to_scale: bool
 
 
-def of(told: Told, now: datetime) -> Timeline:
+def of(told: ActivitySoFar, now: datetime) -> Timeline:
     spans = told.spans[-_ROWS:]
     endings = [s.ending if s.ending and s.ending.version <= told.version else None for s in spans]
     ends = [e.at if e else max(now, s.began_at) for s, e in zip(spans, endings, strict=True)]

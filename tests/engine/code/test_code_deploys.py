@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from reins import DefinitionError, Worker
-from reins.workers.checking import check
+from reins.application.reins import runtime_of
+from reins.workers.offline.deploy_check import check
 
 
 async def original(run, state):
@@ -72,7 +73,7 @@ def test_code_that_does_not_fit_blocks_the_run_until_code_that_does_appears(
 ):
     old, new = deploy(original), deploy(changed)
     run_id = waiting(old)
-    [finding] = check(new)
+    [finding] = check(runtime_of(new))
     status = go_on(new, run_id)
 
     assert (status.status, status.failure, status.pending.kind) == ("running", None, "blocked")
@@ -105,7 +106,7 @@ def test_a_change_ahead_of_a_run_is_followed_and_its_hash_stays(deploy, calls):
     old, new = deploy(original), deploy(extended)
     run_id = waiting(old)
     pinned = old.workflow_status(run_id).definition_hash
-    assert [finding.problem for finding in check(new)] == [None]
+    assert [finding.problem for finding in check(runtime_of(new))] == [None]
     status = go_on(new, run_id)
     assert (status.status, status.definition_hash, calls) == ("completed", pinned, ["a", "b"])
 
@@ -126,7 +127,7 @@ def test_a_patch_is_false_only_for_runs_that_had_passed_it(deploy, calls):
     old, new = deploy(original), deploy(patched)
     passed, unbegun = waiting(old), old.dispatch("flow")
     fresh = waiting(new)
-    assert [finding.problem for finding in check(new)] == [None] * 3
+    assert [finding.problem for finding in check(runtime_of(new))] == [None] * 3
 
     states = [go_on(new, run_id).state for run_id in (passed, unbegun, fresh)]
     assert [state["still"] for state in states] == [False, True, True]
@@ -171,6 +172,8 @@ def test_a_check_names_what_is_missing_and_neither_runs_nor_writes(deploy, calls
     expected[unbegun] = "The app lacks the code of 'flow' at the version 'v1'."
     before = [old.history(run_id) for run_id in expected], list(calls)
 
-    assert {each.run.id: each.problem for each in check(deploy(original, "v2"))} == expected
-    assert [each.problem for each in check(old)] == [None] * 6
+    assert {
+        each.run.id: each.problem for each in check(runtime_of(deploy(original, "v2")))
+    } == expected
+    assert [each.problem for each in check(runtime_of(old))] == [None] * 6
     assert ([old.history(run_id) for run_id in expected], calls) == before

@@ -13,10 +13,11 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from reins import NonRetryableError, Reins, SignalTimeoutError, StepFailedError, Worker
+from reins.application.reins import runtime_of
 from reins.testing import Sandbox
-from reins.workers.checking import check
-from reins.workers.code import driving
-from reins.workers.code.execution import Execution
+from reins.workers.code import driver
+from reins.workers.code.workflow_run import new_execution
+from reins.workers.offline.deploy_check import check
 from support.databases import scratch_database
 
 MINUTE, YEAR = 60, 365 * 86_400
@@ -79,7 +80,9 @@ def interrupt_everywhere(program, url):
                 if all(run.status.has_ended for run in app.list_workflows()):
                     break
                 Worker(app, concurrency=8).run_until_idle()
-                assert [finding.problem for finding in check(app) if finding.problem] == []
+                assert [
+                    finding.problem for finding in check(runtime_of(app)) if finding.problem
+                ] == []
                 sandbox.jump(2 * MINUTE)
             return [outcome(app.workflow_status(run_id)) for run_id in run_ids]
 
@@ -96,21 +99,22 @@ def interrupt_everywhere(program, url):
             done = sum(map(is_a_handlers_result, history[:version]))
             assert calls[fork] == calls[whole] - done
 
-        with mock.patch.object(driving, "catch_up", forgetting(driving.catch_up)):
+        with mock.patch.object(driver, "catch_up", forgetting(driver.catch_up)):
             assert finish([app.fork(whole, at=1)]) == [expected]
 
 
 def replay_in_full(app, run_id):
     """Raises if the code does not fit its own history."""
-    run = app._load(run_id)
-    with closing(Execution(run, app._registry)) as execution:
+    run = runtime_of(app).load(run_id)
+    with closing(new_execution(run, runtime_of(app).registry)) as execution:
         execution.follow(app.history(run_id), run)
 
 
 def forgetting(catch_up):
-    def from_the_start(resident, run, app):
-        resident.drop_execution()
-        return catch_up(resident, run, app)
+    def from_the_start(execution, run, runtime):
+        if execution:
+            execution.close()
+        return catch_up(None, run, runtime)
 
     return from_the_start
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from reins import DatabaseUnavailableError
+from reins.application.reins import runtime_of
 
 
 def fail_once(monkeypatch, owner, name):
@@ -25,7 +26,7 @@ def test_an_outage_between_two_requests_repeats_neither(app, sandbox, echo, monk
         return {"echoed": echoed}
 
     run_id = flow.dispatch()
-    failures = fail_once(monkeypatch, app._store, "record_definition")
+    failures = fail_once(monkeypatch, runtime_of(app).store, "change_setting")
     assert sandbox.result(run_id) == {"echoed": "once"}
     asked = [event.step.name for event in app.history(run_id) if event.type == "StepRequested"]
     assert asked == ["child", "echo"]
@@ -40,6 +41,6 @@ def test_an_outage_before_a_replay_does_not_skip_it(app, sandbox, echo, monkeypa
     run_id = flow.dispatch()
     sandbox.run_until_idle()
     app.signal(run_id, "go", 2)
-    failures = fail_once(monkeypatch, app._store.runs, "history")
+    failures = fail_once(monkeypatch, runtime_of(app).store.runs, "history")
     assert sandbox.result(run_id) == {"told": [1, 2]}
     assert failures

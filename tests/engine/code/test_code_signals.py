@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from reins import BudgetExceededError, PayloadError, SignalTimeoutError, Worker
+from reins.application.reins import runtime_of
 from reins.testing import Sandbox
 from support.waiting import eventually
 
@@ -52,7 +53,7 @@ def test_a_signal_and_a_timer_that_both_come_while_no_worker_looks(app, sandbox,
     sandbox.run_until_idle()
     happenings = {
         "signal": lambda: app.signal(run_id, "go", "it"),
-        "timer": lambda: app._store.clock.advance(61),
+        "timer": lambda: runtime_of(app).clock.advance(61),
         "pause": lambda: app.pause(run_id),
         "resume": lambda: app.resume(run_id),
     }

@@ -4,7 +4,8 @@ import asyncio
 from collections import defaultdict
 
 from reins import NonRetryableError, StepFailedError, Worker
-from reins.infrastructure.upkeep import verifying
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import verifying
 
 KINDS = ("steps", "code")
 STATE = {"words": ["a", "b", "c"]}
@@ -114,7 +115,7 @@ class Specimens:
 
 
 def assert_tables_match_the_log(app):
-    assert verifying.verify(app._store) == []
+    assert verifying.verify(runtime_of(app).store) == []
 
 
 def version_of(app, run_id, kind, nth=1):

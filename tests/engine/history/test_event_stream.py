@@ -13,9 +13,9 @@ import jsonschema
 import pytest
 
 from reins import ArgumentError, DatabaseError, Reins, Worker
-from reins.application import event_formats, exports
+from reins.application.history import event_formats, exports
 from reins.domain.events import RUN_EVENT_TYPES
-from reins.infrastructure import log_pages
+from reins.infrastructure.event_log import paging
 from support.sql import execute
 
 from .specimens import KINDS
@@ -79,7 +79,7 @@ def test_a_reader_that_keeps_resuming_among_writers_misses_and_repeats_nothing(u
 
 
 def test_a_stream_ends_where_the_log_did_when_it_began(app, monkeypatch):
-    monkeypatch.setattr(log_pages, "_MAX_PAGE_EVENTS", 2)
+    monkeypatch.setattr(paging, "_MAX_PAGE_EVENTS", 2)
     workflow = app.workflow("waits").wait_for_signal("go")
     run_ids = [workflow.dispatch() for _ in range(4)]
 
@@ -114,7 +114,7 @@ def test_the_async_stream_is_iterated_or_awaited(app):
 
 
 def test_what_is_read_at_once_is_bounded_in_bytes_too(app, monkeypatch):
-    monkeypatch.setattr(log_pages, "_MAX_PAGE_BYTES", 2500)
+    monkeypatch.setattr(paging, "_MAX_PAGE_BYTES", 2500)
     workflow = app.workflow("big").wait_for_signal("go")
     for _ in range(9):
         workflow.dispatch({"text": "x" * 1000})

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from reins import ArgumentError, IdempotencyConflictError, Reins, RunStateError, Worker
+from reins.application.reins import runtime_of
 from reins.testing import Sandbox
 
 from .specimens import KINDS, STATE, Specimens, assert_tables_match_the_log
@@ -173,7 +174,7 @@ def test_an_import_changes_no_names_current_definition(app, other):
 
     other.import_run(app.export(app.workflow("order").version("theirs").delay(9).dispatch()))
 
-    with Reins(other._url) as client:
+    with Reins(runtime_of(other).url) as client:
         status = client.workflow_status(client.dispatch("order"))
     assert status.definition_hash == ours.definition_hash
 
@@ -213,12 +214,12 @@ def test_an_encrypted_database_takes_and_gives_plain_exports(url, exported):
 
 def test_a_taken_key_refuses_the_whole_import(app, exported):
     holder = app.workflow("holder").delay(60).dispatch(idempotency_key="k")
-    position = app._store.database.fetch("last_position")
+    position = runtime_of(app).database.fetch("last_position")
 
     with pytest.raises(IdempotencyConflictError, match="'k'"):
         app.import_run(exported["steps"])
 
-    assert app._store.database.fetch("last_position") == position
+    assert runtime_of(app).database.fetch("last_position") == position
     assert [run.id for run in app.list_workflows()] == [holder]
 
 

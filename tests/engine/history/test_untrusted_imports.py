@@ -14,8 +14,9 @@ import cbor2
 import pytest
 
 from reins import InvalidExportError, ReinsError, Worker
-from reins.application import exports, imports
-from reins.domain.definition import Definition
+from reins.application.history import exports, imports
+from reins.application.reins import runtime_of
+from reins.domain.definitions.definition import Definition
 from reins.domain.events import RUN_EVENT_TYPES
 from reins.testing import Sandbox
 
@@ -34,10 +35,10 @@ ODD_CBOR = [
 
 def refusal(app, document):
     """The message, once it is clear that nothing was written."""
-    before = app._store.database.fetch("last_position")
+    before = runtime_of(app).database.fetch("last_position")
     with pytest.raises(InvalidExportError) as raised:
         app.import_run(document)
-    assert app._store.database.fetch("last_position") == before
+    assert runtime_of(app).database.fetch("last_position") == before
     return str(raised.value)
 
 
@@ -260,11 +261,11 @@ def test_a_forged_history_is_refused_whole_or_is_a_run_that_can_go_on(empty, exp
     Specimens(empty)
     for number in range(ROUNDS):
         document = fuzzed(rng, rng.choice(list(exported.values())), number)
-        before = empty._store.database.fetch("last_position")
+        before = runtime_of(empty).database.fetch("last_position")
         try:
             accepted.append(empty.import_run(document))
         except ReinsError:
-            assert empty._store.database.fetch("last_position") == before
+            assert runtime_of(empty).database.fetch("last_position") == before
 
     assert ROUNDS / 20 < len(accepted) < ROUNDS / 2
     for run_id in accepted:

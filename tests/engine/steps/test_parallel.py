@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from reins import END, NonRetryableError, Worker
-from reins.domain.steps import handlers
+from reins.domain.definitions.steps import handlers
 
 
 def test_branches_overlap_merge_in_declared_order_and_are_one_transition(app, settled, kinds):

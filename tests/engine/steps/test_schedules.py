@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from reins import ArgumentError, BudgetExceededError, Worker, WorkflowNotFoundError
-from reins.domain.calendar import next_tick
+from reins.domain.scheduling.cron import next_tick
 
 HOUR = 3600
 NEW_YORK = ZoneInfo("America/New_York")

@@ -147,15 +147,15 @@ def test_a_workers_wrong_option_is_named(offline, wrong):
         Worker(offline, **wrong)
 
 
-@pytest.mark.parametrize(("own", "at_work"), [(700, 4000), (90_000, 90_000), (0, 0)])
-def test_workers_raise_only_a_low_threshold_of_the_collector_and_put_it_back(app, own, at_work):
+@pytest.mark.parametrize("own", [700, 90_000, 0])
+def test_a_worker_leaves_its_hosts_garbage_collector_alone(app, own):
     earlier = gc.get_threshold()
     flow = app.workflow("w").then(app.step(name="look")(lambda: {"seen": gc.get_threshold()[0]}))
     gc.set_threshold(own)
     try:
         with Worker(app):
             Worker(app).run_until_idle()
-            assert app.result(flow.dispatch(), 30) == {"seen": at_work}
+            assert app.result(flow.dispatch(), 30) == {"seen": own}
         assert gc.get_threshold()[0] == own
     finally:
         gc.set_threshold(*earlier)

@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from reins import Reins, Worker
-from reins.application import results
-from reins.workers import claims
+from reins.application.queries import results
+from reins.workers.engine import claims
 from support.databases import scratch_database, with_port
 from support.pgbouncer import throwaway_pgbouncer
 from support.proxy import Link, Proxy

@@ -68,7 +68,7 @@ def test_a_worker_keeps_a_result_until_the_file_can_grow_again(deployment):
     run_id = deployment.app.workflow("w").then("bulky", max_attempts=1).dispatch()
     worker = deployment.script("""
         import logging, reins
-        reins.infrastructure.database._PATIENCE_SECONDS = 0.2
+        reins.infrastructure.database.base._PATIENCE_SECONDS = 0.2
         logging.basicConfig()
         reins.Worker(app).run()
     """)
@@ -85,7 +85,7 @@ def test_a_worker_keeps_a_result_until_the_file_can_grow_again(deployment):
 def test_a_dispatch_that_does_not_fit_says_so_and_uses_no_key(deployment):
     output = deployment.script("""
         import resource, reins
-        reins.infrastructure.database._PATIENCE_SECONDS = 0.2
+        reins.infrastructure.database.base._PATIENCE_SECONDS = 0.2
         flow.dispatch(idempotency_key="small")
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, resource.RLIM_INFINITY))
         try:

@@ -1,15 +1,13 @@
 """Set REINS_TEST_EXAMPLES to try more workflows than the usual few."""
 
+import inspect
 import os
 from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, event, given, settings
 
-from reins import Reins
-from reins.application.controlling import Controlling
-from reins.application.signalling import Signalling
-from reins.application.workflow_steps import WorkflowSteps
+from reins import Reins, Workflow
 from reins.testing import Sandbox
 from support.databases import scratch_database
 
@@ -34,13 +32,29 @@ def examples(count):
     )
 
 
-def calls_of(group):
-    return {name for name in vars(group) if not name.startswith("_")}
+def calls_of(owner):
+    methods = inspect.getmembers(owner, inspect.isfunction)
+    return {name: inspect.signature(call) for name, call in methods if not name.startswith("_")}
+
+
+def step_kinds():
+    """A step's name is the one keyword that every call which adds a step has."""
+    return {
+        name
+        for name, call in calls_of(Workflow).items()
+        if getattr(call.parameters.get("name"), "kind", None) is inspect.Parameter.KEYWORD_ONLY
+    }
+
+
+def commands_on_a_live_run():
+    calls = calls_of(Reins).items()
+    found = {name for name, c in calls if "run_id" in c.parameters and c.return_annotation is None}
+    return found - {"purge"}
 
 
 def test_every_kind_of_step_and_every_control_is_generated():
-    assert {kind for phrase in PHRASES for kind in phrase} == calls_of(WorkflowSteps)
-    assert calls_of(Controlling) | calls_of(Signalling) <= {*MOVE_VALUES, *CONTROLS}
+    assert {kind for phrase in PHRASES for kind in phrase} == step_kinds()
+    assert {"cancel", "signal"} <= commands_on_a_live_run() <= {*MOVE_VALUES, *CONTROLS}
 
 
 @examples(200)

@@ -2,14 +2,9 @@
 
 from contextlib import contextmanager, suppress
 
-from reins import (
-    ArgumentError,
-    BudgetExceededError,
-    DatabaseUnavailableError,
-    RunStateError,
-)
-from reins.domain.reports import status_of
-from reins.infrastructure.wakeups import WORK
+from reins import ArgumentError, BudgetExceededError, DatabaseUnavailableError, RunStateError
+from reins.domain.run.status_report import status_of
+from reins.infrastructure.database.wakeups import WORK
 
 from .ledger import Command
 from .workflows import SHARED_BUDGET, SIGNALS

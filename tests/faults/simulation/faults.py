@@ -4,9 +4,9 @@ import copy
 from collections import Counter
 
 from reins import DatabaseUnavailableError
-from reins.infrastructure.cipher import Cipher
+from reins.infrastructure.database.cipher import Cipher
+from reins.infrastructure.database.wakeups import Wakeups
 from reins.infrastructure.sqlite.database import SQLiteDatabase
-from reins.infrastructure.wakeups import Wakeups
 
 RATES = {
     "crash before a commit": 0.02,

@@ -3,9 +3,9 @@
 import hashlib
 from collections import Counter
 
-from reins.domain.events.base import RunEvent
-from reins.domain.run import Run
-from reins.infrastructure import mapper
+from reins.application.reins import runtime_of
+from reins.domain.run.aggregate import RunEvent
+from reins.infrastructure.event_log import mapper
 
 from .handlers import GROUP_LIMIT
 from .scheduler import Breach
@@ -14,6 +14,12 @@ ONCE = "each result is recorded once, from the open attempt"
 DURABLE = "a handler starts once, and only for an attempt that is durable"
 BUDGETS = "no budget is passed"
 KEYS = "a key has one run"
+
+
+_LOG = """
+SELECT originator_id, originator_version, topic, state, notification_id FROM reins_events
+WHERE notification_id > :after ORDER BY notification_id
+"""
 
 
 class Observer:
@@ -33,8 +39,8 @@ class Observer:
         return [run for run in self.runs.values() if not run.has_ended]
 
     def see_commit(self):
-        store, changed = self._world.app._store, False
-        rows = store.database.fetch("log", after=self._position, up_to=2**62, limit=2**62)
+        store, changed = runtime_of(self._world.app).store, False
+        rows = store.database.query(_LOG, {"after": self._position})
         for *row, self._position in rows:
             event = mapper.to_event(*row)
             self.digest.update(repr(row).encode())
@@ -55,15 +61,15 @@ class Observer:
         run_id = event.originator_id
         self.histories.setdefault(run_id, []).append(event)
         if event.type == "Dispatched":
-            definition = self._world.app._store.definition(event.definition_hash)
-            run = self.runs[run_id] = Run.begin(event, definition)
+            definition = runtime_of(self._world.app).store.definition(event.definition_hash)
+            run = self.runs[run_id] = event.begin(definition)
             if (key := event.idempotency_key) and self._keys.setdefault(key, run_id) != run_id:
                 self._breach(KEYS, f"{key!r} has {self._keys[key]} and {run_id}")
         else:
             run = self.runs[run_id]
             self._check_result(run, event, stored)
             run.fold(event)
-        for visit in run.progress.visits.values():
+        for visit in run.progress.step_runs.values():
             for index, task in visit.running.items():
                 if task.token == event.version:
                     self._see_start(run, visit, index, task)
@@ -80,7 +86,7 @@ class Observer:
     def _check_result(self, run, event, stored):
         if event.type not in ("StepCompleted", "ItemCompleted"):
             return
-        visit, index = run.progress.visits[event.visit], getattr(event, "index", 0)
+        visit, index = run.progress.step_runs[event.visit], getattr(event, "index", 0)
         if event.type == "StepCompleted" and visit.step.kind != "then":
             return
         (call,), task = self._world.ledger.calls_in(stored), visit.running.get(index)
@@ -109,7 +115,7 @@ class Observer:
                 costs[head] += self._committed(run)
                 descendants[head] += head != run.id
             shared += self._committed(run) if origin.routing.charge_to else 0
-            for visit in run.progress.visits.values():
+            for visit in run.progress.step_runs.values():
                 in_group += sum(bool(visit.call(at).concurrency_group) for at in visit.running)
         for head, cost in costs.items():
             limits = self.runs[head].progress.budget.limits

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from reins.application import imports
-from reins.domain import reports
-from reins.infrastructure.upkeep import following, verifying
-from reins.workers.code.execution import Execution
+from reins.application.history import imports
+from reins.application.reins import runtime_of
+from reins.domain.run import status_report
+from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.statistics import counting
+from reins.workers.code.workflow_run import new_execution
 
 from .handlers import ERRORS
 from .observer import BUDGETS, KEYS, ONCE
@@ -25,7 +27,7 @@ def reckon(world):
     for run in world.observer.runs.values():
         _check_ending(world, run)
     check_replays(world)
-    following.catch_up(world.app._store)
+    counting.catch_up(runtime_of(world.app).store)
     check_projections(world)
     if world.observer.runs and world.chance.random() < 0.25:
         imports.read(world.app.export(world.chance.choice([*world.observer.runs])))
@@ -37,7 +39,7 @@ def check_replays(world):
 
 
 def check_projections(world):
-    differences = verifying.verify(world.app._store)
+    differences = verifying.verify(runtime_of(world.app).store)
     _require(not differences, PROJECTIONS, differences)
 
 
@@ -109,10 +111,10 @@ def _check_ending(world, run):
 def _check_replay(world, run):
     live, events = world.app.workflow_status(run.id), world.observer.histories[run.id]
     budget = {name: value for name, value in live.budget.items() if not name.startswith("tree_")}
-    _require(replace(live, budget=budget) == reports.status_of(run), REPLAYS, live)
+    _require(replace(live, budget=budget) == status_report.status_of(run), REPLAYS, live)
     _require(all(event.type != "Blocked" for event in events), REPLAYS, f"{run.id} was blocked")
     if run.definition.code and live.status == "completed":
-        execution = Execution(run, world.code._registry)
+        execution = new_execution(run, runtime_of(world.code).registry)
         execution.follow(events, run)
         result = execution.ending and execution.ending.result()
         execution.close()

@@ -7,19 +7,21 @@ from dataclasses import dataclass
 from random import Random
 from unittest.mock import patch
 
-from reins.infrastructure import database, runs
-from reins.workers import residents, slots, tallying
+from reins.infrastructure.database import base
+from reins.infrastructure.event_log import run_repository
+from reins.workers.chores import tallying
+from reins.workers.engine import run_cache, slots
 
 from .scheduler import Breach, Scheduler
 from .stand_ins import standing_in
 from .world import World
 
 _THRESHOLDS = (
-    (runs, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
-    (residents, "_MAX_CACHED_RUNS", 0),
+    (run_repository, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
+    (run_cache, "_MAX_CACHED_RUNS", 0),
     (slots, "_MAX_STREAK", 1),
     (tallying, "_PAUSE_SECONDS", 0.7),
-    (database, "_PATIENCE_SECONDS", 0.005),
+    (base, "_PATIENCE_SECONDS", 0.005),
 )
 """Lowered in some seeds, so that short runs take the paths of long ones."""
 

@@ -12,10 +12,11 @@ import cbor2
 import pytest
 
 from reins import DatabaseError, PayloadError
-from reins.domain import cbor, values
-from reins.infrastructure import bodies, letters, mapper, snapshots
+from reins.domain.values import cbor, codec
+from reins.infrastructure.database.writes import Stored
+from reins.infrastructure.event_log import bodies, mapper, snapshots
+from reins.infrastructure.inbox import inbox_commands
 from reins.infrastructure.store import Store
-from reins.infrastructure.writes import Stored
 
 from .faults import PlainDatabase
 from .seeds import simulate
@@ -39,7 +40,7 @@ _STRANGERS = (
 
 @pytest.fixture(scope="module")
 def stored(disk):
-    found = SimpleNamespace(events={}, snapshots=[], letters=[], definitions={})
+    found = SimpleNamespace(events={}, snapshots=[], commands=[], definitions={})
     for seed in range(12):
         simulate(seed, disk)
         store, read = Store(PlainDatabase(disk)), disk.connection.execute
@@ -50,17 +51,19 @@ def stored(disk):
             run = store.runs.replay(run_id, len(store.runs.history(run_id)) // 2 + 1)
             found.snapshots.append(snapshots.take(run))
             found.definitions[run.definition.hash] = run.definition
-            found.letters += _letters_for(run, store.runs.history(run_id)[0])
+            found.commands += _commands_for(run, store.runs.history(run_id)[0])
     return found
 
 
-def _letters_for(run, event):
+def _commands_for(run, event):
     definitions = ((run.definition, event.routing),)
     return [
-        bodies.pack([letter.model_dump(exclude_defaults=True)])
-        for letter in (
-            letters.DispatchLetter(kind="dispatch", event=event, definitions=definitions),
-            letters.SignalLetter(kind="signal", name="a", payload=b"\x01", sent_at=event.timestamp),
+        bodies.pack([command.model_dump(exclude_defaults=True)])
+        for command in (
+            inbox_commands.InboxDispatch(kind="dispatch", event=event, definitions=definitions),
+            inbox_commands.InboxSignal(
+                kind="signal", name="a", payload=b"\x01", sent_at=event.timestamp
+            ),
         )
     ]
 
@@ -97,19 +100,19 @@ def reshaped(body, chance):
     return bodies.pack(with_another_shape(bodies.unpack(body), chance))
 
 
-def read_letter(body):
+def read_command(body):
     inbox = SimpleNamespace(fetch=lambda *args, **kwargs: [(_RUN_ID, 1, body)])
-    return letters.oldest(inbox, [_RUN_ID])
+    return inbox_commands.oldest(inbox, [_RUN_ID])
 
 
 def test_a_mangled_value_is_decoded_or_refused_with_our_own_error():
-    chance, encoded, refused = Random(0), values.encode(_VALUE, "The value"), 0
-    assert values.decode(encoded) == _VALUE
+    chance, encoded, refused = Random(0), codec.encode(_VALUE, "The value"), 0
+    assert codec.decode(encoded) == _VALUE
     for _ in range(_TRIES):
         reshaped = cbor2.dumps(with_another_shape(cbor2.loads(encoded), chance))
         for mangled in (with_other_bytes(encoded, chance), reshaped):
             try:
-                values.decode(mangled)
+                codec.decode(mangled)
             except PayloadError:
                 refused += 1
     assert refused > _TRIES / 2
@@ -166,12 +169,12 @@ def test_a_mangled_snapshot_is_passed_over(stored):
             assert type(run.created_on) is type(run.modified_on) is datetime
 
 
-def test_a_mangled_letter_is_reported_by_name(stored):
+def test_a_mangled_command_is_reported_by_name(stored):
     chance = Random(0)
-    assert all(map(read_letter, stored.letters))
+    assert all(map(read_command, stored.commands))
     for _ in range(_TRIES):
-        body = chance.choice(stored.letters)
+        body = chance.choice(stored.commands)
         with pytest.raises(DatabaseError, match=f" of {_RUN_ID} "):
-            read_letter(with_other_bytes(body, chance))
+            read_command(with_other_bytes(body, chance))
         with contextlib.suppress(DatabaseError):
-            read_letter(reshaped(body, chance))
+            read_command(reshaped(body, chance))

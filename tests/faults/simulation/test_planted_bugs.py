@@ -3,11 +3,12 @@
 import pytest
 
 from reins import DatabaseUnavailableError
-from reins.domain.budget import Budget
+from reins.domain.budgets.budget import Budget
 from reins.domain.commands import attempts
-from reins.infrastructure import projections, snapshots
+from reins.infrastructure.commit.writer import Writer
+from reins.infrastructure.event_log import snapshots
+from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite.database import SQLiteDatabase
-from reins.infrastructure.writer import Writer
 
 from .observer import BUDGETS, DURABLE, ONCE
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
@@ -17,11 +18,11 @@ _MOST_SEEDS = 1000
 
 
 def a_late_result_is_not_fenced(patch):
-    def open_visit(run, ticket):
-        visit = run.progress.visits.get(ticket.visit)
+    def open_step_run(run, ticket):
+        visit = run.progress.step_runs.get(ticket.visit)
         return visit if visit and ticket.task in visit.running else None
 
-    patch(attempts, "open_visit", open_visit)
+    patch(attempts, "open_step_run", open_step_run)
 
 
 def cost_is_checked_only_after_the_work(patch):
@@ -50,7 +51,7 @@ def a_lost_commit_is_taken_for_done(patch):
 
 
 def a_parent_misses_the_end_of_its_child(patch):
-    patch(projections, "watch", lambda write, run, child_ids: None)
+    patch(work_queue, "watch", lambda write, run, child_ids: None)
 
 
 def a_snapshot_loses_count(patch):

@@ -1,15 +1,15 @@
 """One seed: a storm of commands and faults, a calm in which every run must end, and a reckoning."""
 
-import copy
 from collections import Counter
 from contextlib import suppress
 
 from reins import BudgetExceededError, DatabaseUnavailableError, Reins, RunStateError
-from reins.domain.reports import status_of
-from reins.infrastructure import wakeups
+from reins.application.reins import runtime_of, twin_of
+from reins.domain.run.status_report import status_of
+from reins.infrastructure.database import wakeups
 from reins.infrastructure.store import Store
-from reins.workers.settings import Settings
-from reins.workers.shift import Shift
+from reins.workers.engine.settings import Settings
+from reins.workers.engine.worker_loop import WorkerLoop
 
 from . import reckoning
 from .clients import Client
@@ -41,7 +41,7 @@ class World:
         self._outside = Process("outside")
         self._names = Counter()
         self._workers = {}
-        self.app._store.database.wakeups.publish = self.broadcast
+        runtime_of(self.app).database.wakeups.publish = self.broadcast
 
     @property
     def is_past_midnight(self):
@@ -64,7 +64,7 @@ class World:
             self._aftermath()
 
     def commit(self, batch, now):
-        objections = self.app._store.database.commit(batch, now)
+        objections = runtime_of(self.app).database.commit(batch, now)
         self.observer.see_commit()
         return objections
 
@@ -167,13 +167,13 @@ class World:
         process = self._new_process("worker")
         line = FaultyDatabase(self, process)
         settings = Settings(self.chance.choice((1, 2, 8)), self.lease, 0, None, None, process.name)
-        shift = Shift(self._app_on(line), settings, Launcher(self, process.name))
-        self._workers[process] = shift, line.wakeups
+        loop = WorkerLoop(runtime_of(self._app_on(line)), settings, Launcher(self, process.name))
+        self._workers[process] = loop, line.wakeups
 
         def work():
             with suppress(DatabaseUnavailableError):  # It exits, and is started again.
-                shift.begin()
-                shift.work(until_idle=False)
+                loop.begin()
+                loop.work(until_idle=False)
             self.scheduler.kill(process)
             self._replace(process)
 
@@ -188,9 +188,7 @@ class World:
         return Process(f"{kind}-{self._names[kind]}")
 
     def _app_on(self, line):
-        app = copy.copy(self.code)
-        app._use(Store(line))
-        return app
+        return twin_of(self.code, Store(line))
 
 
 def _line(event):

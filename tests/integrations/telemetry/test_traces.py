@@ -141,7 +141,8 @@ def test_a_dispatch_its_attempts_and_its_children_are_one_trace_across_processes
 
 EVERY_WAY = """
     start_tracing()
-    url = app._url
+    from reins.application.reins import runtime_of
+    url = runtime_of(app).url
     if url.startswith("sqlite"):
         import sqlite3
         connection = sqlite3.connect(url.removeprefix("sqlite:///"))

@@ -85,7 +85,7 @@ def test_a_service_needs_only_the_name(app, url, flow):
 def test_a_running_worker_takes_commands_up_without_waiting_for_its_poll(
     app, flow, client, monkeypatch
 ):
-    monkeypatch.setattr("reins.workers.claims.POLL_SECONDS", 3600)
+    monkeypatch.setattr("reins.workers.engine.claims.POLL_SECONDS", 3600)
     shipped = []
     flow = flow.then(app.step(name="note")(lambda ctx: shipped.append(ctx.run_id)))
     with Worker(app):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from reins.application.reins import runtime_of
+
 SHOP = """
 from reins import Reins
 
@@ -65,11 +67,11 @@ def test_check_lists_stranded_runs_and_fails(bare, url, order):
 def test_check_writes_nothing_even_if_the_module_does(app, bare, url, order, monkeypatch):
     monkeypatch.setenv("REINS_DATABASE_URL", "sqlite:///ignored.db")
     order.dispatch()
-    before = app._store.database.fetch("last_position")
+    before = runtime_of(app).database.fetch("last_position")
     deploy(url, "ship")
 
     assert bare("check", "shop:app", "--json").json == {"checked": 1, "stranded": []}
-    assert app._store.database.fetch("last_position") == before
+    assert runtime_of(app).database.fetch("last_position") == before
     assert list(Path().iterdir()) == [Path("shop.py")]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reins import NonRetryableError, Reins, Worker
-from reins.interfaces.cli import commands
+from reins.interfaces.cli import command_table
 from support.ports import free_port
 
 RUN = "0199aaaa-0000-7000-8000-000000000000"
@@ -14,9 +14,9 @@ HOSTILE = "[red]x[/nope] :fire: \x1b]0;title\x07\x9b2J\r\u202e"
 MANUAL = Path(__file__).parents[3] / "docs/reference/cli.md"
 
 
-def paths(group=commands.REINS):
+def paths(group=command_table.REINS):
     for name, entry in group.commands.items():
-        is_group = isinstance(entry, commands.Group)
+        is_group = isinstance(entry, command_table.Group)
         yield from (f"{name} {path}" for path in paths(entry)) if is_group else [name]
 
 

@@ -54,6 +54,17 @@ def order_in_flight(app, **options):
     return run_id
 
 
+@pytest.mark.parametrize(("own", "at_work"), [(700, 4000), (90_000, 90_000), (0, 0)])
+def test_the_worker_command_raises_only_a_low_threshold_of_the_collector(own, at_work):
+    Path("tuned.py").write_text(
+        f"import gc, reins\ngc.set_threshold({own})\napp = reins.Reins()\n"
+        "look = app.step(lambda: {'seen': gc.get_threshold()[0]}, name='look')\n"
+    )
+    with Reins() as app, started("worker", "tuned:app"):
+        run_id = app.workflow("w").then(app.step(lambda: None, name="look")).dispatch()
+        assert app.result(run_id, 60) == {"seen": at_work}
+
+
 def test_a_worker_takes_db_over_the_apps_own_and_drains_on_sigterm(app, url):
     Path("shop.py").write_text(SHOP)
     options = ["--queue", "a", "--queue", "b", "--max-memory", "8GiB", "--lease-seconds", "20"]

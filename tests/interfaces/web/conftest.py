@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
 from reins import Reins
-from reins.interfaces.web import asgi_app, recent
+from reins.interfaces.web import asgi_app, cached_figures
 from reins.interfaces.web.server import Server
 from support.waiting import eventually
 
@@ -20,7 +20,7 @@ PATIENCE_MS = 30_000
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
     """On a busy machine, figures would otherwise be those of an earlier count."""
-    monkeypatch.setattr(recent, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(cached_figures, "PATIENCE_SECONDS", 60)
 
 
 @pytest.fixture

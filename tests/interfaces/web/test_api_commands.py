@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 from reins import Reins, RunNotFoundError
+from reins.application.reins import runtime_of
 from reins.interfaces.web import asgi_app
 
 from .desk import Desk, answer, problem
@@ -163,7 +164,7 @@ def test_schedules_and_capacities_are_set(local, client_of):
     desk, client = Desk(local), client_of(local)
     schedule = {"workflow": "note", "cron": "* * * * *", "state": {"n": 1}}
     answer(client.put("/api/schedules/often", json=schedule), 204)
-    local._store.clock.advance(61)
+    runtime_of(local).clock.advance(61)
     desk.work()
     assert {local.result(run.id)["n"] for run in local.list_workflows()} == {1}
     answer(client.delete("/api/schedules/often"), 204)

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from reins import RetryLater
-from reins.infrastructure import census
-from reins.interfaces.web import recent
-from reins.interfaces.web.dashboard import overview, stories
+from reins.infrastructure.statistics import figures
+from reins.interfaces.web import cached_figures
+from reins.interfaces.web.dashboard import history_cache, overview
 from support.waiting import eventually
 
 from .desk import Desk
@@ -60,10 +60,10 @@ def test_the_overview_counts_what_happened(app, client):
 
 def test_a_slow_count_does_not_hold_up_the_overview(local, client_of, monkeypatch):
     desk, client, may_count = Desk(local), client_of(local), threading.Event()
-    count = census.unfinished
-    monkeypatch.setattr(recent, "PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(recent, "_REST_PER_SECOND_OF_COUNTING", 0)
-    monkeypatch.setattr(census, "unfinished", lambda db: (count(db), may_count.wait(60))[0])
+    count = figures.unfinished
+    monkeypatch.setattr(cached_figures, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(cached_figures, "_REST_PER_SECOND_OF_COUNTING", 0)
+    monkeypatch.setattr(figures, "unfinished", lambda db: (count(db), may_count.wait(60))[0])
 
     def unfinished():
         return text_of(client, "/", "unfinished").split()[1]
@@ -152,7 +152,7 @@ def test_every_event_of_every_kind_of_run_can_be_shown(local, client_of):
 
 def test_a_long_history_is_read_in_parts_and_replayed_from_bookmarks(local, client_of, monkeypatch):
     for name, value in {"_EVENTS_AT_ONCE": 5, "_READING_SECONDS": 0, "_MAX_BOOKMARKS": 4}.items():
-        monkeypatch.setattr(stories, name, value)
+        monkeypatch.setattr(history_cache, name, value)
     desk, client = Desk(local), client_of(local)
 
     @local.step

@@ -5,7 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from reins import NonRetryableError
-from reins.infrastructure.upkeep import following, verifying
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.statistics import counting
 from support.sql import execute
 
 KEPT_BY_WORKERS = ("reins_workers", "reins_turns")
@@ -61,12 +63,12 @@ def populate(app, sandbox):
     sandbox.run_until_idle()
     runs.fork = app.fork(runs.done, at=1)
     sandbox.run_until_idle()
-    following.catch_up(app._store)
+    counting.catch_up(runtime_of(app).store)
     return runs
 
 
 def differences(app):
-    return verifying.verify(app._store)
+    return verifying.verify(runtime_of(app).store)
 
 
 def tables(url):

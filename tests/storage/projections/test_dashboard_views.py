@@ -6,8 +6,9 @@ import time
 import pytest
 
 from reins import NonRetryableError, Reins, Worker
-from reins.infrastructure.upkeep import following
-from reins.workers import tallying
+from reins.application.reins import runtime_of
+from reins.infrastructure.statistics import counting
+from reins.workers.chores import tallying
 from support.sql import execute
 from support.waiting import eventually
 
@@ -17,7 +18,7 @@ from .menagerie import differences
 @pytest.fixture
 def select(app, url):
     def rows(text):
-        following.catch_up(app._store)
+        counting.catch_up(runtime_of(app).store)
         return sorted(execute(url, f"SELECT {text}"), key=repr)
 
     return rows
@@ -148,21 +149,21 @@ def test_the_longest_names_do_not_stop_the_counting(app, sandbox, select):
 
 
 def test_followers_that_race_count_each_event_once(app, url, select, monkeypatch):
-    monkeypatch.setattr(following, "_EVENTS_PER_PAGE", 3)
+    monkeypatch.setattr(counting, "_EVENTS_PER_PAGE", 3)
     flow = app.workflow("flow").wait_for_signal("a").wait_for_signal("b")
     for run_id in [flow.dispatch() for _ in range(20)]:
         app.signal(run_id, "a")
 
     def follow():
         with Reins(url) as other:
-            following.catch_up(other._store)
+            counting.catch_up(runtime_of(other).store)
 
     threads = [threading.Thread(target=follow) for _ in range(3)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert following.lag(app._store) == 0
+    assert counting.lag(runtime_of(app).store) == 0
     assert select("sum(dispatched), sum(steps) FROM reins_throughput") == [(20, 20)]
     assert differences(app) == []
 
@@ -192,7 +193,7 @@ def test_a_busy_process_counts_a_page_and_then_waits_until_it_is_idle(monkeypatc
     monkeypatch.setattr(tallying, "_PAUSE_SECONDS", 0.005)
     monkeypatch.setattr(tallying, "_SHARE_WHEN_BUSY", 1e-12)
     monkeypatch.setattr(tallying, "_others_cpu_seconds", others_cpu_seconds)
-    monkeypatch.setattr(following, "catch_up", lambda store, seconds: slices.append(seconds))
+    monkeypatch.setattr(counting, "catch_up", lambda store, seconds: slices.append(seconds))
     with tallying.tallying(None):
         eventually(lambda: len(looks) > 10)
         assert slices == [0]

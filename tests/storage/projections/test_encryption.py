@@ -9,7 +9,8 @@ import psycopg
 import pytest
 
 from reins import ArgumentError, DatabaseError, Reins, ReinsLog, Worker
-from reins.infrastructure.upkeep import following
+from reins.application.reins import runtime_of
+from reins.infrastructure.statistics import counting
 from support.sql import execute
 
 from .menagerie import differences, raw
@@ -107,10 +108,10 @@ def test_a_database_can_be_given_a_key_later(app, sealed, url):
 
     # A process that connected earlier, with no key, must not take the new events for damaged ones.
     with pytest.raises(DatabaseError, match="no key was given"):
-        following.catch_up(app._store)
+        counting.catch_up(runtime_of(app).store)
     with pytest.raises(DatabaseError, match="encrypted"):
         app.workflow_status(sealed_id)
-    following.catch_up(sealed._store)
+    counting.catch_up(runtime_of(sealed).store)
     assert execute(url, "SELECT sum(dispatched) FROM reins_throughput") == [(2,)]
 
 

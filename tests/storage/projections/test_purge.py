@@ -6,8 +6,10 @@ import psycopg
 import pytest
 
 from reins import NonRetryableError, RunNotFoundError, RunStateError, Worker
-from reins.infrastructure import letters
-from reins.infrastructure.upkeep import following, rebuilding, tombstones
+from reins.application.reins import runtime_of
+from reins.infrastructure.inbox import inbox_commands
+from reins.infrastructure.maintenance import rebuilding, tombstones
+from reins.infrastructure.statistics import counting
 from support.processes import Deployment
 from support.sql import execute
 from support.waiting import eventually
@@ -42,13 +44,13 @@ def test_what_was_spent_stays_counted_even_after_a_rebuild(app, url, runs):
     before = app.shared_budget("acme"), contents(url, SUMS)
     for run_id in (runs.ended_tree, runs.stopped, runs.done, runs.fork):
         app.purge(run_id)
-    following.catch_up(app._store)
+    counting.catch_up(runtime_of(app).store)
     assert (app.shared_budget("acme"), contents(url, SUMS)) == before
 
     for table in projections(url):
         execute(url, f"DELETE FROM {table}")
-    rebuilding.rebuild(app._store)
-    following.catch_up(app._store)
+    rebuilding.rebuild(runtime_of(app).store)
+    counting.catch_up(runtime_of(app).store)
     assert (app.shared_budget("acme"), contents(url, SUMS)) == before
     assert differences(app) == []
 
@@ -70,7 +72,7 @@ def test_a_purged_childs_cost_stays_on_its_tree_and_in_its_period(app, url, sand
     for wait, in_period in [(0, 3), (3600, 0)]:
         sandbox.jump(wait)
         execute(url, "DELETE FROM reins_meters")
-        rebuilding.rebuild(app._store)
+        rebuilding.rebuild(runtime_of(app).store)
         assert app.workflow_status(parent_id).budget["tree_cost_units"] == 3
         assert app.shared_budget("acme").cost_units == in_period
 
@@ -135,8 +137,12 @@ def test_a_signal_that_waits_in_the_inbox_goes_with_its_run(app, url, sandbox):
     sandbox.result(parent_id := app.workflow("parent").run_workflow(child, "out").dispatch())
     (child_id,) = run_ids(app) - {parent_id}
     # As from a transaction that was still open when the run ended.
-    late = letters.SignalLetter(kind="signal", name="late", payload=b"\xf6", sent_at=sandbox.now())
-    assert letters.post(app._store.database, app._store.database.cipher, child_id, late)
+    late = inbox_commands.InboxSignal(
+        kind="signal", name="late", payload=b"\xf6", sent_at=sandbox.now()
+    )
+    assert inbox_commands.post(
+        runtime_of(app).database, runtime_of(app).database.cipher, child_id, late
+    )
     app.purge(parent_id)
     assert contents(url, ["reins_inbox", "reins_work"]) == {"reins_inbox": [], "reins_work": []}
 
@@ -159,14 +165,14 @@ def test_a_run_that_is_retried_during_its_purge_is_kept_whole(app, sandbox, monk
 def test_a_command_that_loses_a_race_with_a_purge_finds_no_run(app, url):
     run_id = app.workflow("flow").wait_for_signal("go", timeout=0).dispatch()
     Worker(app).run_until_idle()
-    commit = app._store.writer.commit
+    commit = runtime_of(app).store.writer.commit
 
     def purge_first(write):
-        app._store.writer.commit = commit
+        runtime_of(app).store.writer.commit = commit
         app.purge(run_id)
         return commit(write)
 
-    app._store.writer.commit = purge_first
+    runtime_of(app).store.writer.commit = purge_first
     with pytest.raises(RunNotFoundError):
         app.retry(run_id)
     assert differences(app) == []

@@ -8,7 +8,10 @@ import psycopg
 import pytest
 
 from reins import DatabaseError, Worker
-from reins.infrastructure.upkeep import following, rebuilding, verifying
+from reins.application.commands import controlling
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import rebuilding, verifying
+from reins.infrastructure.statistics import counting
 from support.sql import execute
 from support.waiting import eventually
 
@@ -42,8 +45,8 @@ VIEWS = ("reins_costs", "reins_throughput", "reins_step_stats", "reins_run_limit
 
 
 def rebuild(app):
-    outcome = rebuilding.rebuild(app._store)
-    following.catch_up(app._store)
+    outcome = rebuilding.rebuild(runtime_of(app).store)
+    counting.catch_up(runtime_of(app).store)
     return outcome
 
 
@@ -89,7 +92,7 @@ def test_a_cancellation_on_its_way_to_a_descendant_is_rebuilt(app, url, sandbox,
     parent_id = app.workflow("parent").run_workflow(child, "out").dispatch()
     sandbox.run_until_idle()
     with monkeypatch.context() as crash:  # As if the caller had died after its first commit.
-        crash.setattr(app, "_descendants", lambda run: [])
+        crash.setattr(controlling, "_descendants", lambda runtime, run: [])
         app.cancel(parent_id)
     assert differences(app) == []
     execute(url, "DELETE FROM reins_work")
@@ -150,7 +153,7 @@ def test_verify_and_rebuild_are_right_while_a_worker_runs(app, url):
         for _ in range(3):
             run_id = flow.dispatch(tags={"round": "x"})
             eventually(lambda run_id=run_id: app.workflow_status(run_id).budget["transitions"])
-            following.catch_up(app._store)
+            counting.catch_up(runtime_of(app).store)
             assert differences(app) == []
             execute(url, "UPDATE reins_meters SET spent = spent + 1000")
             execute(url, "UPDATE reins_runs SET name = 'wrong'")
@@ -165,7 +168,7 @@ def test_a_run_that_moves_during_a_rebuild_is_repaired_as_it_then_stands(app, ur
     run_id = app.workflow("flow").wait_for_signal("go").delay(60).dispatch()
     execute(url, "DELETE FROM reins_runs")
     outcome = rebuilding.rebuild(
-        app._store, progress=lambda done, total: done or app.signal(run_id, "go")
+        runtime_of(app).store, progress=lambda done, total: done or app.signal(run_id, "go")
     )
     assert (outcome.repaired, differences(app)) == ({"reins_runs": 1}, [])
     assert [run.transitions for run in app.list_workflows()] == [1]
@@ -175,7 +178,7 @@ def test_two_rebuilds_at_once_do_not_both_correct_a_sum(app, url):
     app.set_shared_budget("acme", 10)
     execute(url, "UPDATE reins_meters SET spent = 4")
     with pytest.raises(DatabaseError, match="Another rebuild"):
-        rebuilding.rebuild(app._store, progress=lambda done, total: done or rebuild(app))
+        rebuilding.rebuild(runtime_of(app).store, progress=lambda done, total: done or rebuild(app))
     assert app.shared_budget("acme").cost_units == 0
 
 
@@ -197,9 +200,11 @@ def test_a_damaged_stream_is_named_and_the_rest_is_still_checked(app, url, runs)
 def test_large_events_are_read_one_at_a_time(app):
     flow = app.workflow("flow").max_state_bytes(10**6).wait_for_signal("go")
     flow.dispatch({"text": "x" * 100_000})
-    following.catch_up(app._store)
+    counting.catch_up(runtime_of(app).store)
     seen = []
-    verifying.examine(app._store, seen.append, lambda done, total: seen.append((done, total)))
+    verifying.examine(
+        runtime_of(app).store, seen.append, lambda done, total: seen.append((done, total))
+    )
     assert seen == [(0, 3), (3, 3)]
 
 

@@ -1,0 +1,1 @@
+"""`Workflow`, which builds a definition call by call."""

@@ -1,0 +1,1 @@
+"""Histories as they leave and enter: exports, imports, and the event stream."""

@@ -1,0 +1,85 @@
+"""Finding runs: by their key, or by filters."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any, TypedDict
+
+from ...domain import arguments
+from ...domain.arguments import shown
+from ...domain.errors import ArgumentError
+from ...domain.status import RunSummary, Status
+from ...domain.values import ids
+from ...domain.values.ids import RunId
+from ...infrastructure.projections import run_list
+from ..runtime import Runtime
+
+_TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type")
+_KEY = "idempotency_key"
+_EARLIEST, _LATEST = datetime(1970, 1, 3), datetime(3000, 1, 1)  # noqa: DTZ001 (they bound local times)
+
+
+class Filters(TypedDict, total=False):
+    name: str | None
+    status: Status | str | None
+    version: str | None
+    definition_hash: str | None
+    step: str | None
+    error_type: str | None
+    parent_id: RunId | None
+    tags: Mapping[str, str] | None
+    since: datetime | None
+    until: datetime | None
+    idempotency_key: str | None
+    before: RunId | None
+
+
+def find_run(runtime: Runtime, idempotency_key: str) -> str | None:
+    try:
+        key = arguments.name(idempotency_key, "The idempotency key")
+    except ArgumentError:
+        if isinstance(idempotency_key, str):
+            return None  # No run can have it.
+        raise
+    rows = runtime.database.fetch("run_by_key", key=key)
+    return str(rows[0][0]) if rows else None
+
+
+def ids_ending_in(runtime: Runtime, ending: str) -> list[str]:
+    """The newest few. `ending` has only the characters of an id."""
+    return [row[0] for row in runtime.database.fetch("runs_by_ending", pattern=f"%{ending}")]
+
+
+def list_workflows(runtime: Runtime, limit: int | None, filters: Filters) -> Iterator[RunSummary]:
+    limit = None if limit is None else arguments.count(limit, "limit", least=0)
+    wanted = _filter(filters)
+    runtime.inbox.process_all()
+    return run_list.newest_first(runtime.database, wanted, limit)
+
+
+def _filter(filters: Mapping[str, Any]) -> run_list.Filter:
+    given = {name: value for name, value in filters.items() if value is not None}
+    columns = {
+        name: arguments.name(given.pop(name), name) for name in _TEXT_FILTERS if name in given
+    }
+    if "status" in given:
+        statuses = tuple(status.value for status in Status)
+        columns["status"] = arguments.choice(given.pop("status"), "status", statuses)
+    if "parent_id" in given:
+        columns["parent_id"] = ids.run_id(given.pop("parent_id"))
+    tags = arguments.tags(given.pop("tags", {}))
+    since, until = (_moment(given.pop(name, None), name) for name in ("since", "until"))
+    key = arguments.name(given.pop(_KEY), "The idempotency key") if _KEY in given else None
+    before = ids.run_id(given.pop("before")) if "before" in given else None
+    for name in given:
+        known = ", ".join(Filters.__annotations__)
+        raise ArgumentError(f"There is no filter {name!r}. The filters are {known}.")
+    return run_list.Filter(columns, tags, since, until, key, before)
+
+
+def _moment(value: object, what: str) -> datetime | None:
+    if value is None:
+        return None
+    if not isinstance(value, datetime):
+        raise ArgumentError(f"{what} must be a datetime, not {shown(value)}.")
+    # Local time cannot be worked out at the very ends of the calendar, where no run is.
+    return value if value.tzinfo else min(max(value, _EARLIEST), _LATEST).astimezone()

@@ -1,0 +1,72 @@
+"""Asking about one run."""
+
+from dataclasses import replace
+
+from ...domain import arguments
+from ...domain.budgets import meters
+from ...domain.run import status_report
+from ...domain.run.aggregate import Run, RunEvent
+from ...domain.scheduling.due_work import work_due
+from ...domain.status import Pending, WorkflowStatus
+from ...domain.values.ids import RunId
+from ...infrastructure.projections import meter_table, presence
+from ..history.run_history import require_event
+from ..runtime import Runtime
+
+
+def workflow_status(runtime: Runtime, run_id: RunId) -> WorkflowStatus:
+    return status_now(runtime, runtime.load(run_id))
+
+
+def history(runtime: Runtime, run_id: RunId) -> list[RunEvent]:
+    return runtime.store.runs.history(runtime.inbox.process_for(run_id))
+
+
+def replay(runtime: Runtime, run_id: RunId, at: int | None) -> WorkflowStatus:
+    at = None if at is None else arguments.count(at, "at")
+    run = runtime.store.runs.replay(runtime.inbox.process_for(run_id), at)
+    require_event(run.id, run.version, at)
+    return status_report.status_of(run)
+
+
+def status_now(runtime: Runtime, run: Run) -> WorkflowStatus:
+    status = status_report.status_of(run)
+    if run.id in run.progress.origin.trees:
+        status = replace(status, budget={**status.budget, **_tree_usage(runtime, run)})
+    if status.pending:
+        status = replace(status, pending=_with_obstacles(runtime, status.pending, run))
+    return status
+
+
+def _tree_usage(runtime: Runtime, run: Run) -> dict[str, int]:
+    usage = {}
+    for limit in (meters.TREE_COST, meters.TREE_WORKFLOWS):
+        meter = meter_table.read(runtime.database, meters.meter(limit, run.id))
+        usage[limit.removeprefix("max_")] = meter.reading.amounts.spent
+    return usage
+
+
+def _waits_for_hold(runtime: Runtime, run: Run) -> bool:
+    meter = meter_table.read(runtime.database, meters.stalled(meters.OWN_COST, run.id))
+    return meter.reading.amounts.held > 0
+
+
+def _with_obstacles(runtime: Runtime, pending: Pending, run: Run) -> Pending:
+    """Add what the run's own events cannot tell."""
+    if pending.kind == "attempt" and _waits_for_hold(runtime, run):
+        pending = status_report.with_sentence(
+            pending, "A hold is waiting in ctx.spend for other work to settle."
+        )
+    lanes = [work.lane for work in work_due(run).values() if work.lane.queue]
+    if not lanes:
+        return pending
+    if ((queue := lanes[0].queue),) in runtime.database.fetch("paused_queues"):
+        pending = status_report.with_sentence(pending, f"The queue {queue!r} is paused.")
+    workers = presence.live_workers(runtime.database)
+    for lane in lanes:
+        if not any(worker.can_take(lane) for worker in workers):
+            needs = [f"the handler {lane.handler!r}"] if lane.handler else []
+            needs += ["code that fits this version of the workflow"] if lane.code else []
+            lack = f"No live worker on the queue {lane.queue!r} has {' and '.join(needs)}."
+            return replace(status_report.with_sentence(pending, lack), no_worker=True)
+    return pending

@@ -1,0 +1,83 @@
+"""A registered function, and what its signature asks for."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from ...domain.cached import cached_property
+from ...domain.definitions.call import Call
+from ...domain.definitions.steps.handlers import Then
+from ...domain.errors import ArgumentError
+from .. import options
+from . import annotations
+from .annotations import Converter
+
+STEP_PARAMETERS = ("state", "ctx")
+ITEM_PARAMETERS = ("state", "item", "index", "ctx")
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # An annotation may name what is defined later, or only for type checkers.
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = inspect.signature
+
+
+class Handler:
+    def __init__(self, function: Callable[..., Any], call: Call) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ArgumentError("A handler must return its result, and not yield it.")
+        self.function = function
+        self.call = call
+        self.name = call.handler
+        self.is_async = inspect.iscoroutinefunction(function)
+        try:
+            self.signature = _signature(function)
+        except ValueError:
+            raise ArgumentError(f"{function!r} has no signature. Wrap it in a function.") from None
+        self.parameters = {
+            name: parameter
+            for name, parameter in self.signature.parameters.items()
+            if parameter.kind not in _VARIADIC
+        }
+        self._local_types = annotations.local_types(function)
+
+    def call_in_step(self, overrides: Mapping[str, object], offered: Collection[str]) -> Call:
+        """The options resolved for a step of the builder, which can supply only `offered`."""
+        for name, parameter in self.parameters.items():
+            if name in offered and parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ArgumentError(f"{self.name!r} must accept {name!r} by name.")
+            if name not in offered and parameter.default is parameter.empty:
+                raise ArgumentError(
+                    f"{self.name!r} needs the parameter {name!r}, "
+                    f"and this step supplies only {', '.join(offered)}."
+                )
+        fields = options.call_fields(overrides, least_cost=0)
+        return self.call.model_copy(update=fields) if fields else self.call
+
+    @cached_property
+    def step(self) -> Then:
+        """What a workflow written as code asks for, to call this handler."""
+        return Then.of(self.call)
+
+    @cached_property
+    def converters(self) -> dict[str, Converter]:
+        """For `state`, `item` and `return`. Late, since an annotation may name what comes later."""
+        hints = {name: parameter.annotation for name, parameter in self.parameters.items()}
+        hints["return"] = self.signature.return_annotation
+        found = {}
+        for name, noun in (("state", "state"), ("item", "item"), ("return", "result")):
+            what = f"The {noun} of {self.name!r}"
+            hint = hints.get(name)
+            if to := annotations.converter(self.function, hint, what, self._local_types):
+                found[name] = to
+        return found
+
+    def converted(self, name: str, value: object) -> Any:
+        convert = self.converters.get(name)
+        return value if convert is None else convert(value)

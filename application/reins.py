@@ -1,0 +1,394 @@
+"""`Reins`, the public face of an app. Each method hands its `Runtime` to a command or a query."""
+
+import asyncio
+import copy
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from datetime import tzinfo
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+
+from ..domain import arguments
+from ..domain.arguments import Duration
+from ..domain.cached import cached_property
+from ..domain.definitions.definition import Definition
+from ..domain.errors import ArgumentError
+from ..domain.events.settings import Period
+from ..domain.run.aggregate import RunEvent
+from ..domain.status import RunSummary, WorkflowStatus
+from ..domain.values.ids import RunId
+from ..infrastructure.inbox.relay import Relay
+from ..infrastructure.store import Store
+from .builder.workflow import Workflow, target_of
+from .commands import administering, controlling, copying, dispatching, signalling
+from .history import exports
+from .history.event_stream import EventStream, LoggedEvent
+from .options import CallOptions, RunOptions, defining
+from .queries import results, run_search, run_status, shared_budgets
+from .queries.run_search import Filters
+from .queries.shared_budgets import SharedBudget
+from .registry.blueprint import Blueprint
+from .runtime import Lifespan, Runtime
+
+AHandler = TypeVar("AHandler", bound=Callable[..., Any])
+
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+class Reins:
+    """An app: its handlers and workflows, and the database that holds its runs."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        lifespan: Lifespan | None = None,
+        default_limits: Mapping[str, int] | None = None,
+        encryption_key: str | None = None,
+    ) -> None:
+        """Nothing connects until first use.
+
+        `url` defaults to `$REINS_DATABASE_URL`, and then to `sqlite:///reins.db`. Each worker
+        enters `lifespan()` once, and what it yields is `ctx.deps`. `default_limits` fills in the
+        limits that a workflow does not set. `encryption_key`, or `$REINS_ENCRYPTION_KEY`,
+        encrypts the events at rest.
+        """
+        self._runtime = Runtime(url, lifespan, default_limits, encryption_key)
+
+    @overload
+    def step(
+        self, function: AHandler, /, *, name: str | None = None, **options: Unpack[CallOptions]
+    ) -> AHandler: ...
+
+    @overload
+    def step(
+        self, /, *, name: str | None = None, **options: Unpack[CallOptions]
+    ) -> Callable[[AHandler], AHandler]: ...
+
+    def step(
+        self, function: Any = None, /, *, name: str | None = None, **options: Unpack[CallOptions]
+    ) -> Any:
+        """Register a sync or async function as a handler, and leave it callable."""
+
+        def register(function: Any) -> Any:
+            with defining(
+                f"@app.step on {arguments.shown(getattr(function, '__name__', function))}"
+            ):
+                return self._runtime.registry.add_handler(function, name, options)
+
+        return register if function is None else register(function)
+
+    def workflow(self, name: str) -> Workflow:
+        """Begin a definition."""
+        with defining("workflow()"):
+            definition = Definition(name=arguments.name(name, "The name"))
+        return Workflow(self, self._runtime.registry, Blueprint(definition))
+
+    def register(self, workflow: Workflow) -> Workflow:
+        """Have this app's workers publish the workflow, so that it can be dispatched by name."""
+        with defining("register()"):
+            if not isinstance(blueprint := target_of(workflow), Blueprint):
+                raise ArgumentError(f"It needs a workflow, not {arguments.shown(workflow)}.")
+            self._runtime.registry.add_workflow(blueprint)
+        return workflow
+
+    def dispatch(
+        self,
+        workflow_or_name: Workflow | str,
+        state: object = None,
+        idempotency_key: str | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[RunOptions],
+    ) -> str:
+        """Start a run, and return its id once it is durable. A used key returns the original.
+
+        With `connection`, the run and its key exist if and only if that transaction commits.
+        """
+        return dispatching.dispatch(
+            self._runtime, target_of(workflow_or_name), state, idempotency_key, connection, options
+        )
+
+    def dispatch_many(
+        self,
+        workflow_or_name: Workflow | str,
+        states: Iterable[object],
+        idempotency_keys: Iterable[str | None] | None = None,
+        *,
+        connection: object = None,
+        **options: Unpack[RunOptions],
+    ) -> list[str]:
+        """One run for each state, in few commits. Every state is checked before any run starts."""
+        return dispatching.dispatch_many(
+            self._runtime,
+            target_of(workflow_or_name),
+            states,
+            idempotency_keys,
+            connection,
+            options,
+        )
+
+    def find_run(self, idempotency_key: str) -> str | None:
+        """The id of the run that was dispatched with this key."""
+        return run_search.find_run(self._runtime, idempotency_key)
+
+    def signal(
+        self,
+        run_id: RunId,
+        name: str,
+        payload: object = None,
+        idempotency_key: str | None = None,
+        *,
+        connection: object = None,
+    ) -> None:
+        """Record one signal. An early one is kept until a wait uses it.
+
+        If it would end a wait and so break a budget, this raises and nothing is recorded.
+        With `connection`, it is sent if and only if that transaction commits, and a refusal
+        after that is a `SignalRefused` event.
+        """
+        signalling.signal(self._runtime, run_id, name, payload, idempotency_key, connection)
+
+    def approve(
+        self,
+        run_id: RunId,
+        data: object = None,
+        *,
+        step: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:
+        """Decide the open `wait_for_decision`. Give `step` to be sure of which one it is."""
+        signalling.decide(self._runtime, run_id, "approved", data, step, idempotency_key)
+
+    def reject(
+        self,
+        run_id: RunId,
+        data: object = None,
+        *,
+        step: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:
+        """Like `approve`, with the outcome "rejected". The run goes on either way."""
+        signalling.decide(self._runtime, run_id, "rejected", data, step, idempotency_key)
+
+    def cancel(self, run_id: RunId, reason: str = "") -> None:
+        """Stop a run and all its descendants. Steps that have a compensation are undone first."""
+        controlling.cancel(self._runtime, run_id, reason)
+
+    def pause(self, run_id: RunId, reason: str = "") -> None:
+        """Start nothing more. Handlers that are running finish, and signals are kept."""
+        controlling.pause(self._runtime, run_id, reason)
+
+    def resume(self, run_id: RunId, reason: str = "") -> None:
+        """Let a paused run go on."""
+        controlling.resume(self._runtime, run_id, reason)
+
+    def retry(self, run_id: RunId, reason: str = "") -> None:
+        """Give a failed run fresh attempts, and likewise the failed children that it waits for."""
+        controlling.retry(self._runtime, run_id, reason)
+
+    def raise_budget(self, /, run_id: RunId, reason: str = "", **limits: int) -> None:
+        """Record higher limits. A run that failed on one of them goes on from where it stopped."""
+        controlling.raise_budget(self._runtime, run_id, reason, limits)
+
+    def export(self, run_id: RunId) -> dict[str, Any]:
+        """The run as JSON that loses nothing: its status, its definitions and its `events`."""
+        return exports.export(self._runtime, run_id)
+
+    def import_run(self, document: Mapping[str, Any]) -> str:
+        """Load an export under its own id, whole or not at all. An unfinished run is paused."""
+        return copying.import_run(self._runtime, document)
+
+    def fork(self, run_id: RunId, at: int | None = None, state: object = None) -> str:
+        """Start a run that goes on from the event `at`, or the latest, with `state` merged in."""
+        return copying.fork(self._runtime, run_id, at, state)
+
+    def workflow_status(self, run_id: RunId) -> WorkflowStatus:
+        """All that is known of a run just now."""
+        return run_status.workflow_status(self._runtime, run_id)
+
+    def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
+        """Wait for the run's final state."""
+        return results.result(self._runtime, run_id, timeout)
+
+    def list_workflows(
+        self, *, limit: int | None = None, **filters: Unpack[Filters]
+    ) -> Iterator[RunSummary]:
+        """The runs that match every filter, newest first. Pages are fetched as they are needed.
+
+        To go on from where an earlier list stopped, give its last run's id as `before`.
+        """
+        return run_search.list_workflows(self._runtime, limit, filters)
+
+    def history(self, run_id: RunId) -> list[RunEvent]:
+        """The run's events, in order."""
+        return run_status.history(self._runtime, run_id)
+
+    def replay(self, run_id: RunId, at: int | None = None) -> WorkflowStatus:
+        """The status as of the event with the version `at`, from the events alone."""
+        return run_status.replay(self._runtime, run_id, at)
+
+    def events(
+        self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False
+    ) -> Iterator[LoggedEvent]:
+        """The events past the position `after`, of all runs. `follow` then waits for more."""
+        return iter(EventStream(self._runtime, after, types, follow))
+
+    def set_current(self, name: str, definition_hash: str, reason: str = "") -> None:
+        """Choose the definition that dispatches by name get, as after a bad deploy."""
+        administering.set_current(self._runtime, name, definition_hash, reason)
+
+    def pause_queue(self, name: str, reason: str = "") -> None:
+        """Start no handler on this queue. Those that are running finish."""
+        administering.set_queue(self._runtime, name, reason, is_paused=True)
+
+    def resume_queue(self, name: str, reason: str = "") -> None:
+        """Let the queue's handlers start again."""
+        administering.set_queue(self._runtime, name, reason, is_paused=False)
+
+    def set_shared_budget(
+        self,
+        name: str,
+        max_cost_units: int,
+        per: Period | None = None,
+        timezone: str | tzinfo = "UTC",
+    ) -> None:
+        """Cap the runs that are charged to this name, together. What was spent stays counted."""
+        administering.set_shared_budget(self._runtime, name, max_cost_units, per, timezone)
+
+    def shared_budget(self, name: str) -> SharedBudget:
+        """A shared budget's limit, and how much of it is used."""
+        return shared_budgets.shared_budget(self._runtime, name)
+
+    def list_shared_budgets(self) -> list[SharedBudget]:
+        """Every shared budget, in the order of their names."""
+        return shared_budgets.list_shared_budgets(self._runtime)
+
+    def set_group_capacity(self, group: str, cost_units: int | None) -> None:
+        """Limit the summed cost of the group's running attempts. None lifts the limit."""
+        administering.set_group_capacity(self._runtime, group, cost_units)
+
+    def schedule(
+        self,
+        name: str,
+        workflow: Workflow | str,
+        cron: str,
+        timezone: str | tzinfo = "UTC",
+        state: object = None,
+    ) -> None:
+        """Start one run per tick. Ticks that were missed while no worker ran start one in all.
+
+        Calling it again with the same arguments changes nothing.
+        """
+        administering.schedule(self._runtime, name, target_of(workflow), cron, timezone, state)
+
+    def unschedule(self, name: str) -> None:
+        """Start no more runs. Those that were started go on."""
+        administering.unschedule(self._runtime, name)
+
+    def purge(self, run_id: RunId) -> None:
+        """Erase an ended run and its descendants, all or nothing. What they spent stays counted.
+
+        Their idempotency keys can then be used again.
+        """
+        controlling.purge(self._runtime, run_id)
+
+    @cached_property
+    def aio(self) -> "AsyncCalls":
+        """The same calls, as coroutines that never block the loop."""
+        return AsyncCalls(self)
+
+    def close(self) -> None:
+        """Close the connections. A later call would open new ones."""
+        self._runtime.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Reins on {self._runtime.database.location}>"
+
+
+def runtime_of(app: Reins) -> Runtime:
+    """For workers, interfaces and the sandbox. It is no method, because it is not public."""
+    return app._runtime  # noqa: SLF001
+
+
+def twin_of(app: Reins, store: Store) -> Reins:
+    """An app with the same code, on another database."""
+    twin = Reins.__new__(Reins)
+    twin._runtime = copy.copy(runtime_of(app))  # noqa: SLF001
+    runtime_of(twin).use(store)
+    return twin
+
+
+def _threaded(
+    call: Callable[Concatenate[Reins, Parameters], Result],
+) -> Callable[Concatenate["AsyncCalls", Parameters], Coroutine[Any, Any, Result]]:
+    @functools.wraps(call)
+    async def coroutine(
+        self: "AsyncCalls", /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Result:
+        bound = functools.partial(call, self._app, *args, **kwargs)
+        if kwargs.get("connection") is None:
+            return await asyncio.to_thread(bound)
+        return await Relay().serve(bound)
+
+    return coroutine
+
+
+class AsyncCalls:
+    """`app.aio`: each call runs in a thread, apart from `result`, whose wait holds none."""
+
+    def __init__(self, app: Reins) -> None:
+        self._app = app
+
+    dispatch = _threaded(Reins.dispatch)
+    dispatch_many = _threaded(Reins.dispatch_many)
+    register = _threaded(Reins.register)
+    find_run = _threaded(Reins.find_run)
+    signal = _threaded(Reins.signal)
+    approve = _threaded(Reins.approve)
+    reject = _threaded(Reins.reject)
+    cancel = _threaded(Reins.cancel)
+    pause = _threaded(Reins.pause)
+    resume = _threaded(Reins.resume)
+    retry = _threaded(Reins.retry)
+    raise_budget = _threaded(Reins.raise_budget)
+    workflow_status = _threaded(Reins.workflow_status)
+    history = _threaded(Reins.history)
+    replay = _threaded(Reins.replay)
+    export = _threaded(Reins.export)
+    import_run = _threaded(Reins.import_run)
+    fork = _threaded(Reins.fork)
+    purge = _threaded(Reins.purge)
+    set_current = _threaded(Reins.set_current)
+    pause_queue = _threaded(Reins.pause_queue)
+    resume_queue = _threaded(Reins.resume_queue)
+    set_shared_budget = _threaded(Reins.set_shared_budget)
+    shared_budget = _threaded(Reins.shared_budget)
+    list_shared_budgets = _threaded(Reins.list_shared_budgets)
+    set_group_capacity = _threaded(Reins.set_group_capacity)
+    schedule = _threaded(Reins.schedule)
+    unschedule = _threaded(Reins.unschedule)
+    close = _threaded(Reins.close)
+
+    async def list_workflows(
+        self, *, limit: int | None = None, **filters: Unpack[Filters]
+    ) -> list[RunSummary]:
+        """As a list, since iterating would block. Page with `limit` and `before`."""
+        return await asyncio.to_thread(lambda: [*self._app.list_workflows(limit=limit, **filters)])
+
+    def events(
+        self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False
+    ) -> EventStream:
+        """Read it with `async for`, or await it for a list."""
+        return EventStream(runtime_of(self._app), after, types, follow)
+
+    async def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
+        """Wait for the run's final state."""
+        return await results.result_async(runtime_of(self._app), run_id, timeout)

@@ -1,0 +1,73 @@
+"""What commands, queries and workers stand on: an app's code, and its database."""
+
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
+from typing import Any
+
+from ..domain.run.aggregate import Run
+from ..domain.values import ids
+from ..domain.values.ids import RunId
+from ..infrastructure.database.cipher import Cipher
+from ..infrastructure.database.writes import turn_after
+from ..infrastructure.store import Store, open_database
+from . import options
+from .inbox import Inbox
+from .new_runs import RunFactories
+from .registry.catalog import Catalog
+from .registry.registry import Registry
+
+Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
+
+DEFAULT_URL = "sqlite:///reins.db"
+URL_VARIABLE = "REINS_DATABASE_URL"
+
+_CONFLICTS_BEFORE_RELOAD = 8
+
+redirected_url: ContextVar[str | None] = ContextVar("redirected_url", default=None)
+"""The command line sets this while it imports an app, to choose the database that the app opens."""
+
+
+class Runtime:
+    def __init__(
+        self,
+        url: str | None = None,
+        lifespan: Lifespan | None = None,
+        default_limits: Mapping[str, int] | None = None,
+        encryption_key: str | None = None,
+    ) -> None:
+        with options.defining("Reins()"):
+            self.lifespan: Lifespan | None = options.lifespan(lifespan)
+            self.default_limits = options.limits({} if default_limits is None else default_limits)
+        self.registry = Registry()
+        self.run_factories = RunFactories(self.default_limits)
+        self.url = (os.environ.get(URL_VARIABLE) or DEFAULT_URL) if url is None else url
+        self._cipher = Cipher(encryption_key)
+        self.use(self.open(redirected_url.get() or self.url))
+
+    def open(self, url: str, *, may_create: bool = True) -> Store:
+        """Nothing connects until first use."""
+        return Store(open_database(url, self._cipher, may_create=may_create))
+
+    def use(self, store: Store) -> None:
+        """Work on this database from now on."""
+        self.store, self.database, self.clock = store, store.database, store.clock
+        self.catalog = Catalog(store, self.registry)
+        self.inbox = Inbox(store, self.catalog, self.registry)
+
+    def load(self, run_id: RunId) -> Run:
+        return self.inbox.load(ids.run_id(run_id)).run
+
+    def change(self, run_id: RunId, decide: Callable[[Run], object]) -> Run:
+        """Load, decide and commit. If another writer got there first, catch up and decide again."""
+        run_id, holder, known = ids.run_id(run_id), secrets.token_hex(8), None
+        for conflicts, write in enumerate(self.store.writer.tries()):
+            is_distrusted = conflicts % _CONFLICTS_BEFORE_RELOAD == 0  # It may have been purged.
+            known = self.inbox.load(run_id, None if is_distrusted else known)
+            tracked = known.copy()
+            decide(run := tracked.edit().at(self.clock.now()))
+            if run.new_events:
+                tracked.save(write, turn=turn_after(conflicts, holder, self.clock.seconds()))
+        return run

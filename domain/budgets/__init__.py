@@ -1,0 +1,1 @@
+"""A run's own limits, and the meters that several runs share."""

@@ -1,0 +1,104 @@
+"""Meters count across runs: a tree's or a tenant's spending, and a group's work in flight.
+
+One run's stream cannot fence them, so the commit that opens an attempt checks them again.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from ..errors import BudgetExceededError
+
+TREE_COST = "max_tree_cost_units"
+TREE_WORKFLOWS = "max_tree_workflows"
+SHARED = "shared_budget"
+CAPACITY = "capacity"
+CONCURRENCY = "concurrency"
+RATE = "rate"
+STALLED = "stalled"
+OWN_COST = "max_cost_units:"
+"""Names a run's own budget in a gate. Its stream fences that, so no meter is kept for it."""
+
+_UNLIMITED = 2**62
+
+
+def meter(kind: str, owner: str) -> str:
+    return f"{kind}:{owner}"
+
+
+def stalled(budget: str, run_id: str) -> str:
+    """The meter on which attempts that have long waited for a hold on this budget say so."""
+    return meter(STALLED, budget + run_id if budget == OWN_COST else budget)
+
+
+def kind_and_owner(name: str) -> tuple[str, str]:
+    kind, _, owner = name.partition(":")
+    return kind, owner
+
+
+class Amounts(NamedTuple):
+    """A meter's figures, one run's share of them, or a change to them."""
+
+    spent: int = 0
+    reserved: int = 0
+    held: int = 0
+
+    def plus(self, other: "Amounts") -> "Amounts":
+        return Amounts(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def minus(self, other: "Amounts") -> "Amounts":
+        return Amounts(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+
+
+@dataclass(slots=True)
+class Reading:
+    amounts: Amounts = Amounts()  # noqa: RUF009 (a tuple)
+    ceiling: int | None = None
+    frees_at: datetime | None = None
+    """When time alone makes room: a new period begins, or a start leaves a rate's window."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """Work may start when the meter has room for `amount`."""
+
+    meter: str
+    amount: int
+    ceiling: int | None = None
+    """Set when the limit comes with the step, and not with the meter."""
+    is_tentative: bool = False
+    """The room is for a hold that the handler may do without, so it must be told of a refusal."""
+
+    def room(self, reading: Reading) -> int:
+        """How many times the amount fits just now."""
+        ceiling = self.ceiling or reading.ceiling
+        if ceiling is None:
+            return _UNLIMITED
+        return max(ceiling - sum(reading.amounts), 0) // max(self.amount, 1)
+
+    def refusal(self, reading: Reading) -> BudgetExceededError | None:
+        """The error, if this is a budget and what has been spent leaves too little."""
+        kind, owner = kind_and_owner(self.meter)
+        needed = reading.amounts.spent + self.amount
+        if kind in (TREE_COST, TREE_WORKFLOWS, SHARED) and needed > (reading.ceiling or needed):
+            return BudgetExceededError(kind, reading.ceiling or 0, needed, owner)
+        return None
+
+    def is_hopeless(self, reading: Reading) -> bool:
+        """Whether there is nothing to wait for."""
+        waits_for_period = reading.frees_at and not self.is_tentative
+        return not waits_for_period and self.refusal(reading) is not None
+
+    def __str__(self) -> str:
+        kind, owner = kind_and_owner(self.meter)
+        return _DESCRIPTIONS[kind].format(owner)
+
+
+_DESCRIPTIONS = {
+    "max_cost_units": "the run's own budget",
+    TREE_COST: "the budget of the tree under {}",
+    SHARED: "the shared budget {!r}",
+    CAPACITY: "the capacity of the group {!r}",
+    CONCURRENCY: "the concurrency limit of the group {!r}",
+    RATE: "the rate limit of the group {!r}",
+}

@@ -1,0 +1,81 @@
+"""What a workflow written as code asks of its run."""
+
+from asyncio import CancelledError
+from dataclasses import replace
+
+from ..definitions.steps import AnyStep
+from ..errors import NotDurableError, StepFailedError
+from ..events.code import (
+    Blocked,
+    Patched,
+    StatePublished,
+    StepAbandoned,
+    StepRequested,
+    Suspended,
+    Unblocked,
+)
+from ..failure import Failure
+from ..run.aggregate import Run
+from ..values.state import Update
+from . import progression
+
+
+def request(run: Run, step: AnyStep, given: dict[str, bytes]) -> None:
+    run.record(StepRequested, step=step, input=given)
+
+
+def abandon(run: Run, number: int, step: str) -> None:
+    step_run = run.progress.step_runs.get(number)
+    cost = progression.running_cost(step_run) if step_run else 0
+    run.record(StepAbandoned, step=step, visit=number, cost_units=cost)
+
+
+def suspend(run: Run) -> None:
+    """The function has heard all its news, and waits."""
+    if run.progress.unread_since:
+        run.record(Suspended)
+
+
+def publish(run: Run, update: Update) -> None:
+    """Raises if the state would be too large."""
+    state = run.progress.state
+    if update.put:
+        run.progress.budget.admit_state(state.size_after(update))
+        put, extend = state.difference(update)
+        if put or extend:
+            run.record(StatePublished, put=put, extend=extend)
+
+
+def patch(run: Run, name: str, since: int) -> None:
+    run.record(Patched, patch=name, since=since)
+
+
+def block(run: Run, worker: str, recorded: str, asked: str) -> None:
+    run.record(Blocked, worker=worker, recorded=recorded, asked=asked)
+
+
+def unblock(run: Run) -> None:
+    if run.progress.mismatch:
+        run.record(Unblocked)
+
+
+def finish(run: Run) -> None:
+    """The function has returned. What it left open is given up."""
+    for step_run in tuple(run.progress.step_runs.values()):
+        abandon(run, step_run.number, step_run.step.name)
+    progression.conclude(run)
+
+
+def fail(run: Run, error: BaseException) -> None:
+    """The function has raised, or done what cannot be recorded."""
+    cause = run.progress.failure
+    if isinstance(error, StepFailedError):
+        failure = error.failure
+    else:
+        failure = replace(Failure.of_exception(error, None), kind="workflow_failed")
+    if cause and isinstance(error, CancelledError | NotDurableError):
+        failure = cause
+    elif cause:
+        message = f"{failure.message} (while cleaning up, after: {cause})"
+        failure = replace(failure, kind="compensation_failed", message=message)
+    progression.end(run, failure)

@@ -1,0 +1,75 @@
+"""Runs whose first events happened elsewhere: forks of another run, and imports."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from ..definitions.definition import Definition
+from ..errors import RunStateError
+from ..events import replay
+from ..events.copies import Forked, Imported
+from ..events.lifecycle import CompensationStarted, Dispatched, Retried
+from ..run.aggregate import Run, RunEvent
+from ..run.origin import Lineage
+from ..values.state import Update
+from . import progression
+
+
+def import_run(run: Run, events: Sequence[RunEvent], now: datetime) -> None:
+    """`run` has been folded from these events, which are all new to this database."""
+    run.new_events = list(events)
+    if not run.has_ended:
+        run.at(now).record(Imported)
+
+
+def lineage_of(source: Run, descendants: tuple[int, int]) -> Lineage:
+    """`descendants` is what the children so far, and theirs, have spent and have started."""
+    budget, seed = source.progress.budget, source.progress.origin.lineage.seed or source.id
+    usage = (budget.cost_units, budget.started_workflows)
+    return Lineage(source.id, source.version, seed, *usage, *descendants)
+
+
+def fork(
+    run_id: str,
+    definition: Definition,
+    events: Sequence[RunEvent],
+    lineage: Lineage,
+    update: Update,
+    now: datetime,
+) -> Run:
+    """All of the fork's events, the copies included, are new ones of the run that is returned."""
+    first = events[0]
+    assert isinstance(first, Dispatched)
+    for event in events:
+        if isinstance(event, CompensationStarted):
+            raise RunStateError(
+                f"Run {lineage.run_id} began to undo its steps at event {event.version}. "
+                "Fork it at an earlier one."
+            )
+    copies: list[RunEvent] = [_start(run_id, first, lineage, update.put if definition.code else {})]
+    copies += [event.model_copy(update={"originator_id": run_id}) for event in events[1:]]
+    run = replay.folded(copies, lambda _: definition)
+    run.new_events = copies
+
+    progress = run.progress
+    progress.budget.admit_state(progress.state.size_after(update))
+    taken_back = tuple(progress.failed_step_runs) if progress.failure else ()
+    put = {k: value for k, value in update.put.items() if progress.state.entries.get(k) != value}
+    run.at(now).record(Forked, source_id=lineage.run_id, put=put)
+    if taken_back:  # Or the function would be told of the failures once more, and end as it did.
+        run.record(Retried, taken_back=taken_back)
+    progression.advance(run)
+    return run
+
+
+def _start(run_id: str, first: Dispatched, lineage: Lineage, given: dict[str, bytes]) -> Dispatched:
+    """No run waits for a fork, so it has no parent. It stays under its ancestors' limits."""
+    earlier = first.lineage and first.lineage.version < lineage.version
+    return first.model_copy(
+        update={
+            "originator_id": run_id,
+            "idempotency_key": None,
+            "parent_id": None,
+            "lineage": lineage,
+            "changed_input": (first.changed_input if earlier else {}) | given,
+        }
+    )

@@ -1,0 +1,129 @@
+"""The streams that are not runs: definitions, queues, shared budgets, groups and schedules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ..definitions.definition import Definition
+from ..definitions.routing import Routing
+from ..errors import ArgumentError
+from ..events.settings import (
+    DefinitionPublished,
+    DefinitionRecorded,
+    GroupCapacitySet,
+    QueueSet,
+    RunsPurged,
+    ScheduleSet,
+    SharedBudgetSet,
+)
+from ..model import Event
+from ..scheduling import cron
+
+_STAND_IN = "It was the first to be used, before any was published."
+
+
+@dataclass(slots=True)
+class Setting:
+    """A stream that is found by a name. Its latest event holds."""
+
+    id: str
+    latest: Event | None
+    now: datetime
+    new_event: Event | None = None
+
+    @property
+    def version(self) -> int:
+        return self.latest.version if self.latest else 0
+
+    def record(self, kind: Callable[..., Event], **fields: Any) -> Event:
+        self.new_event = kind(
+            originator_id=self.id, originator_version=self.version + 1, timestamp=self.now, **fields
+        )
+        return self.new_event
+
+    def declare(self, kind: Callable[..., Event], **fields: Any) -> None:
+        """Record it unless it stands already, so that an app can declare it at every start."""
+        latest = self.latest
+        if not latest or any(getattr(latest, name) != value for name, value in fields.items()):
+            self.record(kind, **fields)
+
+
+def set_queue(setting: Setting, queue: str, reason: str, *, is_paused: bool) -> None:
+    setting.declare(QueueSet, queue=queue, is_paused=is_paused, reason=reason)
+
+
+def set_shared_budget(
+    setting: Setting, name: str, max_cost_units: int, per: str | None, timezone: str
+) -> None:
+    setting.declare(
+        SharedBudgetSet, name=name, max_cost_units=max_cost_units, per=per, timezone=timezone
+    )
+
+
+def set_group_capacity(setting: Setting, group: str, cost_units: int | None) -> None:
+    setting.declare(GroupCapacitySet, group=group, cost_units=cost_units)
+
+
+def record_definition(setting: Setting, definition: Definition) -> None:
+    if setting.latest is None:
+        setting.record(DefinitionRecorded, definition_hash=definition.hash, definition=definition)
+
+
+def publish_if_first(setting: Setting, definition: Definition, routing: Routing) -> None:
+    """A name's first definition is current for a start."""
+    if setting.latest is None:
+        _publish(setting, definition, routing, _STAND_IN)
+
+
+def publish(
+    setting: Setting,
+    earlier: Sequence[DefinitionPublished],
+    definition: Definition,
+    routing: Routing,
+) -> None:
+    """Only a first publication counts, so an old worker's restart changes nothing."""
+    published = ((e.definition_hash, e.routing) for e in earlier if e.reason != _STAND_IN)
+    if (definition.hash, routing) not in published:
+        _publish(setting, definition, routing, "")
+
+
+def set_current(
+    setting: Setting, earlier: Sequence[DefinitionPublished], definition: Definition, reason: str
+) -> None:
+    """It goes back to the routing that it was last published with."""
+    if earlier[-1].definition_hash != definition.hash:
+        own = (e.routing for e in reversed(earlier) if e.definition_hash == definition.hash)
+        _publish(setting, definition, next(own, earlier[-1].routing), reason)
+
+
+def _publish(setting: Setting, definition: Definition, routing: Routing, reason: str) -> None:
+    fields = {"definition_hash": definition.hash, "routing": routing, "reason": reason}
+    setting.record(DefinitionPublished, workflow=definition.name, **fields)
+
+
+def schedule(setting: Setting, **rules: Any) -> None:
+    """`rules` are the fields of `ScheduleSet`. An unchanged rhythm keeps its tick, if overdue."""
+    standing = setting.latest.rules() if isinstance(setting.latest, ScheduleSet) else {}
+    is_same_rhythm = all(standing.get(part) == rules[part] for part in ("cron", "timezone"))
+    if is_same_rhythm and standing["next_tick_at"]:
+        rules["next_tick_at"] = standing["next_tick_at"]
+    setting.declare(ScheduleSet, **rules)
+
+
+def unschedule(setting: Setting, name: str) -> None:
+    if not isinstance(setting.latest, ScheduleSet):
+        raise ArgumentError(f"There is no schedule {name!r}.")
+    setting.declare(ScheduleSet, **setting.latest.rules() | {"next_tick_at": None})
+
+
+def tick(setting: Setting, standing: ScheduleSet, started_run_id: str | None) -> None:
+    """The next tick is the first from now, so ticks that were missed start one run in all."""
+    next_tick_at = cron.next_tick(standing.cron, standing.timezone, setting.now)
+    rules = standing.rules() | {"next_tick_at": next_tick_at}
+    setting.record(ScheduleSet, started_run_id=started_run_id, **rules)
+
+
+def leave_tombstone(setting: Setting, **sums: Any) -> Event:
+    """`sums` are the fields of `RunsPurged`."""
+    return setting.record(RunsPurged, **sums)

@@ -1,0 +1,1 @@
+"""A workflow as data: its steps, and the handlers that they call."""

@@ -1,0 +1,1 @@
+"""Checks for a history that Reins did not write itself."""

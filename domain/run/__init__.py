@@ -1,0 +1,1 @@
+"""The Run aggregate: what its events fold into, and what can be read from that."""

@@ -1,0 +1,139 @@
+"""Everything that is folded from a run's events. Only events change it."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from ..budgets.budget import Budget
+from ..definitions.steps import AnyStep
+from ..definitions.steps.handlers import Then, Undo
+from ..definitions.steps.view import Signal
+from ..failure import Failure
+from ..status import Status
+from ..values.state import State
+from .origin import Origin
+from .step_run import StepRun, Task
+
+
+class OpenHold(NamedTuple):
+    token: int
+    amount: int
+
+
+@dataclass(slots=True)
+class Progress:
+    """Snapshots store this, under the aliases where it has them."""
+
+    origin: Origin
+    state: State
+    budget: Budget
+    deadline_at: datetime | None = None
+
+    phase: Status = Status.RUNNING
+    """Running, compensating, or how the run ended. Pauses and waits are not phases."""
+    is_paused: bool = False
+    is_imported: bool = False
+    """From its import until it is resumed. Its children may not have arrived yet."""
+    failure: Failure | None = None
+    ended_at: datetime | None = None
+    revivals: int = 0
+
+    step_runs: Annotated[dict[int, StepRun], Field(alias="visits")] = field(default_factory=dict)
+    """The open ones: one at most in a list of steps, any number in code."""
+    step_run_count: Annotated[int, Field(alias="visit_count")] = 0
+    repeats: dict[str, int] = field(default_factory=dict)
+    signals: dict[str, list[Signal]] = field(default_factory=dict)
+    signal_keys: set[str] = field(default_factory=set)
+    holds: dict[int, OpenHold] = field(default_factory=dict)
+
+    to_undo: list[Undo] = field(default_factory=list)
+    was_compensated: bool = False
+    compensating_since: datetime | None = None
+    draining: dict[int, str] = field(default_factory=dict)
+    """The workers, by token, of cancelled attempts that must return before they are undone."""
+    interruptions: int = 0
+    """How many attempts were closed while their handlers were still running."""
+
+    unread_since: int = 0
+    """In code: the version of the oldest event that the function has yet to be given."""
+    failed_step_runs: Annotated[dict[int, StepRun], Field(alias="failed_visits")] = field(
+        default_factory=dict
+    )
+    """In code, by their failures' versions: those since the function last asked for anything."""
+    unfit_workers: tuple[str, ...] = ()
+    mismatch: str | None = None
+
+    def open(self, step: AnyStep, source: State, now: datetime) -> None:
+        self.step_run_count += 1
+        self.enter(self.step_run_count, step, source, now)
+
+    def enter(self, number: int, step: AnyStep, source: State, now: datetime) -> None:
+        self.step_runs[number] = StepRun(number=number, step=step, input=source, entered_at=now)
+        step.enter(self.step_runs[number])
+
+    def begin(self, step_run: StepRun) -> None:
+        if not step_run.has_begun:
+            step_run.has_begun = True
+            self.budget.underway += 1
+
+    def start_attempt(
+        self, number: int, index: int, worker: str, token: int, now: datetime
+    ) -> None:
+        step_run = self.step_runs[number]
+        step = step_run.step
+        if not step_run.has_begun and type(step) is Then and step.compensate:
+            undo = Undo(kind="undo", name=step.name, call=step.compensate, original_visit=number)
+            self.to_undo.append(undo)
+        self.begin(step_run)
+        step_run.start(index, now, worker, token)
+        self.budget.reserved += step_run.call(index).cost_units
+
+    def close(self, number: int, now: datetime) -> StepRun:
+        step_run = self.step_runs.pop(number)
+        self.interrupt(step_run, now)
+        self.budget.underway -= step_run.has_begun
+        return step_run
+
+    def end_attempt(self, step_run: StepRun, index: int) -> Task:
+        """Give back what was reserved. A hold that was never settled is charged in full."""
+        task = step_run.running.pop(index)
+        self.budget.reserved -= step_run.call(index).cost_units
+        for number, hold in tuple(self.holds.items()):
+            if hold.token == task.token:
+                self.settle(number, hold.amount)
+        return task
+
+    def interrupt(self, step_run: StepRun, now: datetime) -> None:
+        """Close the open attempts without counting them, so that a revived run tries again."""
+        for index in tuple(step_run.running):
+            task = self.end_attempt(step_run, index)
+            step_run.put_back(index, task.put_off(now))
+            self.interruptions += 1
+
+    def settle(self, number: int, amount: int) -> None:
+        self.budget.held -= self.holds.pop(number).amount
+        self.budget.cost_units += amount
+
+    def end(self, phase: Status, failure: Failure | None, now: datetime) -> None:
+        self.phase, self.failure, self.is_paused = phase, failure, False
+        self.ended_at = now
+        self.draining.clear()
+        for step_run in self.step_runs.values():
+            self.interrupt(step_run, now)
+
+    def copy(self) -> "Progress":
+        """An independent copy, far cheaper than a deep one: what is immutable is shared."""
+        return replace(
+            self,
+            budget=replace(self.budget),
+            step_runs={number: step_run.copy() for number, step_run in self.step_runs.items()},
+            repeats=self.repeats.copy(),
+            signals={name: buffered.copy() for name, buffered in self.signals.items()},
+            signal_keys=self.signal_keys.copy(),
+            holds=self.holds.copy(),
+            to_undo=self.to_undo.copy(),
+            draining=self.draining.copy(),
+            failed_step_runs=self.failed_step_runs.copy(),
+        )

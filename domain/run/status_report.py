@@ -1,0 +1,86 @@
+"""A run's status, from its events alone."""
+
+from dataclasses import replace
+
+from ..status import Pending, WorkflowStatus
+from .aggregate import Run
+from .step_run import StepRun
+
+
+def status_of(run: Run) -> WorkflowStatus:
+    progress, origin = run.progress, run.progress.origin
+    return WorkflowStatus(
+        id=run.id,
+        name=run.definition.name,
+        status=run.status,
+        state=progress.state.decoded(),
+        current_step=run.current_step,
+        pending=_pending(run),
+        failure=progress.failure,
+        parent_id=origin.parent_id,
+        tags=dict(origin.tags),
+        created_at=run.created_on,
+        updated_at=run.modified_on,
+        ended_at=progress.ended_at,
+        definition_version=run.definition.version,
+        definition_hash=run.definition.hash,
+        idempotency_key=origin.idempotency_key,
+        budget=budget_of(run),
+        queue=origin.routing.queue,
+        priority=origin.routing.priority,
+        shared_budget=origin.routing.charge_to,
+        event_version=run.version,
+    )
+
+
+def budget_of(run: Run) -> dict[str, int]:
+    return run.progress.budget.shown(run.progress.state.size)
+
+
+def _pending(run: Run) -> Pending | None:
+    progress = run.progress
+    if run.has_ended:
+        return None
+    if progress.is_paused:
+        return Pending("paused", "Paused until it is resumed.")
+    if progress.mismatch:
+        return Pending("blocked", f"Blocked until fitting code is deployed: {progress.mismatch}.")
+    for worker in progress.draining.values():
+        message = f"Waiting for the cancelled attempt on {worker} to return, before undoing it."
+        return Pending("attempt", message, worker=worker)
+    if progress.unread_since or not progress.step_runs:
+        return Pending("queued", "Waiting for a worker to take the run on.")
+    step_runs = progress.step_runs.values()
+    for step_run in step_runs:
+        if step_run.step.calls():
+            return _pending_task(step_run)
+    first = min(step_runs, key=lambda step_run: step_run.step.status is not run.status)
+    return first.step.pending(first, progress)
+
+
+def _pending_task(step_run: StepRun) -> Pending:
+    is_running = bool(step_run.running)
+    index, at = (
+        (min(step_run.running), None) if is_running else next(step_run.next_tasks(), (0, None))
+    )
+    task = step_run.running.get(index) or step_run.waiting.get(index)
+    handler, attempt = step_run.call(index).handler, task.failures + 1 if task else 1
+    subject = f"Attempt {attempt} of {handler!r}"
+    if task and is_running:
+        kind, message = "attempt", f"{subject} is running on {task.worker}."
+    elif (gate := step_run.gates.get(handler)) and not (task and task.failures):
+        kind, message = "held_back", f"{subject} is waiting for room in {gate}."
+    elif at and at > step_run.entered_at:
+        kind, message = "retry", f"{subject} is due at {at:%F %T} UTC."
+    else:
+        kind, message = "queued", f"{subject} is waiting for a worker."
+    pending = Pending(kind, message, handler, attempt, until=at if kind == "retry" else None)
+    if step_run.size > 1:
+        pending = with_sentence(pending, f"{len(step_run.outputs)} of {step_run.size} are done.")
+    if task and task.last_error:
+        pending = with_sentence(pending, f"The last error was {task.last_error}")
+    return replace(pending, worker=task.worker, last_error=task.last_error) if task else pending
+
+
+def with_sentence(pending: Pending, sentence: str) -> Pending:
+    return replace(pending, message=f"{pending.message} {sentence}")

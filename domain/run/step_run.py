@@ -1,0 +1,103 @@
+"""One pass through a step, and how far the attempts of its tasks have got."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from ..budgets.meters import Gate
+from ..definitions.call import Call
+from ..definitions.steps import AnyStep
+from ..definitions.steps.view import StepProgress
+
+
+class Task(NamedTuple):
+    """A call of a handler that has been tried, or passed over, and has not ended."""
+
+    at: datetime
+    """When the open attempt began; without one, when the next may."""
+    failures: int = 0
+    last_error: str | None = None
+    losses: int = 0
+    """How many of the failures were the loss of a worker."""
+    worker: str | None = None
+    token: int = 0
+    """The version of the event that opened the attempt. A result counts only if it bears this."""
+
+    def put_off(self, until: datetime) -> "Task":
+        """Its attempt has ended without counting."""
+        return Task(until, self.failures, self.last_error, self.losses)
+
+
+@dataclass(slots=True, kw_only=True)
+class StepRun(StepProgress):
+    number: int
+    """Counted over the whole run. Events have it in the field `visit`."""
+    step: AnyStep
+    has_begun: bool = False
+    gates: dict[str, Gate] = field(default_factory=dict)
+    """By handler: what kept its tasks from starting, until the last of them has."""
+
+    untouched_from: int = 0
+    running: dict[int, Task] = field(default_factory=dict)
+    waiting: dict[int, Task] = field(default_factory=dict)
+    waiting_order: list[tuple[datetime, int]] = field(default_factory=list)
+
+    @property
+    def has_tasks_left(self) -> bool:
+        return self.untouched_from < self.size or bool(self.waiting)
+
+    def call(self, index: int) -> Call:
+        calls = self.step.calls()
+        return calls[index % len(calls)]
+
+    def next_tasks(self) -> Iterator[tuple[int, datetime | None]]:
+        """The index and earliest time of each handler's next task, without walking every item."""
+        calls = len(self.step.calls())
+        if not calls or len(self.running) == self.max_running:
+            return
+        for index in range(self.untouched_from, min(self.untouched_from + calls, self.size)):
+            yield index, None
+        for at, index in self.waiting_order[:calls]:
+            yield index, at
+
+    def start(self, index: int, at: datetime, worker: str, token: int) -> None:
+        if index in self.waiting:
+            earlier = self.waiting.pop(index)
+            del self.waiting_order[bisect_left(self.waiting_order, (earlier.at, index))]
+            self.running[index] = earlier._replace(at=at, worker=worker, token=token)
+        else:
+            for passed_over in range(self.untouched_from, index):
+                self.put_back(passed_over, Task(self.entered_at))
+            self.untouched_from = index + 1
+            self.running[index] = Task(at, 0, None, 0, worker, token)
+        if self.gates and not self.has_tasks_left:
+            self.gates = {}
+
+    def hold_back(self, index: int, gate: Gate) -> None:
+        self.gates = self.gates | {self.call(index).handler: gate}
+
+    def put_back(self, index: int, task: Task) -> None:
+        self.waiting[index] = task
+        insort(self.waiting_order, (task.at, index))
+
+    def afresh(self, now: datetime) -> None:
+        """Forget every failure, and keep every output that can be used."""
+        unusable = self.step.unusable_outputs(self)
+        self.outputs_size -= sum(len(self.outputs.pop(index)) for index in unusable)
+        indexes = [*self.waiting, *self.failures, *unusable] if self.step.calls() else []
+        self.waiting = dict.fromkeys(indexes, Task(now))
+        self.waiting_order = sorted((now, index) for index in indexes)
+        self.failures = {}
+        self.entered_at = now
+
+    def copy(self) -> "StepRun":
+        return replace(
+            self,
+            running=self.running.copy(),
+            waiting=self.waiting.copy(),
+            waiting_order=self.waiting_order.copy(),
+            outputs=self.outputs.copy(),
+            failures=self.failures.copy(),
+        )

@@ -1,0 +1,140 @@
+"""What a run needs from workers. The queue of due work is this, kept in a table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from ..budgets import meters
+from ..budgets.meters import Gate
+from ..definitions.call import Call
+from ..definitions.steps.handlers import Undo
+from ..definitions.steps.signals import SignalWait
+from ..events.code import MAX_UNFIT_WORKERS
+from ..run.aggregate import Run
+from ..run.step_run import StepRun
+from ..status import Status
+from .crash_isolation import Isolation, isolation_of
+
+LEASE = "lease:"
+CHORE = "chore"
+
+_BLOCKED_PAUSE = timedelta(minutes=1)
+
+
+class Lane(NamedTuple):
+    """Who may take a piece of work. Work in one lane is alike, so claims skip whole lanes."""
+
+    queue: str = ""
+    """Empty for a chore that runs no code of the user's, and so may go to any worker."""
+    handler: str | None = None
+    code: str | None = None
+    unfit_workers: tuple[str, ...] = ()
+    gate: Gate | None = None
+    isolation: Isolation = Isolation.NONE
+
+
+ANY_WORKER = Lane()
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    """What a worker can run."""
+
+    worker: str
+    handlers: frozenset[str]
+    codes: frozenset[str]
+    queues: frozenset[str] | None = None
+    """Absent if the worker serves every queue."""
+
+    def can_take(self, lane: Lane) -> bool:
+        return not lane.queue or (
+            (self.queues is None or lane.queue in self.queues)
+            and (lane.handler is None or lane.handler in self.handlers)
+            and (lane.code is None or lane.code in self.codes)
+            and self.worker not in lane.unfit_workers
+        )
+
+
+class DueWork(NamedTuple):
+    lane: Lane
+    due_at: datetime | None = None
+    """Absent if it is due now. A lease has none either: heartbeats keep putting it off."""
+
+
+_LEASED = DueWork(ANY_WORKER)
+
+
+def work_due(run: Run) -> dict[str, DueWork]:
+    """By slot. This depends on the events alone, so two versions can be compared."""
+    progress = run.progress
+    found: dict[str, DueWork] = {}
+    if run.has_ended:
+        return found
+    chore_at = progress.deadline_at if progress.phase is Status.RUNNING else None
+    for worker in progress.draining.values():
+        found[LEASE + worker] = _LEASED
+    if run.is_active and (progress.unread_since or progress.mismatch):
+        # With more unfit workers than a run remembers, they would take turns without end.
+        is_crowded = progress.mismatch and len(progress.unfit_workers) == MAX_UNFIT_WORKERS
+        due_at = run.modified_on + _BLOCKED_PAUSE if is_crowded else None
+        found["code"] = DueWork(_lane(run), due_at)
+    for step_run in progress.step_runs.values():
+        for task in step_run.running.values():
+            found[f"{LEASE}{task.worker}"] = _LEASED
+        if progress.is_paused:
+            continue
+        # A wait for a signal cannot end until the function has heard its news.
+        at = step_run.step.due_at(step_run)
+        if at and not (progress.unread_since and isinstance(step_run.step, SignalWait)):
+            chore_at = min(at, chore_at or at)
+        if step_run.has_tasks_left and not progress.mismatch:
+            _add_tasks(found, run, step_run)
+    if chore_at:
+        found[CHORE] = DueWork(ANY_WORKER, chore_at)
+    return found
+
+
+def _add_tasks(found: dict[str, DueWork], run: Run, step_run: StepRun) -> None:
+    for index, at in affordable_tasks(run, step_run):
+        handler = step_run.call(index).handler
+        gate, isolation = step_run.gates.get(handler), isolation_of(step_run, index)
+        slot = f"{'gated' if gate else 'run'}{isolation or ''}:{handler}"
+        if slot not in found or _is_sooner(at, found[slot].due_at):
+            found[slot] = DueWork(_lane(run, handler, gate, isolation), at)
+
+
+def _lane(
+    run: Run,
+    handler: str | None = None,
+    gate: Gate | None = None,
+    isolation: Isolation = Isolation.NONE,
+) -> Lane:
+    queue, unfit = run.progress.origin.routing.queue, tuple(sorted(run.progress.unfit_workers))
+    return Lane(queue, handler, run.definition.code_key, unfit, gate, isolation)
+
+
+def _is_sooner(first: datetime | None, second: datetime | None) -> bool:
+    return second is not None and (first is None or first < second)
+
+
+def affordable_tasks(run: Run, step_run: StepRun) -> Iterator[tuple[int, datetime | None]]:
+    """The step's next tasks, less those that must wait for the run's own work in flight."""
+    budget = run.progress.budget
+    if isinstance(step_run.step, Undo):
+        if not run.progress.draining:
+            yield from step_run.next_tasks()
+    elif step_run.has_begun or budget.has_transition_left():
+        for index, at in step_run.next_tasks():
+            call = step_run.call(index)
+            if budget.has_room(call.cost_units) and not (
+                step_run.gates and budget.held and _awaits_own_budget(run, step_run, call)
+            ):
+                yield index, at
+
+
+def _awaits_own_budget(run: Run, step_run: StepRun, call: Call) -> bool:
+    gate = step_run.gates.get(call.handler)
+    if gate is None or gate.meter != meters.OWN_COST:
+        return False
+    return not run.progress.budget.has_room(gate.amount)

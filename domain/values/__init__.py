@@ -1,0 +1,1 @@
+"""Users' values, the state that holds them, and ids: what is accepted, and how it is encoded."""

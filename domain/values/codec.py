@@ -1,0 +1,242 @@
+"""Users' values as CBOR. Only what comes back equal, and of the same type, is accepted."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from enum import Enum
+from typing import Any
+
+import cbor2
+from pydantic import BaseModel
+
+from ..arguments import shown
+from ..errors import PayloadError
+from .scalars import TAGGED_TYPES, tagged, untagged
+
+MIB = 2**20
+MAX_VALUE_BYTES = 16 * MIB
+MAX_STATE_BYTES = 64 * MIB
+MAX_DEPTH = 100
+MAX_ITEMS = 100_000
+
+_SET_TAG = 258
+_LEAVES = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
+    """The bytes of a value, which messages call `what` and place at the path `within`."""
+    encoded = cbor2.dumps(storable(value, what, within=within))
+    check_size(len(encoded), what, MAX_VALUE_BYTES)
+    return encoded
+
+
+def decode(encoded: bytes) -> Any:
+    """A fresh copy of an encoded value."""
+    try:
+        return cbor2.loads(encoded, tag_hook=untagged)
+    except cbor2.CBORError as error:
+        raise PayloadError(f"A stored value cannot be read: {error}.") from error
+
+
+def storable(value: object, what: str, *, within: tuple[object, ...] = ()) -> Any:
+    """The value in types that cbor2 writes without loss."""
+    try:
+        return _Walk(what).convert(value, 1)
+    except _UnstorableError as refusal:
+        path = "".join(map(_path_step, [*within, *reversed(refusal.path)])).removeprefix(".")
+        path = path if len(path) <= 200 else f"{path[:200]}…"
+        raise PayloadError(f"{what} cannot be stored: {path or 'it'} {refusal}.") from None
+
+
+def check_size(size: int, what: str, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise PayloadError(f"{what} is larger than the limit of {max_bytes // MIB} MiB.")
+
+
+def is_same(first: bytes, second: bytes) -> bool:
+    """Whether two encoded values are equal, in type too, whatever the order of their keys."""
+    return first == second or _canonical(first) == _canonical(second)
+
+
+def _canonical(encoded: bytes) -> bytes:
+    return cbor2.dumps(cbor2.loads(encoded), canonical=True)
+
+
+def _path_step(key: object) -> str:
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{shown(key)}]"
+
+
+class _UnstorableError(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.path: list[object] = []  # Innermost first: it grows as the walk unwinds.
+
+
+class _Walk:
+    """One pass that converts a value, and stops as soon as it must be too large."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._least_bytes = 0
+        self._deepest = 0
+        self._open: set[int] = set()
+        # A container that is reached twice is converted once, or a few lines of Python could
+        # keep the walk busy for minutes. Holding the original keeps its id from being reused.
+        self._seen: dict[int, tuple[object, Any, int, int]] = {}
+
+    def convert(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            self._grow(len(value))
+            if not value.isascii():
+                _require_unicode(value)
+            return value
+        if kind is int:
+            if not -24 <= value < 24:
+                self._grow(value.bit_length() // 8)
+            return value
+        if kind is float:
+            self._grow(2)
+            return value
+        if value is None or kind is bool:
+            return value
+        if kind is bytes:
+            self._grow(len(value))
+            return value
+        if kind in TAGGED_TYPES:
+            tag = tagged(value)
+            self._grow(len(tag.value))
+            return tag
+        if isinstance(value, Enum):
+            return self.convert(value.value, depth)
+        return self._container(value, depth)
+
+    def _grow(self, size: int) -> None:
+        self._least_bytes += size
+        if self._least_bytes > MAX_VALUE_BYTES:
+            check_size(self._least_bytes, self._what, MAX_VALUE_BYTES)
+
+    def _container(self, value: object, depth: int) -> Any:
+        identity = id(value)
+        if identity in self._open:
+            raise _UnstorableError("contains itself (a cycle)")
+        if seen := self._seen.get(identity):
+            _, converted, size, height = seen
+            self._reach(depth + height)
+            self._grow(size)
+            return converted
+        size_before, deepest_before = self._least_bytes, self._deepest
+        self._deepest = 0
+        self._reach(depth)
+        self._open.add(identity)
+        converted = self._contents(value, depth + 1)
+        self._open.remove(identity)
+        size, height = self._least_bytes - size_before, self._deepest - depth
+        self._seen[identity] = (value, converted, size, height)
+        self._deepest = max(self._deepest, deepest_before)
+        return converted
+
+    def _reach(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise _UnstorableError(f"is nested deeper than the limit of {MAX_DEPTH}")
+        self._deepest = max(self._deepest, depth)
+
+    def _contents(self, value: object, depth: int) -> Any:
+        if isinstance(value, dict):
+            return self._mapping(value, depth)
+        if isinstance(value, list | tuple):
+            return self._sequence(value, depth)
+        if type(value) is set:
+            self._grow(len(value))
+            members = [self._key(member, "member", depth) for member in value]
+            return cbor2.CBORTag(_SET_TAG, sorted(members, key=cbor2.dumps))
+        if isinstance(value, BaseModel):
+            # A dump copies what is shared, so it could take for ever before it was measured.
+            check_size(_member_count(value, MAX_DEPTH), self._what, MAX_VALUE_BYTES)
+            return self.convert(_dump(value), depth - 1)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = dataclasses.fields(value)
+            return self._mapping(
+                {field.name: getattr(value, field.name) for field in fields}, depth
+            )
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth)
+        raise _UnstorableError(f"is of the type {type(value).__qualname__}, which is not supported")
+
+    def _sequence(self, values: Collection[Any], depth: int) -> list[Any]:
+        self._grow(len(values))
+        converted: list[Any] = []
+        try:
+            for value in values:
+                converted.append(self.convert(value, depth))  # noqa: PERF401 (its length is the path)
+        except _UnstorableError as refusal:
+            refusal.path.append(len(converted))
+            raise
+        return converted
+
+    def _mapping(self, values: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+        self._grow(2 * len(values))
+        converted = {}
+        for key, value in values.items():
+            stored_key = self._key(key, "key", depth)
+            try:
+                converted[stored_key] = self.convert(value, depth)
+            except _UnstorableError as refusal:
+                refusal.path.append(key)
+                raise
+        if len(converted) < len(values):
+            raise _UnstorableError("has two keys that would be stored as one")
+        return converted
+
+    def _key(self, key: object, role: str, depth: int) -> Any:
+        if type(key) is str and key.isascii():
+            self._grow(len(key))
+            return key
+        try:
+            converted = self.convert(key, depth)
+        except _UnstorableError as refusal:
+            raise _UnstorableError(f"has a {role} that {refusal}") from None
+        if isinstance(converted, list | dict):
+            raise _UnstorableError(f"has a {type(key).__qualname__} as a {role}: {shown(key)}")
+        return converted
+
+
+def _require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise _UnstorableError(f"is not valid Unicode at character {error.start}") from None
+
+
+def _dump(model: BaseModel) -> Any:
+    try:
+        return model.model_dump(by_alias=False, round_trip=True)
+    except (ValueError, TypeError) as error:
+        raise _UnstorableError(f"is a model that cannot be dumped ({error})") from None
+
+
+def _member_count(value: object, depth_left: int, counted: dict[int, int] | None = None) -> int:
+    """A lower bound on the members, if each shared part were written out every time."""
+    counted = {} if counted is None else counted
+    if id(value) not in counted and depth_left:
+        counted[id(value)] = 0  # It may contain itself.
+        members = _members(value)
+        counted[id(value)] = len(members) + sum(
+            _member_count(member, depth_left - 1, counted)
+            for member in members
+            if type(member) not in _LEAVES
+        )
+    return counted.get(id(value), 0)
+
+
+def _members(value: object) -> Collection[object]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    if isinstance(value, BaseModel):
+        fields, held = type(value).model_fields, vars(value)
+        kept = [held.get(name) for name, field in fields.items() if not field.exclude]
+        return [*kept, *(value.model_extra or {}).values()]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return ()

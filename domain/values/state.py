@@ -1,0 +1,141 @@
+"""A run's public state, kept as encoded bytes per key.
+
+That way a change costs what it touches, its size is always known, and no handler can reach it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import cbor2
+
+from ..arguments import shown
+from ..errors import PayloadError
+from . import cbor, codec
+
+END = "__end__"
+"""The `_next_step` that finishes the run."""
+
+_SMALLEST_WORTH_EXTENDING = 32
+
+
+@dataclass(slots=True)
+class Update:
+    """What a step asks for: keys to set, keys to remove, and where to go next."""
+
+    put: dict[str, bytes] = field(default_factory=dict)
+    drop: tuple[str, ...] = ()
+    next_step: str | None = None
+
+    @classmethod
+    def of_data(cls, data: object, what: str) -> Self:
+        """Read an initial state or a merged signal. Data from outside may not steer a run."""
+        return cls(_encode_entries(_entries(data, what), what))
+
+    @classmethod
+    def of_result(cls, result: object, what: str) -> Self:
+        """Read what a step's handler returned."""
+        entries = _entries(result, what)
+        if "_next_step" not in entries and "_drop" not in entries:
+            return cls(_encode_entries(entries, what))
+        next_step, drop = entries.pop("_next_step", None), entries.pop("_drop", [])
+        if next_step is not None and not isinstance(next_step, str):
+            raise PayloadError(f"{what} has a _next_step that is not a name: {_shown(next_step)}.")
+        if not isinstance(drop, list) or not all(isinstance(key, str) for key in drop):
+            raise PayloadError(f"{what} has a _drop that is not a list of keys: {_shown(drop)}.")
+        return cls(_encode_entries(entries, what), tuple(dict.fromkeys(drop)), next_step)
+
+
+def _shown(storable: object) -> str:
+    return shown(codec.decode(cbor2.dumps(storable)))
+
+
+def _entries(data: object, what: str) -> dict[Any, Any]:
+    entries = {} if data is None else codec.storable(data, what)
+    if not isinstance(entries, dict):
+        raise PayloadError(f"{what} must be a mapping, a model or None, not {type(data).__name__}.")
+    return entries
+
+
+def _encode_entries(entries: dict[Any, Any], what: str) -> dict[str, bytes]:
+    encoded, size = {}, cbor.head_size(len(entries))
+    for key, value in entries.items():
+        if not isinstance(key, str):
+            raise PayloadError(f"{what} has a top-level key that is not text: {_shown(key)}.")
+        if key.startswith("_"):
+            raise PayloadError(f"{what} has the key {shown(key)}; a leading '_' is reserved.")
+        encoded[key] = cbor2.dumps(value)
+        size += cbor.key_size(key) + len(encoded[key])
+    codec.check_size(size, what, codec.MAX_VALUE_BYTES)
+    return encoded
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """Never changed in place, so that a handler's thread can read one while the run moves on."""
+
+    entries: dict[str, bytes] = field(default_factory=dict)
+    contents_size: int = 0
+
+    @property
+    def size(self) -> int:
+        return cbor.head_size(len(self.entries)) + self.contents_size
+
+    def encoded(self) -> bytes:
+        return cbor.mapping(self.entries)
+
+    def decoded(self) -> dict[str, Any]:
+        return {key: codec.decode(value) for key, value in self.entries.items()}
+
+    def get(self, key: str) -> Any:
+        return codec.decode(self.entries[key]) if key in self.entries else None
+
+    def difference(self, update: Update) -> tuple[dict[str, bytes], dict[str, bytes]]:
+        """The values that an update really replaces, and the tails of those that only grew."""
+        put, extend = {}, {}
+        for key, new in update.put.items():
+            old = self.entries.get(key, b"")
+            if new == old or key in update.drop:
+                continue
+            if len(old) >= _SMALLEST_WORTH_EXTENDING and (tail := cbor.tail(old, new)):
+                extend[key] = tail
+            else:
+                put[key] = new
+        return put, extend
+
+    def changed(
+        self, put: dict[str, bytes], extend: dict[str, bytes], drop: Iterable[str]
+    ) -> "State":
+        entries, size = self.entries.copy(), self.contents_size
+        if extend:
+            put = put | {key: cbor.extended(entries[key], tail) for key, tail in extend.items()}
+        for key, value in put.items():
+            size += len(value) - len(entries[key]) if key in entries else _entry_size(key, value)
+            entries[key] = value
+        for key in drop:
+            if key in entries:
+                size -= _entry_size(key, entries.pop(key))
+        return State(entries, size)
+
+    def size_with(self, sizes: dict[str, int], drop: Iterable[str] = ()) -> int:
+        """The size that the state would have with values of these sizes under these keys."""
+        entries, count, size = self.entries, len(self.entries), self.contents_size
+        dropped = set(drop)
+        for key in dropped:
+            if key in entries:
+                count, size = count - 1, size - _entry_size(key, entries[key])
+        for key, new in sizes.items():
+            if key in dropped:
+                continue
+            if key in entries:
+                size += new - len(entries[key])
+            else:
+                count, size = count + 1, size + cbor.key_size(key) + new
+        return cbor.head_size(count) + size
+
+    def size_after(self, update: Update) -> int:
+        return self.size_with({key: len(value) for key, value in update.put.items()}, update.drop)
+
+
+def _entry_size(key: str, value: bytes) -> int:
+    return cbor.key_size(key) + len(value)

@@ -1,0 +1,1 @@
+"""Committing writes, many at a time."""

@@ -1,0 +1,135 @@
+"""Group commit. Whoever finds no commit under way commits all that has piled up, with no delay."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ...domain.errors import DatabaseError, DatabaseUnavailableError
+from ..database.base import Database
+from ..database.writes import Conflict, Write, merged
+from ..fork_safety import ForkAware
+from ..projections import meter_table
+
+_MAX_BATCH_BYTES = 32 * 2**20
+_MAX_BATCH_WRITES = 1000
+_EXCLUSIVE = ("stream", "key")
+
+Verdict = Conflict | DatabaseError | None
+"""None if the write was committed."""
+
+
+@dataclass(slots=True)
+class _Job:
+    write: Write
+    is_done: bool = False
+    verdict: Verdict = None
+
+    def finish(self, verdict: Verdict) -> None:
+        self.verdict, self.is_done = verdict, True
+
+
+class Writer(ForkAware):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.after_fork_in_child()
+        super().__init__()
+
+    def after_fork_in_child(self) -> None:
+        self._committing = threading.Lock()
+        self._waiting: deque[_Job] = deque()
+
+    def commit(self, write: Write) -> Conflict | None:
+        (verdict,) = self.commit_each([write])
+        if isinstance(verdict, DatabaseError):
+            raise verdict
+        return verdict
+
+    def tries(self, on_conflict: Callable[[Conflict], object] = lambda _: None) -> Iterator[Write]:
+        """The retry-on-conflict loop. The caller's body reads, decides, and fills in the write.
+
+        The write is then committed. After a conflict the body gets a new one, and decides again.
+        The loop ends with the commit, or when the body leaves the write empty.
+        """
+        while True:
+            yield (write := Write())
+            if not write.rows or (conflict := self.commit(write)) is None:
+                return
+            on_conflict(conflict)
+
+    def commit_each(self, writes: Sequence[Write]) -> list[Verdict]:
+        """Each write stands or falls by itself."""
+        jobs = [_Job(write) for write in writes]
+        self._waiting.extend(jobs)
+        with self._committing:
+            while not all(job.is_done for job in jobs):
+                batch = self._next_batch()
+                try:
+                    self._send(batch)
+                finally:  # Even if this thread is interrupted, the others' writes are not lost.
+                    self._waiting.extendleft(job for job in reversed(batch) if not job.is_done)
+        return [job.verdict for job in jobs]
+
+    def _next_batch(self) -> list[_Job]:
+        """Two writes to one stream or key cannot be checked together, so the second waits."""
+        batch, later, size = list[_Job](), list[_Job](), 0
+        taken: set[tuple[str, str]] = set()
+        while self._waiting and size < _MAX_BATCH_BYTES and len(batch) < _MAX_BATCH_WRITES:
+            job = self._waiting.popleft()
+            if taken.isdisjoint(job.write.claims):
+                batch.append(job)
+                taken.update([claim for claim in job.write.claims if claim[0] in _EXCLUSIVE])
+                size += job.write.size
+            else:
+                later.append(job)
+        self._waiting.extendleft(reversed(later))
+        return batch
+
+    def _send(self, jobs: list[_Job]) -> None:
+        """Finish the jobs that were committed or in conflict. The rest are to be sent again."""
+        try:
+            conflicts = self._database.patiently(lambda: self._try([job.write for job in jobs]))
+            for job in jobs:
+                if not conflicts:
+                    job.finish(None)
+                elif found := [conflict for conflict in conflicts if conflict in job.write.claims]:
+                    job.finish(None if self._has_landed(job.write) else found[0])
+        except DatabaseError as error:
+            is_everyones = len(jobs) == 1 or isinstance(error, DatabaseUnavailableError)
+            for job in jobs:
+                if is_everyones:
+                    job.finish(error)
+                elif not job.is_done:
+                    self._send([job])
+
+    def _try(self, writes: list[Write]) -> list[Conflict]:
+        batch, now = merged(writes), self._database.clock.seconds()
+        if (cipher := self._database.cipher).is_on:
+            batch.events, batch.snapshots = (
+                [row._replace(state=cipher.seal(row.state)) for row in rows]
+                for rows in (batch.events, batch.snapshots)
+            )
+        while True:
+            try:
+                conflicts = self._database.commit(batch, now)
+            except BaseException:
+                for write in writes:
+                    write.is_in_doubt = True
+                raise
+            lapsed = [subject for kind, subject in conflicts if kind == "period"]
+            if not lapsed:
+                return conflicts
+            for name in lapsed:
+                ends_at = meter_table.read(self._database, name, now).reading.frees_at
+                row = {"meter": name, "period_ends_at": ends_at and ends_at.timestamp()}
+                batch.rows["new_periods"].append(row)
+
+    def _has_landed(self, write: Write) -> bool:
+        """Whether a write whose answer was lost is in conflict with nothing but itself."""
+        if not (write.is_in_doubt and write.events):
+            return False
+        stream_id, version, topic, state = write.events[-1]
+        rows = self._database.fetch(
+            "events", id=stream_id, after=version - 1, up_to=version, limit=1
+        )
+        return rows == [(version, topic, state)]

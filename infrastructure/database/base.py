@@ -1,0 +1,130 @@
+"""What the two databases have in common."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ...domain.errors import DatabaseUnavailableError
+from . import sql
+from .cipher import Cipher
+from .clock import Clock
+from .wakeups import Wakeups
+from .writes import Conflict, Row, Stored, Write
+
+Result = TypeVar("Result")
+
+Fetch = Callable[[str, dict[str, object]], list[Any]]
+"""Runs a statement with its parameters, and returns the rows."""
+
+Scan = Callable[[str, dict[str, object]], Iterator[Any]]
+"""The same, for more rows than fit in memory. Several may be read side by side."""
+
+_PATIENCE_SECONDS = 15.0
+
+
+class Claim(NamedTuple):
+    taken: Sequence[tuple[str, str]]
+    """The stream and slot of each piece of work, most urgent first."""
+    ready_lanes: Sequence[str]
+    paused_queues: Sequence[str]
+    next_due_at: float | None
+    firsts: Sequence[Stored] = ()
+    """To save a round trip, a store may add the events of taken streams that have only one."""
+
+
+class Reader(ABC):
+    statements: dict[str, str]
+
+    def fetch(self, statement: str, **parameters: object) -> list[Any]:
+        return self.query(self.statements[statement], parameters)
+
+    @abstractmethod
+    def query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...
+
+
+class Database(Reader):
+    """It connects, and creates or upgrades its tables, on first use."""
+
+    dialect: str
+
+    def __init__(
+        self, package: str, location: str, clock: Clock, cipher: Cipher, *, may_create: bool
+    ) -> None:
+        self.location = location
+        """Names the database in messages. It holds no password."""
+        self.clock = clock
+        self.cipher = cipher
+        self.package = package
+        self.may_create = may_create
+        self.wakeups = Wakeups(self._listen)
+        self.statements = sql.statements(__package__, "statements.sql")
+        self.statements |= sql.statements(package, "statements.sql")
+        self._is_ready = False
+
+    def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        """All bytes in the database are bodies, so this is the one place that decrypts."""
+        return self.cipher.opened(self.patiently(lambda: self._query(text, parameters)))
+
+    def check(self) -> None:
+        """Ask it something now, so that a wrong database is reported before any work."""
+        self.fetch("format")
+
+    def check_key(self, fetch: Fetch) -> None:
+        """The first key that a database meets is its key for good."""
+        ((check,),) = fetch(self.statements["key_check"], {})
+        if check is None and self.cipher.is_on and self.may_create:
+            ((check,),) = fetch(
+                self.statements["set_key_check"], {"key_check": self.cipher.check()}
+            )
+        if check is not None:
+            self.cipher.require_match(check, self.location)
+
+    def patiently(self, action: Callable[[], Result]) -> Result:
+        """Ride out a restart. A database that was never reached is reported at once."""
+        give_up_at, pause = None, 0.0
+        while True:
+            try:
+                return action()
+            except DatabaseUnavailableError:
+                give_up_at = give_up_at or time.monotonic() + _PATIENCE_SECONDS
+                if not self._is_ready or time.monotonic() >= give_up_at:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause + 0.01, 0.5)
+
+    def close(self) -> None:
+        self.wakeups.close()
+
+    @abstractmethod
+    def admit(self, fetch: Fetch) -> bool:
+        """Whether a user's connection is to this database, which is then ready for commands."""
+
+    @abstractmethod
+    def commit(self, batch: Write, now: float) -> list[Conflict]:
+        """Apply all of the batch durably, or none of it and say why."""
+
+    @abstractmethod
+    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
+        """Hide ready work from other workers: so much per lane, and `slots` besides the chores."""
+
+    @abstractmethod
+    def renew(
+        self, worker: str, capabilities: str, slot: str, run_ids: Sequence[str], until: float
+    ) -> None:
+        """Extend a worker's leases on these runs, and its place among the living."""
+
+    @abstractmethod
+    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        """Run a routine of `maintenance.sql`. False if its condition failed: nothing changed."""
+
+    @abstractmethod
+    def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
+        """All that the action reads is one snapshot. Writers do not wait for it."""
+
+    @abstractmethod
+    def _query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...
+
+    @abstractmethod
+    def _listen(self, channel: str, stop: threading.Event) -> None: ...

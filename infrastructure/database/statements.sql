@@ -1,0 +1,84 @@
+-- The statements that are the same on both databases.
+
+-- name: format
+SELECT version FROM reins_format
+
+-- name: key_check
+SELECT key_check FROM reins_format
+
+-- name: set_key_check
+UPDATE reins_format SET key_check = coalesce(key_check, :key_check) RETURNING key_check
+
+-- name: streams_in_inbox
+SELECT DISTINCT CAST(stream_id AS text) FROM reins_inbox
+
+-- name: events
+SELECT originator_version, topic, state FROM reins_events
+WHERE originator_id = :id AND originator_version > :after AND originator_version <= :up_to
+ORDER BY originator_version LIMIT :limit
+
+-- name: latest_events
+SELECT originator_version, topic, state FROM reins_events
+WHERE originator_id = :id AND originator_version > :after AND originator_version <= :up_to
+ORDER BY originator_version DESC LIMIT :limit
+
+-- name: last_position
+SELECT max(notification_id) FROM reins_events
+
+-- name: run_by_key
+SELECT CAST(run_id AS text) FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key
+
+-- name: runs_by_ending
+SELECT CAST(id AS text) FROM reins_runs WHERE CAST(id AS text) LIKE :pattern ORDER BY id DESC LIMIT 5
+
+-- name: descendants
+WITH RECURSIVE tree AS (
+    SELECT id, parent_id, status, error_type, 1 AS depth FROM reins_runs WHERE parent_id = :id
+    UNION ALL
+    SELECT r.id, r.parent_id, r.status, r.error_type, depth + 1
+    FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+)
+SELECT CAST(id AS text), CAST(parent_id AS text), status FROM tree ORDER BY depth, id
+
+-- name: live_workers
+SELECT id, abilities FROM reins_workers WHERE expires_at > :now
+
+-- name: paused_queues
+SELECT queue FROM reins_paused_queues
+
+-- name: meter
+SELECT m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
+    CAST(p.count AS bigint), p.frees_at
+FROM (
+    SELECT coalesce(sum(count), 0) AS count, min(expires_at) AS frees_at
+    FROM reins_permits WHERE meter = :name AND expires_at > :now
+) p LEFT JOIN reins_meters m ON m.name = :name
+
+-- name: meter_names
+SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL ORDER BY name
+
+-- name: next_due
+SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL
+
+-- name: waiting_lanes
+SELECT DISTINCT lane FROM reins_work WHERE due_at IS NULL
+
+-- name: subtrees
+-- For each child of a run: what it and its descendants have spent, and how many those are.
+WITH RECURSIVE tree AS (
+    SELECT id AS child_id, id, cost_units FROM reins_runs WHERE parent_id = :id
+    UNION ALL
+    SELECT child_id, r.id, r.cost_units FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+)
+SELECT CAST(child_id AS text), CAST(sum(cost_units) AS bigint), count(*) - 1
+FROM tree GROUP BY child_id
+
+-- name: tally_positions
+SELECT coalesce(max(position), 0), coalesce(max(corrections), 0),
+    (SELECT coalesce(max(notification_id), 0) FROM reins_events)
+FROM reins_tally_position
+
+-- name: trails
+SELECT CAST(run_id AS text), trail FROM reins_trails WHERE run_id IN (
+    SELECT originator_id FROM reins_events WHERE notification_id > :after AND notification_id <= :up_to
+)

@@ -1,0 +1,85 @@
+"""Hints that something may have changed. One can be lost, so whoever waits also polls slowly."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ...domain.errors import DatabaseError
+from ..fork_safety import ForkAware
+
+WORK = "reins_work"
+"""Its messages are `NEW_WORK`, and `INTERRUPTED` when a running attempt was closed from outside."""
+NEW_WORK = ""
+INTERRUPTED = "interrupted"
+
+ENDED = "reins_ended"
+"""Its messages are the ids of runs that ended."""
+
+_QUICKEST_POLL_SECONDS = 0.002
+
+Listen = Callable[[str, threading.Event], None]
+
+
+class Wakeups(ForkAware):
+    def __init__(self, listen: Listen) -> None:
+        """`listen` publishes what other processes say on a channel, until the event is set."""
+        self._listen = listen
+        self.after_fork_in_child()
+        super().__init__()
+
+    @contextmanager
+    def subscription(
+        self, channel: str, message: str, wake: Callable[[], object]
+    ) -> Iterator[None]:
+        with self._lock:
+            self._subscribers.setdefault(channel, {}).setdefault(message, []).append(wake)
+            if channel not in self._listeners:
+                self._listeners[channel] = stop = threading.Event()
+                name = f"reins-listener-{channel}"
+                threading.Thread(None, self._listen, name, (channel, stop), daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                by_message = self._subscribers[channel]
+                by_message[message].remove(wake)
+                if not by_message[message]:
+                    del by_message[message]
+
+    def publish(self, channel: str, text: str | None) -> None:
+        """`text` holds messages with spaces between. None wakes everyone on the channel."""
+        if by_message := self._subscribers.get(channel):
+            with self._lock:
+                for message in by_message if text is None else text.split(" "):
+                    for wake in by_message.get(message, ()):
+                        wake()
+
+    def poll(
+        self, channel: str, stop: threading.Event, news: Callable[[], object], slowest: float
+    ) -> None:
+        """Where nothing notifies, wake everyone when `news` changes. Look often while it does."""
+        seen, pause = None, _QUICKEST_POLL_SECONDS
+        while not stop.wait(pause):
+            pause = min(pause * 1.1, slowest)
+            if not self.is_wanted(channel):
+                continue
+            try:
+                latest = news()
+            except DatabaseError:
+                latest = None  # Whoever is woken will meet the error, and can report it.
+            if latest != seen:
+                seen, pause = latest, 5 * _QUICKEST_POLL_SECONDS
+                self.publish(channel, None)
+
+    def is_wanted(self, channel: str) -> bool:
+        return bool(self._subscribers.get(channel))
+
+    def close(self) -> None:
+        with self._lock:
+            while self._listeners:
+                self._listeners.popitem()[1].set()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+        self._subscribers: dict[str, dict[str, list[Callable[[], object]]]] = {}
+        self._listeners: dict[str, threading.Event] = {}

@@ -1,0 +1,128 @@
+"""A write is all that one command changes. A batch of them is committed whole, or not at all.
+
+Besides events and snapshots, a write has rows in sections. These are conditions:
+
+    streams        each is at the expected version, and it is not another writer's turn
+    keys           each idempotency key is unused; it is then taken
+    open_queues    none is paused
+    draws          changes to meters; `must_fit`, where given, fits under the ceiling
+
+The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
+cancellations, ceilings, new_periods, permits, paused_queues, resumed_queues and ended_turns.
+`absorbed` removes commands from the inbox.
+Last, notices wake other processes. Each store has a `commit.sql` that applies them.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+
+_MAX_MESSAGES_PER_NOTICE = 200  # PostgreSQL takes 8,000 bytes, and a run id is 36.
+_SECTIONS_OF_A_STEP = {"streams", "changed_runs", "open_queues"}
+_CONFLICTS_BEFORE_A_TURN = 2
+_TURN_SECONDS = 0.25
+
+
+class Stored(NamedTuple):
+    """An event or a snapshot, as a row."""
+
+    stream_id: str
+    version: int
+    topic: str
+    state: bytes
+
+
+class Conflict(NamedTuple):
+    """A condition that did not hold. `kind` is stream, key, queue, meter or period."""
+
+    kind: str
+    subject: str
+
+
+@dataclass(slots=True)
+class Write:
+    events: list[Stored] = field(default_factory=list)
+    snapshots: list[Stored] = field(default_factory=list)
+    rows: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    notices: set[tuple[str, str]] = field(default_factory=set)
+    claims: set[tuple[str, str]] = field(default_factory=set)
+    """The conflicts that would be this write's."""
+    is_in_doubt: bool = False
+    """It was sent, and no answer came."""
+    is_one_new_run: bool = False
+    """It is a run with one event, one task due now, no parent and no tags. A store may use that."""
+
+    def expect(self, stream_id: str, version: int, turn: tuple[str, float] | None = None) -> None:
+        """A writer that keeps losing to a busy one asks for a turn: a name, and when it lapses."""
+        holder, until = turn or (None, None)
+        row = {"id": stream_id, "version": version, "turn": holder, "turn_until": until}
+        self.rows["streams"].append(row)
+        self.claims.add(("stream", stream_id))
+        if turn:
+            self.rows["ended_turns"].append({"id": stream_id})
+
+    @property
+    def is_one_step(self) -> bool:
+        """It is one event of one run, which starts a task and changes nothing but its summary."""
+        sections = self.rows.keys() == _SECTIONS_OF_A_STEP and len(self.rows["streams"]) == 1
+        return sections and len(self.events) == 1 and not (self.snapshots or self.notices)
+
+    @property
+    def size(self) -> int:
+        return sum([len(stored.state) for stored in self.events + self.snapshots])
+
+
+def merged(writes: Sequence[Write]) -> Write:
+    batch = Write(is_one_new_run=len(writes) == 1 and writes[0].is_one_new_run)
+    batch.is_one_new_run &= not writes[0].is_in_doubt
+    for write in writes:
+        batch.events += write.events
+        batch.snapshots += write.snapshots
+        batch.notices |= write.notices
+        for section, rows in write.rows.items():
+            batch.rows[section] += rows
+    if "draws" in batch.rows:
+        batch.rows["draws"] = _summed(batch.rows["draws"])
+    if "open_queues" in batch.rows:
+        batch.rows["open_queues"] = list(
+            {r["queue"]: r for r in batch.rows["open_queues"]}.values()
+        )
+    return batch
+
+
+def notice_rows(batch: Write) -> list[Row]:
+    by_channel = defaultdict(list)
+    for channel, message in batch.notices:
+        by_channel[channel].append(message)
+    return [
+        {"channel": channel, "message": " ".join(messages[at : at + _MAX_MESSAGES_PER_NOTICE])}
+        for channel, messages in by_channel.items()
+        for at in range(0, len(messages), _MAX_MESSAGES_PER_NOTICE)
+    ]
+
+
+def _summed(changes: list[Row]) -> list[Row]:
+    """One row per meter. If any change must fit, their sum must, under the lowest ceiling given."""
+    by_meter = defaultdict(list)
+    for change in changes:
+        by_meter[change["meter"]].append(change)
+    summed = []
+    for meter, alike in by_meter.items():
+        row: Row = {
+            name: sum(change[name] for change in alike) for name in ("spent", "reserved", "held")
+        }
+        total = sum(row.values()) + sum(change["permits"] for change in alike)
+        strict = [change for change in alike if change["is_strict"]]
+        ceiling = min((change["ceiling"] for change in strict if change["ceiling"]), default=None)
+        summed.append(
+            row | {"meter": meter, "must_fit": total if strict else None, "ceiling": ceiling}
+        )
+    return summed
+
+
+def turn_after(conflicts: int, holder: str, now: float) -> tuple[str, float] | None:
+    """The turn to ask for after losing so many races for one stream."""
+    return (holder, now + _TURN_SECONDS) if conflicts >= _CONFLICTS_BEFORE_A_TURN else None

@@ -1,0 +1,31 @@
+"""How events, snapshots and inbox commands are stored: a CBOR array, then its CRC-32 as CBOR too.
+
+Neither database checks its pages by default, and a flipped bit is mostly still valid CBOR: it would
+change an amount or a user's value unnoticed.
+"""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import cbor2
+
+_CHECKSUM = struct.Struct(">BI")
+_FOUR_BYTE_INTEGER = 0x1A
+
+
+def pack(parts: Sequence[object]) -> bytes:
+    contents = cbor2.dumps(parts)
+    return contents + _CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))
+
+
+def unpack(body: bytes) -> Any:
+    """Raises `ValueError` if the body is not as it was packed."""
+    contents = body[: -_CHECKSUM.size] if type(body) is bytes else b""
+    if not contents or not body.endswith(_CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))):
+        raise ValueError("its bytes do not match their checksum")
+    try:
+        return cbor2.loads(contents)
+    except cbor2.CBORError as error:
+        raise ValueError(error) from error

@@ -1,0 +1,172 @@
+"""Loading runs from their streams, and turning their new events into a write."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from eventsourcing.persistence import EventStore
+
+from ...domain.cached import cached_property
+from ...domain.definitions.definition import Definition
+from ...domain.errors import DamagedStreamError, DatabaseError, RunNotFoundError
+from ...domain.events import replay
+from ...domain.model import Event
+from ...domain.run.aggregate import Run, RunEvent
+from ..database.base import Reader
+from ..database.writes import Stored, Write
+from ..projections import meter_table, run_list, work_queue
+from ..projections.footprint import Footprint
+from . import mapper, snapshots
+
+_EVENT_WEIGHT = 100  # Folding an event costs about as much as reading so many bytes of snapshot.
+_LEAST_WEIGHT_PER_SNAPSHOT = 48 * 1024
+_WITHOUT_SNAPSHOT = -1
+
+
+@dataclass
+class Tracked:
+    """A run, and what the database holds for it. After a write is refused, load it again."""
+
+    run: Run
+    weight: int = 0
+    """Of the events since the last snapshot."""
+    snapshot_size: int = 0
+
+    @cached_property
+    def stored(self) -> Footprint:
+        return Footprint.of(self.run)
+
+    @classmethod
+    def new(cls, run: Run) -> "Tracked":
+        tracked = cls(run)
+        tracked.stored = Footprint()
+        return tracked
+
+    def edit(self) -> Run:
+        """The run, to be changed by commands."""
+        _ = self.stored
+        return self.run
+
+    def copy(self) -> "Tracked":
+        return Tracked(self.run.copy(), self.weight, self.snapshot_size)
+
+    def save(
+        self,
+        write: Write,
+        *,
+        claimed: Collection[str] = (),
+        lease_seconds: float = 0,
+        turn: tuple[str, float] | None = None,
+    ) -> list[RunEvent]:
+        run, before = self.run, self.stored
+        events = run.collect_events()
+        after = self.stored = Footprint.of(run)
+        write.expect(run.id, before.version, turn)
+        work_queue.queue_work(write, run, before, after, claimed, lease_seconds)
+        if events:
+            for event in events:
+                write.events.append(row := mapper.to_row(event))
+                self.weight += len(row.state) + _EVENT_WEIGHT
+            run_list.summarise(write, run, before)
+            work_queue.tell_others(write, run, before, after)
+            meter_table.charge(write, run, events, before, after)
+        # A snapshot waits until it saves as much as it costs, so all of them together stay linear.
+        size = max(self.snapshot_size, 2 * run.progress.state.size, _LEAST_WEIGHT_PER_SNAPSHOT)
+        if events and self.weight > size:
+            write.snapshots.append(snapshot := snapshots.take(run))
+            self.weight, self.snapshot_size = 0, len(snapshot.state)
+        return events
+
+
+class Runs:
+    def __init__(
+        self, reader: Reader, events: EventStore[str], definition: Callable[[str], Definition]
+    ) -> None:
+        self._reader = reader
+        self._events = events
+        self.find_definition = definition
+
+    def get(self, run_id: str, known: Tracked | None = None) -> Tracked:
+        tracked, _ = self.find(run_id, known)
+        if tracked is None:
+            raise not_found(run_id)
+        return tracked
+
+    def find(self, run_id: str, known: Tracked | None = None) -> tuple[Tracked | None, bool]:
+        """The run as its events have it, and whether the inbox holds commands for it."""
+        rows, with_commands = self._fetch({run_id: known.run.version if known else 0})
+        return self._fold(known, rows[run_id]), bool(with_commands)
+
+    def get_many(self, known: dict[str, Tracked | None]) -> dict[str, Tracked | DatabaseError]:
+        """Load the runs, or catch up those in hand, in one query. Damage stays with its run."""
+        after = {run_id: held.run.version if held else 0 for run_id, held in known.items()}
+        rows, found = self._fetch(after)[0], dict[str, Tracked | DatabaseError]()
+        for run_id, held in known.items():
+            try:
+                if tracked := self._fold(held, rows[run_id]):
+                    found[run_id] = tracked
+            except DamagedStreamError as error:
+                found[run_id] = error
+        return found
+
+    def newly_dispatched(self, firsts: Iterable[Stored]) -> dict[str, Tracked]:
+        """The runs that have just these events. Damage is left for a full load to report."""
+        found = {}
+        for row in firsts:
+            with suppress(DamagedStreamError):
+                if tracked := self._fold(None, [row]):
+                    found[row[0]] = tracked
+        return found
+
+    def replay(self, run_id: str, version: int | None) -> Run:
+        """From the events alone."""
+        return self.project(self.history(run_id, up_to=version))
+
+    def history(self, run_id: str, after: int = 0, up_to: int | None = None) -> list[RunEvent]:
+        stored = self._events.get(run_id, gt=after, lte=up_to)
+        events = [event for event in stored if isinstance(event, RunEvent)]
+        if not events and not after:
+            raise not_found(run_id)
+        return events
+
+    def project(self, events: Iterable[Event], run: Run | None = None) -> Run:
+        return replay.folded(events, self.find_definition, run)
+
+    def _fetch(self, after: dict[str, int]) -> tuple[dict[str, list[Stored]], set[str]]:
+        by_run, with_commands = defaultdict(list), set()
+        for row in self._reader.fetch("load", after=json.dumps(after)):
+            if row[1] < 0:
+                with_commands.add(row[0])
+            else:
+                by_run[row[0]].append(row)
+        return by_run, with_commands
+
+    def _fold(self, held: Tracked | None, rows: list[Stored]) -> Tracked | None:
+        if not rows:
+            return held
+        rows.sort()
+        run, weight, snapshot_size = (
+            (held.run, held.weight, held.snapshot_size) if held else (None, 0, 0)
+        )
+        if rows[0][2].startswith(snapshots.PREFIX):
+            snapshot = Stored(*rows.pop(0))
+            run, snapshot_size = (
+                snapshots.restore(snapshot, self.find_definition),
+                len(snapshot.state),
+            )
+            if run is None:
+                rows = sorted(
+                    self._fetch({snapshot.stream_id: _WITHOUT_SNAPSHOT})[0][snapshot.stream_id]
+                )
+        events = [mapper.to_event(*row) for row in rows]
+        if run is None and not (events and isinstance(events[0], RunEvent)):
+            return None  # The stream is a setting's.
+        run = self.project(events, run)
+        weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
+        return Tracked(run, weight, snapshot_size)
+
+
+def not_found(run_id: str) -> RunNotFoundError:
+    return RunNotFoundError(f"There is no run {run_id}.")

@@ -1,0 +1,65 @@
+"""Commands that wait in the inbox. This is part of the stored format."""
+
+import json
+from collections.abc import Collection
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ...domain.definitions.definition import Definition
+from ...domain.definitions.routing import Routing
+from ...domain.errors import DamagedStreamError
+from ...domain.events.lifecycle import Dispatched
+from ...domain.model import Frozen
+from ..database.base import Reader
+from ..database.cipher import Cipher
+from ..database.writes import Write
+from ..event_log import bodies
+from ..projections import lanes
+
+
+class InboxDispatch(Frozen):
+    kind: Literal["dispatch"]
+    event: Dispatched
+    definitions: tuple[tuple[Definition, Routing], ...] = ()
+    """Those that the run needs and the database may lack, each after the ones that it pins."""
+
+
+class InboxSignal(Frozen):
+    kind: Literal["signal"]
+    name: str
+    payload: bytes
+    idempotency_key: str | None = None
+    sent_at: datetime
+
+
+InboxCommand = InboxDispatch | InboxSignal
+
+
+class _Envelope(Frozen):
+    command: Annotated[InboxCommand, Field(discriminator="kind")]
+
+
+def post(reader: Reader, cipher: Cipher, run_id: str, command: InboxCommand) -> bool:
+    """False if it is a dispatch whose key is in use. Otherwise the key is taken with it."""
+    key = command.event.idempotency_key if isinstance(command, InboxDispatch) else None
+    body = cipher.seal(bodies.pack([command.model_dump(exclude_defaults=True)]))
+    return bool(reader.fetch("post", id=run_id, key=key, body=body))
+
+
+def oldest(reader: Reader, run_ids: Collection[str]) -> dict[str, tuple[int, InboxCommand]]:
+    """The number and the contents of each run's next command."""
+    found = {}
+    for run_id, number, body in reader.fetch("oldest_commands", ids=json.dumps([*run_ids])):
+        try:
+            found[run_id] = number, _Envelope(command=bodies.unpack(body)[0]).command
+        except (ValueError, TypeError, LookupError) as error:
+            raise DamagedStreamError(run_id, None, error) from error
+    return found
+
+
+def remove(write: Write, run_id: str, number: int) -> None:
+    write.rows["absorbed"].append({"id": run_id, "number": number})
+    write.rows["done_work"].append({"id": run_id, "slot": f"{lanes.INBOX}{number}"})
+    write.rows.pop("keys", None)  # A dispatch's key was taken when it was posted.

@@ -1,0 +1,111 @@
+"""A user's own connection, inside their transaction: sqlite3, psycopg or SQLAlchemy, sync or async.
+
+Even reads go through it: it sees what that transaction has posted, and on SQLite it may hold the
+only write lock.
+"""
+
+import asyncio
+import inspect
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from ...domain.errors import ArgumentError
+from ..database import sql
+from ..database.base import Database, Fetch, Reader
+from . import relay
+
+_Parameters = dict[str, object]
+_Driver = Callable[[Any, str, _Parameters], Any]
+
+
+class UserConnection(Reader):
+    def __init__(self, own: Database, connection: object) -> None:
+        self.statements = own.statements
+        self._cipher = own.cipher
+        dialect, self._fetch = _adapted(connection)
+        if dialect != own.dialect or not own.admit(self._fetch):
+            raise ArgumentError(f"connection= must be on the app's database, {own.location}.")
+
+    def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        return self._cipher.opened(self._fetch(text, parameters))
+
+
+def _adapted(connection: Any) -> tuple[str, Fetch]:
+    """The connection's dialect, and a function that runs a statement on it."""
+    dialect, driver = _driver_for(connection)
+    fetch, lender = partial(driver, connection), relay.current.get()
+    is_async = inspect.iscoroutinefunction(driver)
+    if lender is None:
+        if is_async:
+            raise ArgumentError("With an async connection, use app.aio, as in app.aio.dispatch.")
+        return dialect, fetch
+    if not (is_async or driver is _sqlite):  # One of sqlite3 is tied to the thread that made it.
+        fetch = partial(asyncio.to_thread, fetch)
+    return dialect, lambda text, parameters: lender.run(partial(fetch, text, parameters))
+
+
+def _driver_for(connection: Any) -> tuple[str, _Driver]:
+    libraries = {kind.__module__.partition(".")[0] for kind in type(connection).__mro__}
+    if commit := getattr(connection, "commit", None):
+        is_async = inspect.iscoroutinefunction(commit)
+        if isinstance(connection, sqlite3.Connection):
+            return "sqlite", _sqlite
+        if "aiosqlite" in libraries:
+            return "sqlite", _aiosqlite
+        if "psycopg" in libraries:
+            return "postgresql", _psycopg_async if is_async else _psycopg
+        if "sqlalchemy" in libraries and hasattr(connection, "scalars"):
+            bind = connection if hasattr(connection, "dialect") else connection.get_bind()
+            return bind.dialect.name, _sqlalchemy_async if is_async else _sqlalchemy
+    raise ArgumentError(
+        "connection= must be a connection of sqlite3, aiosqlite, psycopg or SQLAlchemy, or a "
+        f"SQLAlchemy session, not {type(connection).__qualname__}."
+    )
+
+
+def _sqlite(connection: sqlite3.Connection, text: str, parameters: _Parameters) -> list[Any]:
+    with closing(connection.cursor()) as cursor:
+        cursor.row_factory = None
+        return cursor.execute(text, parameters).fetchall()
+
+
+async def _aiosqlite(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    async with connection.execute(text, parameters) as cursor:
+        cursor.row_factory = None
+        return list(await cursor.fetchall())
+
+
+def _psycopg(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    import psycopg
+
+    with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        return cursor.execute(sql.with_placeholders(text), parameters).fetchall()
+
+
+async def _psycopg_async(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    import psycopg
+
+    async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        await cursor.execute(sql.with_placeholders(text), parameters)
+        return await cursor.fetchall()
+
+
+def _sqlalchemy(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    import sqlalchemy
+
+    return _rows(connection.execute(sqlalchemy.text(text), parameters))
+
+
+async def _sqlalchemy_async(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    import sqlalchemy
+
+    return _rows(await connection.execute(sqlalchemy.text(text), parameters))
+
+
+def _rows(result: Any) -> list[Any]:
+    """SQLAlchemy passes on what its driver gives, and psycopg2 gives views in place of bytes."""
+    rows = result if result.returns_rows else ()
+    return [tuple(bytes(v) if isinstance(v, memoryview) else v for v in row) for row in rows]

@@ -1,0 +1,99 @@
+"""The rows that belong to one stream: which it should have, and how the stored ones differ."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ...domain.run.aggregate import Run
+from ...domain.scheduling.due_work import LEASE
+from ..database.writes import Row, Write
+from ..projections import lanes, run_list, work_queue
+from ..projections.footprint import Footprint
+from ..statistics.counting import TRAIL_LIMITS
+from .findings import Difference, Finding, unlike
+
+Sections = Mapping[str, list[Row]]
+
+_LONGEST_CLAIM_SECONDS = 7 * 24 * 3600
+
+
+class Table(NamedTuple):
+    name: str
+    key: tuple[str, ...]
+    others: tuple[str, ...] = ()
+
+
+TABLES = {
+    "runs": Table(
+        "reins_runs",
+        ("id",),
+        (
+            *("created_at", "updated_at", "transitions", "cost_units", "parent_id", "name"),
+            *("version", "definition_hash", "idempotency_key", "tags", "status", "step"),
+            "error_type",
+        ),
+    ),
+    "keys": Table("reins_workflow_dispatch_keys", ("key", "run_id")),
+    "tags": Table("reins_run_tags", ("tag", "value", "run_id")),
+    "work": Table("reins_work", ("id", "slot"), ("lane", "priority", "due_at")),
+    "watches": Table("reins_watches", ("run_id", "watcher_id")),
+    "snapshots": Table("reins_snapshots", ("id",), ("version",)),
+    "trails": Table(
+        "reins_trails",
+        ("run_id",),
+        ("version", "started_workflows", "state_bytes", *TRAIL_LIMITS, "trail"),
+    ),
+    "paused_queues": Table("reins_paused_queues", ("queue",)),
+}
+"""By the name of the section that puts a row there. `stray_` before it takes one away."""
+
+
+def of_run(run: Run, now: float, leases: Mapping[str, float]) -> dict[str, list[Row]]:
+    """`leases` says until when each known worker holds its runs."""
+    write, nothing = Write(), Footprint()
+    run.at(datetime.fromtimestamp(now, UTC))
+    run_list.summarise(write, run, nothing)
+    work_queue.queue_work(write, run, nothing, Footprint.of(run), (), 0)
+    for row in write.rows["work"]:
+        if row["slot"].startswith(LEASE):
+            row["due_at"] = leases.get(row["slot"].removeprefix(LEASE), now)
+    write.rows["runs"] = write.rows.pop("new_runs")
+    return write.rows
+
+
+def is_note(work: Row) -> bool:
+    """Work that another run's events made. One too many only costs a worker a look."""
+    return bool(work["slot"].startswith((lanes.CHILD_ENDED, lanes.CANCEL)))
+
+
+def compare(stream_id: str, version: int, stored: Sections, due: Sections, now: float) -> Finding:
+    finding = Finding("repair")
+    finding.sections["streams"].append({"id": stream_id, "version": version})
+    for section, table in TABLES.items():
+        found = {_key(table, row): row for row in stored.get(section, ())}
+        for row in due.get(section, ()):
+            if (held := found.pop(key := _key(table, row), None)) is None:
+                detail = f"{_named(stream_id, key)} is missing"
+            else:
+                detail = unlike(_unclaimed(held, row, now) if section == "work" else held, row)
+            if detail:
+                finding.note(Difference(table.name, stream_id, detail), section, row)
+        for key, row in found.items():
+            detail = f"{_named(stream_id, key)} does not follow from the log"
+            finding.note(Difference(table.name, stream_id, detail), f"stray_{section}", row)
+    return finding
+
+
+def _unclaimed(stored: Row, due: Row, now: float) -> Row:
+    """Claims and heartbeats move work's time, so only a time that is far too late is wrong."""
+    is_in_time = (stored["due_at"] or 0) <= max(due["due_at"] or 0, now) + _LONGEST_CLAIM_SECONDS
+    return stored | {"due_at": due["due_at"]} if is_in_time else stored
+
+
+def _key(table: Table, row: Row) -> tuple[object, ...]:
+    return tuple([row[column] for column in table.key])
+
+
+def _named(stream_id: str, key: tuple[object, ...]) -> str:
+    parts = ", ".join(repr(part) for part in key if part != stream_id)
+    return f"the row for {parts}" if parts else "the row"

@@ -1,0 +1,82 @@
+-- What maintenance reads. The same on both databases.
+-- Where events are read in bulk, a large body is left out, to be fetched by itself.
+
+-- name: all_events
+SELECT CAST(originator_id AS text), originator_version, topic,
+    CASE WHEN length(state) <= 16384 THEN state END, notification_id
+FROM reins_events e ORDER BY e.originator_id, e.originator_version
+
+-- name: event_count
+SELECT count(*) FROM reins_events
+
+-- name: snapshot
+SELECT originator_version, topic, state FROM reins_snapshots WHERE originator_id = :id
+
+-- name: stored.runs
+-- Each of these gives the stream's id, and then the columns that `rows.py` lists.
+SELECT CAST(id AS text), CAST(id AS text), created_at, updated_at, transitions, cost_units,
+    CAST(parent_id AS text), name, version, definition_hash, idempotency_key, tags, status, step, error_type
+FROM reins_runs r ORDER BY r.id
+
+-- name: stored.keys
+SELECT CAST(run_id AS text), idempotency_key, CAST(run_id AS text)
+FROM reins_workflow_dispatch_keys k ORDER BY k.run_id
+
+-- name: stored.tags
+SELECT CAST(run_id AS text), tag, value, CAST(run_id AS text) FROM reins_run_tags t ORDER BY t.run_id
+
+-- name: stored.work
+SELECT CAST(stream_id AS text), CAST(stream_id AS text), slot, lane, priority, due_at
+FROM reins_work w ORDER BY w.stream_id
+
+-- name: stored.watches
+SELECT CAST(watcher_id AS text), CAST(run_id AS text), CAST(watcher_id AS text)
+FROM reins_watches w ORDER BY w.watcher_id
+
+-- name: stored.snapshots
+SELECT CAST(originator_id AS text), CAST(originator_id AS text), originator_version
+FROM reins_snapshots s ORDER BY s.originator_id
+
+-- name: stored.trails
+SELECT CAST(run_id AS text), CAST(run_id AS text), version, started_workflows, state_bytes,
+    max_transitions, max_cost_units, max_started_workflows, max_state_bytes,
+    max_tree_cost_units, max_tree_workflows, trail
+FROM reins_trails t ORDER BY t.run_id
+
+-- name: inbox
+SELECT CAST(stream_id AS text), number FROM reins_inbox i ORDER BY i.stream_id
+
+-- name: tallies
+SELECT measure, since, workflow, step, tenant, label, amount FROM reins_tallies
+
+-- name: meters
+SELECT name, ceiling, per, timezone, period_ends_at, spent, reserved, held FROM reins_meters
+
+-- name: permits
+SELECT meter, CAST(sum(count) AS bigint) FROM reins_permits WHERE expires_at > :now GROUP BY meter
+
+-- name: worker_leases
+SELECT id, expires_at FROM reins_workers
+
+-- name: tree
+WITH RECURSIVE tree AS (
+    SELECT id, status, updated_at FROM reins_runs WHERE id = :id
+    UNION ALL
+    SELECT r.id, r.status, r.updated_at FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+)
+SELECT CAST(id AS text), status, updated_at FROM tree
+
+-- name: ended_roots
+SELECT CAST(id AS text), updated_at FROM reins_runs r
+WHERE r.id > :after AND status IN ('completed', 'failed', 'cancelled')
+    AND (parent_id IS NULL OR NOT EXISTS (SELECT 1 FROM reins_runs p WHERE p.id = r.parent_id))
+ORDER BY r.id LIMIT :limit
+
+-- name: unheard_endings
+-- The unfinished runs that have yet to be told that a run which they wait for has ended.
+SELECT slot, CAST(stream_id AS text) FROM reins_work w JOIN reins_runs r ON r.id = w.stream_id
+WHERE slot LIKE :prefix AND status NOT IN ('completed', 'failed', 'cancelled')
+
+-- name: idle_watches
+SELECT CAST(run_id AS text), CAST(watcher_id AS text) FROM reins_watches w
+JOIN reins_runs r ON r.id = w.watcher_id WHERE status IN ('completed', 'failed', 'cancelled')

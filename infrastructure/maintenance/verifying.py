@@ -1,0 +1,224 @@
+"""Comparing every table with a replay of the log.
+
+All is read at one moment, so workers can carry on. The log and the tables are read side by side
+in the order of the streams' ids, so memory holds one run at a time.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
+
+from ...domain.budgets import meters
+from ...domain.errors import DamagedStreamError
+from ...domain.events.settings import RunsPurged, SharedBudgetSet
+from ...domain.model import Event
+from ...domain.run.aggregate import Run, RunEvent
+from ...domain.status import Status
+from ...domain.values import ids
+from ..database.sql import plain
+from ..database.writes import Row, Stored, Write
+from ..event_log import snapshots
+from ..event_log.paging import Entry
+from ..event_log.reader import LogReader
+from ..projections import lanes, settings
+from ..projections.footprint import Footprint
+from ..statistics import counting
+from ..statistics.tallies import Tallies, Tally
+from ..store import Store
+from . import budget_periods, rows
+from .findings import LOG, Difference, Finding, unlike
+from .reading import Moment, read
+from .replays import Replay
+from .totals import Totals
+
+Progress = Callable[[int, int], object]
+"""Is told how many events have been read, and how many there are."""
+
+Sections = defaultdict[str, list[Row]]
+
+_EVENTS_PER_REPORT = 500
+
+
+def verify(store: Store) -> list[Difference]:
+    differences: list[Difference] = []
+    examine(store, lambda finding: differences.extend(finding.differences))
+    return differences
+
+
+def examine(
+    store: Store, report: Callable[[Finding], object], progress: Progress = lambda done, total: None
+) -> None:
+    """Report each finding as it is made."""
+
+    def at(moment: Moment) -> None:
+        with closing(Totals(moment)) as totals:
+            for finding in chain(_Streams(moment, totals).findings(progress), totals.findings()):
+                report(finding)
+
+    store.database.at_one_moment(lambda scan: at(Moment(store.database, scan)))
+
+
+class _Streams:
+    def __init__(self, moment: Moment, totals: Totals) -> None:
+        self._moment = moment
+        self._totals = totals
+        self._log = LogReader(moment)
+        self._leases = dict(read(moment, "worker_leases"))
+
+    def findings(self, progress: Progress) -> Iterator[Finding]:
+        sources = [*map(self._stored, rows.TABLES), self._commands(), self._entries(progress)]
+        for stream_id, items in groupby(heapq.merge(*sources, key=itemgetter(0)), itemgetter(0)):
+            stored, entries = _parted(items)
+            try:
+                yield from filter(lambda f: f.differences, self._stream(stream_id, stored, entries))
+            except DamagedStreamError as error:
+                self._totals.is_partial = True
+                yield Finding(None, [Difference(LOG, stream_id, str(error))])
+
+    def _stored(self, section: str) -> Iterator[tuple[str, str, Row]]:
+        if section == "paused_queues":
+            queues = [queue for (queue,) in self._moment.fetch("paused_queues")]
+            found: Any = sorted((ids.stream_id("queue", queue), queue) for queue in queues)
+        else:
+            found = self._moment.rows(f"stored.{section}")
+        table = rows.TABLES[section]
+        for stream_id, *values in found:
+            row = dict(zip(table.key + table.others, map(plain, values), strict=True))
+            yield stream_id, section, row
+
+    def _commands(self) -> Iterator[tuple[str, str, Row]]:
+        for stream_id, number in self._moment.rows("inbox"):
+            yield stream_id, "inbox", {"slot": f"{lanes.INBOX}{number}"}
+
+    def _entries(self, progress: Progress) -> Iterator[tuple[str, str, Entry]]:
+        ((total,),) = read(self._moment, "event_count")
+        for done, row in enumerate(self._moment.rows("all_events")):
+            if done % _EVENTS_PER_REPORT == 0:
+                progress(done, total)
+            yield row[0], LOG, Entry(*row)
+        progress(total, total)
+
+    def _stream(self, stream_id: str, stored: Sections, entries: Iterator[Entry]) -> list[Finding]:
+        for_commands = {command["slot"] for command in stored["inbox"]}
+        stored["work"] = [row for row in stored["work"] if row["slot"] not in for_commands]
+        first, due, version = next(entries, None), Sections(list), 0
+        if first is None:
+            due["keys"] = (
+                stored["keys"] if for_commands else []
+            )  # A dispatch takes its key at once.
+        elif isinstance(event := first.event(self._moment), RunEvent):
+            return self._run(event, first.position, entries, stored)
+        else:
+            version = self._other(event, first.position, entries, due)
+        return [rows.compare(stream_id, version, stored, due, self._moment.now)]
+
+    def _run(
+        self, first: RunEvent, position: int, entries: Iterator[Entry], stored: Sections
+    ) -> list[Finding]:
+        tallied, now = self._moment.positions.tallied, self._moment.now
+        counted = (Tallies(), list[Row]()) if position > tallied else None
+
+        def events() -> Iterator[Event]:
+            """The sums are taken just before the first event that the tallies have yet to count."""
+            nonlocal position, counted
+            for entry in entries:
+                position = entry.position
+                if counted is None and position > tallied:
+                    counted = _counted(replay)
+                yield entry.event(self._moment)
+
+        replay = Replay(self._log, first, events(), now)
+        run, sound_snapshots = replay.run, self._sound(stored["snapshots"], replay.run)
+        for _ in replay:
+            sound_snapshots += self._sound(stored["snapshots"], run)
+        tallies, trails = counted or _counted(replay)
+
+        self._totals.add_tallies(tallies)
+        self._add_to_totals(replay, position, stored)
+        due = rows.of_run(run, now, self._leases) | {
+            "trails": trails,
+            "snapshots": sound_snapshots,
+            "watches": stored["watches"],  # One too many does no harm.
+        }
+        stored["work"] = [row for row in stored["work"] if not rows.is_note(row)]
+        return [rows.compare(run.id, run.version, stored, due, now), _trail_against_run(replay)]
+
+    def _sound(self, stored: list[Row], run: Run) -> list[Row]:
+        """A snapshot that cannot be read is sound too, since it is passed over."""
+        if not stored or stored[0]["version"] != run.version:
+            return []
+        snapshot = Stored(run.id, *read(self._moment, "snapshot", id=run.id)[0])
+        restored = snapshots.restore(snapshot, self._log.definition)
+        return stored if restored is None or restored.progress == run.progress else []
+
+    def _add_to_totals(self, replay: Replay, position: int, stored: Sections) -> None:
+        run, totals = replay.run, self._totals
+        totals.add("shares", [(name, at, *amounts) for name, at, amounts in replay.meter_shares()])
+        for meter, ceiling in replay.ceilings().items():
+            totals.add_ceiling(meter, ceiling, position)
+        totals.permits += replay.permits
+        totals.add("cancellations", replay.cancellations)
+
+        notes = [row["slot"] for row in stored["work"] if rows.is_note(row)]
+        is_warned = any(slot.startswith(lanes.CANCEL) for slot in notes)
+        is_warned = is_warned or run.progress.phase is not Status.RUNNING
+        since = None if is_warned else run.modified_on.timestamp()
+        totals.add("runs", [(run.id, run.progress.origin.parent_id, run.has_ended, since)])
+        if not run.has_ended:
+            step_runs = Footprint.of(run).child_waits.values()
+            awaited = {run_id for step_run in step_runs for run_id in step_run.awaited_ids()}
+            awaited -= {lanes.subject(slot) for slot in notes if slot.startswith(lanes.CHILD_ENDED)}
+            watched = {row["run_id"] for row in stored["watches"]}
+            totals.add("waits", [(run_id, run.id, run_id in watched) for run_id in awaited])
+
+    def _other(self, event: Event, position: int, entries: Iterator[Entry], due: Sections) -> int:
+        """A stream that is not a run's. Returns its version."""
+        if isinstance(event, RunsPurged):
+            self._totals.add_tallies(Tallies({Tally(*row[:6]): row[6] for row in event.tallies}))
+            self._totals.add("shares", [(*spent, 0, 0) for spent in event.spent])
+            for meter, ceiling in event.ceilings.items():
+                self._totals.add_ceiling(meter, ceiling, position)
+        budgets, events = [], chain([event], (entry.event(self._moment) for entry in entries))
+        for latest in events:
+            budgets += [latest] if isinstance(latest, SharedBudgetSet) else []
+        settings.project(write := Write(), latest)
+        due.update(work=write.rows["work"], paused_queues=write.rows["paused_queues"])
+        for row in write.rows["ceilings"]:
+            is_shared = meters.kind_and_owner(row["meter"])[0] == meters.SHARED
+            period = budget_periods.window(budgets, self._moment.now) if is_shared else {}
+            self._totals.add_ceiling(position=position, **row | period)
+        return latest.version
+
+
+def _parted(items: Iterator[tuple[str, str, Any]]) -> tuple[Sections, Iterator[Entry]]:
+    """A stream's stored rows come first. Its events follow, and are left to be read one by one."""
+    stored = Sections(list)
+    for _, section, row in items:
+        if section == LOG:
+            return stored, chain([row], (item[2] for item in items))
+        stored[section].append(row)
+    return stored, iter(())
+
+
+def _counted(replay: Replay) -> tuple[Tallies, list[Row]]:
+    trail = replay.trail
+    trails = [] if trail.has_ended else [counting.trail_row(replay.run.id, trail)]
+    return replay.tallies.copy(), trails
+
+
+def _trail_against_run(replay: Replay) -> Finding:
+    """The tallies take a short cut through the events, so that too is held against the replay."""
+    trail, progress = replay.trail, replay.run.progress
+    cost = sum(amount for tally, amount in replay.tallies.items() if tally.measure == "cost")
+    short_cut = {"cost_units": cost, "has_ended": trail.has_ended, "state_bytes": trail.state_bytes}
+    replayed = {
+        "cost_units": replay.own_cost_units,
+        "has_ended": replay.run.has_ended,
+        "state_bytes": trail.state_bytes and progress.state.size,
+    }
+    detail = unlike(short_cut, replayed)
+    return Finding(None, [Difference("reins_tallies", replay.run.id, detail)] if detail else [])

@@ -1,0 +1,196 @@
+-- Maintenance. Each procedure takes rows in sections, and changes all or nothing. Like `reins_commit`,
+-- each ends in COMMIT, so a client that freezes is never left holding a lock.
+-- Locks are taken in this order: the tallies' position, and then the log.
+
+CREATE OR REPLACE FUNCTION reins_add_tallies(tallies jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO reins_tallies AS t
+    SELECT measure, to_timestamp(since), workflow, step, tenant, label, amount
+    FROM jsonb_to_recordset(tallies)
+        r(measure text, since float8, workflow text, step text, tenant text, label text, amount bigint)
+    ON CONFLICT (measure, since, workflow, step, tenant, label)
+    DO UPDATE SET amount = t.amount + excluded.amount
+$$;
+
+
+-- A trail is left out if the tallies have since passed its run's next event.
+CREATE OR REPLACE FUNCTION reins_put_trails(trails jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO reins_trails
+    SELECT * FROM jsonb_populate_recordset(NULL::reins_trails, trails) t
+    WHERE coalesce((
+        SELECT notification_id > (SELECT position FROM reins_tally_position) FROM reins_events
+        WHERE originator_id = t.run_id AND originator_version = t.version + 1
+    ), true)
+    ON CONFLICT (run_id) DO UPDATE SET (
+        version, started_workflows, state_bytes, max_transitions, max_cost_units,
+        max_started_workflows, max_state_bytes, max_tree_cost_units, max_tree_workflows, trail
+    ) = (
+        excluded.version, excluded.started_workflows, excluded.state_bytes, excluded.max_transitions,
+        excluded.max_cost_units, excluded.max_started_workflows, excluded.max_state_bytes,
+        excluded.max_tree_cost_units, excluded.max_tree_workflows, excluded.trail
+    )
+$$;
+
+
+CREATE OR REPLACE FUNCTION reins_lock_tallies() RETURNS reins_tally_position LANGUAGE sql AS $$
+    INSERT INTO reins_tally_position AS p VALUES (1, 0, 0)
+    ON CONFLICT (id) DO UPDATE SET position = p.position RETURNING *
+$$;
+
+
+CREATE OR REPLACE FUNCTION reins_drop_strays(document jsonb) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM reins_workflow_dispatch_keys k
+    USING jsonb_to_recordset(document -> 'stray_keys') s(key text, run_id uuid)
+    WHERE k.idempotency_key = s.key AND k.run_id = s.run_id;
+    DELETE FROM reins_run_tags t
+    USING jsonb_to_recordset(document -> 'stray_tags') s(tag text, value text, run_id uuid)
+    WHERE t.tag = s.tag AND t.value = s.value AND t.run_id = s.run_id;
+    DELETE FROM reins_watches w
+    USING jsonb_to_recordset(document -> 'stray_watches') s(run_id uuid, watcher_id uuid)
+    WHERE w.run_id = s.run_id AND w.watcher_id = s.watcher_id;
+$$;
+
+
+-- Count a stretch of the log, unless another follower has. What a crash loses is counted again.
+CREATE OR REPLACE PROCEDURE reins_tally(document jsonb, INOUT is_done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SET LOCAL synchronous_commit = off;
+    is_done := (reins_lock_tallies()).position = (document #>> '{position,0,after}')::bigint;
+    IF is_done THEN
+        UPDATE reins_tally_position SET position = (document #>> '{position,0,up_to}')::bigint;
+        PERFORM reins_add_tallies(document -> 'tallies'), reins_put_trails(document -> 'trails');
+        DELETE FROM reins_trails t
+        USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid) WHERE t.run_id = s.run_id;
+    END IF;
+    COMMIT;
+END $$;
+
+
+-- Add to sums what they were found to lack. Others may have added to them since, which does no
+-- harm, but the same correction must not be made twice.
+CREATE OR REPLACE PROCEDURE reins_correct(document jsonb, INOUT is_done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    is_done := (reins_lock_tallies()).corrections = (document #>> '{position,0,corrections}')::bigint;
+    IF is_done THEN
+        UPDATE reins_tally_position SET corrections = corrections + 1;
+        PERFORM reins_add_tallies(document -> 'tallies');
+        DELETE FROM reins_tallies t USING jsonb_to_recordset(document -> 'tallies')
+            r(measure text, since float8, workflow text, step text, tenant text, label text)
+        WHERE t.amount = 0 AND (t.measure, t.since, t.workflow, t.step, t.tenant, t.label)
+            = (r.measure, to_timestamp(r.since), r.workflow, r.step, r.tenant, r.label);
+
+        PERFORM reins_lock_log();
+        INSERT INTO reins_meters (name)
+        SELECT meter FROM jsonb_to_recordset(document -> 'ceilings') c(meter text) ON CONFLICT DO NOTHING;
+        UPDATE reins_meters m SET ceiling = c.ceiling, per = c.per, timezone = c.timezone,
+            period_ends_at = c.period_ends_at, spent = CASE WHEN c.has_lapsed THEN 0 ELSE m.spent END
+        FROM jsonb_to_recordset(document -> 'ceilings') c(
+            meter text, ceiling bigint, per text, timezone text, period_ends_at float8,
+            has_lapsed boolean, stored_ceiling bigint, stored_period_ends_at float8
+        ) WHERE m.name = c.meter AND m.ceiling IS NOT DISTINCT FROM c.stored_ceiling
+            AND m.period_ends_at IS NOT DISTINCT FROM c.stored_period_ends_at;
+
+        INSERT INTO reins_meters (name)
+        SELECT meter FROM jsonb_to_recordset(document -> 'amounts') a(meter text) ON CONFLICT DO NOTHING;
+        UPDATE reins_meters m SET reserved = m.reserved + a.reserved, held = m.held + a.held,
+            spent = m.spent + CASE WHEN m.period_ends_at > a.period_ends_at THEN 0 ELSE a.spent END
+        FROM jsonb_to_recordset(document -> 'amounts')
+            a(meter text, spent bigint, reserved bigint, held bigint, period_ends_at float8)
+        WHERE m.name = a.meter;
+    END IF;
+    COMMIT;
+END $$;
+
+
+-- Put right the rows of streams that are still at the versions that were replayed.
+CREATE OR REPLACE PROCEDURE reins_repair(document jsonb, INOUT is_done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reins_lock_tallies();
+    PERFORM reins_lock_log();
+    is_done := NOT EXISTS (
+        SELECT FROM jsonb_to_recordset(document -> 'streams') s(id uuid, version bigint)
+        WHERE s.version <> coalesce((
+            SELECT originator_version FROM reins_events
+            WHERE originator_id = s.id ORDER BY originator_version DESC LIMIT 1
+        ), 0)
+    );
+    IF is_done THEN
+        PERFORM reins_drop_strays(document);
+        DELETE FROM reins_runs WHERE id = ANY (ARRAY(
+            SELECT id FROM jsonb_to_recordset(document -> 'stray_runs') s(id uuid)
+            UNION ALL SELECT id FROM jsonb_to_recordset(document -> 'runs') r(id uuid)
+        ));
+        DELETE FROM reins_work w USING jsonb_to_recordset(document -> 'stray_work') s(id uuid, slot text)
+        WHERE w.stream_id = s.id AND w.slot = s.slot;
+        DELETE FROM reins_snapshots
+        USING jsonb_to_recordset(document -> 'stray_snapshots') s(id uuid) WHERE originator_id = s.id;
+        DELETE FROM reins_paused_queues p
+        USING jsonb_to_recordset(document -> 'stray_paused_queues') s(queue text) WHERE p.queue = s.queue;
+        DELETE FROM reins_trails t
+        USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid, version bigint)
+        WHERE t.run_id = s.run_id AND t.version = s.version;
+
+        INSERT INTO reins_runs
+        SELECT id, to_timestamp(created_at), to_timestamp(updated_at), transitions, cost_units,
+            parent_id, name, version, definition_hash, idempotency_key, tags, status, step, error_type
+        FROM jsonb_to_recordset(document -> 'runs') r(
+            id uuid, created_at float8, updated_at float8, transitions bigint, cost_units bigint,
+            parent_id uuid, name text, version text, definition_hash text, idempotency_key text,
+            tags text, status text, step text, error_type text
+        );
+        -- A user's open transaction may have taken a lost key, and must not keep the log locked.
+        SET LOCAL lock_timeout = '1s';
+        INSERT INTO reins_workflow_dispatch_keys
+        SELECT DISTINCT ON (key) * FROM jsonb_to_recordset(document -> 'keys') k(key text, run_id uuid)
+        ON CONFLICT (idempotency_key) DO UPDATE SET run_id = excluded.run_id;
+        INSERT INTO reins_run_tags
+        SELECT * FROM jsonb_to_recordset(document -> 'tags') t(tag text, value text, run_id uuid)
+        ON CONFLICT DO NOTHING;
+        INSERT INTO reins_work
+        SELECT id, since, due_at, priority, slot, lane FROM jsonb_to_recordset(document -> 'work')
+            w(id uuid, since float8, due_at float8, priority int, slot text, lane text)
+        ON CONFLICT (stream_id, slot) DO UPDATE
+        SET since = excluded.since, due_at = excluded.due_at, priority = excluded.priority, lane = excluded.lane;
+        INSERT INTO reins_paused_queues
+        SELECT * FROM jsonb_to_recordset(document -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
+        PERFORM reins_put_trails(document -> 'trails');
+    END IF;
+    COMMIT;
+END $$;
+
+
+-- The events are the bulk of it, and no commit touches them, so they go before the log is locked.
+-- Any that are there afterwards were added meanwhile; too few mean that another purge came first.
+CREATE OR REPLACE PROCEDURE reins_purge(document jsonb, INOUT is_done boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids uuid[];
+    expected bigint;
+    deleted bigint;
+BEGIN
+    SELECT array_agg(id), sum(version) INTO ids, expected
+    FROM jsonb_to_recordset(document -> 'streams') s(id uuid, version bigint);
+    DELETE FROM reins_events WHERE originator_id = ANY (ids);
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+
+    PERFORM reins_lock_log();
+    is_done := deleted = expected AND NOT EXISTS (
+        SELECT FROM unnest(ids) id, LATERAL (SELECT FROM reins_events WHERE originator_id = id LIMIT 1) e
+    );
+    IF NOT is_done THEN
+        ROLLBACK;
+        RETURN;
+    END IF;
+    PERFORM reins_drop_strays(document);
+    DELETE FROM reins_snapshots WHERE originator_id = ANY (ids);
+    DELETE FROM reins_runs WHERE id = ANY (ids);
+    DELETE FROM reins_work WHERE stream_id = ANY (ids);
+    DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
+    DELETE FROM reins_turns WHERE stream_id = ANY (ids);
+    INSERT INTO reins_events (originator_id, originator_version, topic, state)
+    SELECT stream_id, version, topic, decode(state, 'hex')
+    FROM jsonb_to_recordset(document -> 'tombstone') t(stream_id uuid, version bigint, topic text, state text);
+    COMMIT;
+END $$;

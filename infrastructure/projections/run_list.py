@@ -1,0 +1,134 @@
+"""The run list: one row for each run, read a page at a time."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ...domain.run.aggregate import Run
+from ...domain.status import RunSummary, Status
+from ...domain.values import ids
+from ..database.base import Database, Reader
+from ..database.writes import Row, Write
+from .footprint import Footprint
+
+_PAGE_SIZE = 500
+_HAS_KEY = "r.id = (SELECT run_id FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)"
+_SELECT = """
+SELECT CAST(r.id AS text), name, status, step, version, definition_hash, idempotency_key,
+    CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at
+"""
+
+
+def summarise(write: Write, run: Run, before: Footprint) -> None:
+    progress, failure = run.progress, run.progress.failure
+    row: Row = {
+        "id": run.id,
+        "updated_at": run.modified_on.timestamp(),
+        "transitions": progress.budget.transitions,
+        "cost_units": progress.budget.cost_units,
+        "status": run.status.value,
+        "step": run.current_step,
+        "error_type": failure and (failure.error_type or failure.kind).replace("\0", "")[:255],
+    }
+    if before.version:
+        write.rows["changed_runs"].append(row)
+        return
+    origin = progress.origin
+    row["created_at"], row["parent_id"] = run.created_on.timestamp(), origin.parent_id
+    row["name"], row["version"] = run.definition.name, run.definition.version
+    row["definition_hash"] = run.definition.hash
+    introduce(write, row, origin.idempotency_key, origin.tags)
+
+
+def introduce(write: Write, summary: Row, key: str | None, tags: dict[str, str]) -> None:
+    run_id = summary["id"]
+    summary["idempotency_key"], summary["tags"] = key, json.dumps(tags) if tags else None
+    write.rows["new_runs"].append(summary)
+    for tag, value in tags.items():
+        write.rows["tags"].append({"tag": tag, "value": value, "run_id": run_id})
+    if key is not None:
+        write.rows["keys"].append({"key": key, "run_id": run_id})
+        write.claims.add(("key", key))
+
+
+@dataclass(frozen=True)
+class Filter:
+    columns: dict[str, str] = field(default_factory=dict)
+    """What each of these columns must equal. The names are ours, never a user's."""
+    tags: dict[str, str] = field(default_factory=dict)
+    since: datetime | None = None
+    until: datetime | None = None
+    idempotency_key: str | None = None
+    before: str | None = None
+
+
+def newest_first(database: Database, chosen: Filter, limit: int | None) -> Iterator[RunSummary]:
+    # An id holds its run's time, so the order and the time filters need no index of their own.
+    below = ids.new_run_id(chosen.until, 0) if chosen.until else ids.HIGHEST
+    below = min(below, chosen.before or ids.HIGHEST)
+    text, parameters = _query(chosen)
+    while limit is None or limit > 0:
+        size = _PAGE_SIZE if limit is None else min(limit, _PAGE_SIZE)
+        rows = database.query(text, parameters | {"below": below, "size": size})
+        yield from map(_summary, rows)
+        if len(rows) < size:
+            return
+        below, limit = rows[-1][0], None if limit is None else limit - size
+
+
+def _query(chosen: Filter) -> tuple[str, dict[str, object]]:
+    parameters: dict[str, object] = dict(chosen.columns)
+    source, order = "reins_runs r", "t0.run_id" if chosen.tags else "r.id"
+    conditions = [f"{order} < :below", *(f"r.{column} = :{column}" for column in chosen.columns)]
+    for at, (tag, value) in enumerate(chosen.tags.items()):
+        source += f" JOIN reins_run_tags t{at} ON t{at}.run_id = r.id"
+        conditions.append(f"t{at}.tag = :tag{at} AND t{at}.value = :value{at}")
+        parameters |= {f"tag{at}": tag, f"value{at}": value}
+    if chosen.idempotency_key:
+        conditions.append(_HAS_KEY)
+        parameters["key"] = chosen.idempotency_key
+    if chosen.since:
+        conditions.append(f"{order} >= :since")
+        parameters["since"] = ids.new_run_id(chosen.since, 0)
+    where = " AND ".join(conditions)
+    return f"{_SELECT} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT :size", parameters
+
+
+def _summary(row: tuple[Any, ...]) -> RunSummary:
+    run_id, name, status, step, version, digest, key, parent_id, tags, error_type = row[:10]
+    transitions, cost_units, created_at, updated_at = row[10:]
+    return RunSummary(
+        id=run_id,
+        name=name,
+        status=Status(status),
+        current_step=step,
+        definition_version=version,
+        definition_hash=digest,
+        idempotency_key=key,
+        parent_id=parent_id,
+        tags=json.loads(tags or "{}"),
+        error_type=error_type,
+        transitions=transitions,
+        cost_units=cost_units,
+        created_at=_moment(created_at),
+        updated_at=_moment(updated_at),
+    )
+
+
+def _moment(stored: float | datetime) -> datetime:
+    return (
+        stored.astimezone(UTC)
+        if isinstance(stored, datetime)
+        else datetime.fromtimestamp(stored, UTC)
+    )
+
+
+def usage_beneath(
+    reader: Reader, parent_ids: Iterable[str], child_ids: Collection[str]
+) -> tuple[int, int]:
+    """What these children and their descendants have spent, and how many the descendants are."""
+    rows = (row for parent_id in parent_ids for row in reader.fetch("subtrees", id=parent_id))
+    found = [row for row in rows if row[0] in child_ids]
+    return sum(row[1] for row in found), sum(row[2] for row in found)

@@ -1,0 +1,45 @@
+"""Maintenance on SQLite. Each routine is a group of statements in `maintenance.sql`."""
+
+import sqlite3
+from collections.abc import Callable
+
+from ..database import sql
+from ..database.base import Result, Scan
+from ..database.writes import Row
+
+_STATEMENTS = sql.statements(__package__, "maintenance.sql")
+_CHECKPOINT_MILLISECONDS = 200
+
+
+def maintain(connection: sqlite3.Connection, routine: str, sections: dict[str, list[Row]]) -> bool:
+    if routine == "purge":
+        connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("BEGIN IMMEDIATE")
+    for name, text in _STATEMENTS.items():
+        routines, section, action = name.split(".")
+        if routine not in routines.split("+") or not (rows := sections.get(section)):
+            continue
+        if action != "object":
+            connection.executemany(text, rows)
+        elif any(connection.execute(text, row).fetchall() for row in rows):
+            connection.execute("ROLLBACK")
+            return False
+    connection.execute("COMMIT")
+    if routine == "purge":
+        _empty_the_write_ahead_log(connection)
+    return True
+
+
+def at_one_moment(connection: sqlite3.Connection, action: Callable[[Scan], Result]) -> Result:
+    connection.execute("BEGIN")
+    result = action(connection.execute)
+    connection.execute("ROLLBACK")
+    return result
+
+
+def _empty_the_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """It holds old pages. Writers wait while this waits for readers, so it soon gives up."""
+    ((patience,),) = connection.execute("PRAGMA busy_timeout")
+    connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    connection.execute(f"PRAGMA busy_timeout = {patience}")

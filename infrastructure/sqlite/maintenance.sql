@@ -1,0 +1,119 @@
+-- The routines of `postgres/maintenance.sql`, which explains them. A name is the routines that use the
+-- statement, the section for each of whose rows it runs, and what it does. They run in this order.
+-- A statement that objects and finds a row undoes the whole routine.
+
+-- name: tally+correct.position.begin
+INSERT OR IGNORE INTO reins_tally_position VALUES (1, 0, 0)
+
+-- name: tally.position.object
+SELECT 1 FROM reins_tally_position WHERE position <> :after
+
+-- name: correct.position.object
+SELECT 1 FROM reins_tally_position WHERE corrections <> :corrections
+
+-- name: repair+purge.streams.object
+SELECT 1 WHERE :version <> (
+    SELECT coalesce(max(originator_version), 0) FROM reins_events WHERE originator_id = :id
+)
+
+-- name: tally.position.move
+UPDATE reins_tally_position SET position = :up_to
+
+-- name: correct.position.count
+UPDATE reins_tally_position SET corrections = corrections + 1
+
+-- name: tally+correct.tallies.add
+INSERT INTO reins_tallies VALUES (:measure, :since, :workflow, :step, :tenant, :label, :amount)
+ON CONFLICT DO UPDATE SET amount = amount + :amount
+
+-- name: correct.tallies.tidy
+DELETE FROM reins_tallies WHERE amount = 0
+    AND (measure, since, workflow, step, tenant, label) = (:measure, :since, :workflow, :step, :tenant, :label)
+
+-- name: tally.stray_trails.delete
+DELETE FROM reins_trails WHERE run_id = :run_id
+
+-- name: repair.stray_trails.delete
+DELETE FROM reins_trails WHERE run_id = :run_id AND version = :version
+
+-- name: tally+repair.trails.put
+INSERT OR REPLACE INTO reins_trails
+SELECT :run_id, :version, :started_workflows, :state_bytes, :max_transitions, :max_cost_units,
+    :max_started_workflows, :max_state_bytes, :max_tree_cost_units, :max_tree_workflows, :trail
+WHERE NOT EXISTS (
+    SELECT 1 FROM reins_events WHERE originator_id = :run_id AND originator_version = :version + 1
+        AND notification_id <= (SELECT position FROM reins_tally_position)
+)
+
+-- name: correct.ceilings.put
+INSERT INTO reins_meters (name, ceiling, per, timezone, period_ends_at)
+VALUES (:meter, :ceiling, :per, :timezone, :period_ends_at)
+ON CONFLICT DO UPDATE SET ceiling = :ceiling, per = :per, timezone = :timezone,
+    period_ends_at = :period_ends_at, spent = CASE WHEN :has_lapsed THEN 0 ELSE spent END
+WHERE ceiling IS :stored_ceiling AND period_ends_at IS :stored_period_ends_at
+
+-- name: correct.amounts.add
+INSERT INTO reins_meters (name, spent, reserved, held) VALUES (:meter, :spent, :reserved, :held)
+ON CONFLICT DO UPDATE SET reserved = reserved + :reserved, held = held + :held,
+    spent = spent + CASE WHEN period_ends_at > :period_ends_at THEN 0 ELSE :spent END
+
+-- name: repair.stray_runs.delete
+DELETE FROM reins_runs WHERE id = :id
+
+-- name: repair.runs.put
+INSERT OR REPLACE INTO reins_runs VALUES (
+    :id, :created_at, :updated_at, :transitions, :cost_units, :parent_id, :name, :version,
+    :definition_hash, :idempotency_key, :tags, :status, :step, :error_type
+)
+
+-- name: repair+purge.stray_keys.delete
+DELETE FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key AND run_id = :run_id
+
+-- name: repair.keys.put
+INSERT OR REPLACE INTO reins_workflow_dispatch_keys VALUES (:key, :run_id)
+
+-- name: repair+purge.stray_tags.delete
+DELETE FROM reins_run_tags WHERE tag = :tag AND value = :value AND run_id = :run_id
+
+-- name: repair.tags.put
+INSERT OR IGNORE INTO reins_run_tags VALUES (:tag, :value, :run_id)
+
+-- name: repair.stray_work.delete
+DELETE FROM reins_work WHERE stream_id = :id AND slot = :slot
+
+-- name: repair.work.put
+INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot, :lane)
+
+-- name: repair+purge.stray_watches.delete
+DELETE FROM reins_watches WHERE run_id = :run_id AND watcher_id = :watcher_id
+
+-- name: repair.stray_snapshots.delete
+DELETE FROM reins_snapshots WHERE originator_id = :id
+
+-- name: repair.stray_paused_queues.delete
+DELETE FROM reins_paused_queues WHERE queue = :queue
+
+-- name: repair.paused_queues.put
+INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
+
+-- name: purge.streams.events
+DELETE FROM reins_events WHERE originator_id = :id
+
+-- name: purge.streams.snapshots
+DELETE FROM reins_snapshots WHERE originator_id = :id
+
+-- name: purge.streams.runs
+DELETE FROM reins_runs WHERE id = :id
+
+-- name: purge.streams.work
+DELETE FROM reins_work WHERE stream_id = :id
+
+-- name: purge.streams.inbox
+DELETE FROM reins_inbox WHERE stream_id = :id
+
+-- name: purge.streams.turns
+DELETE FROM reins_turns WHERE stream_id = :id
+
+-- name: purge.tombstone.append
+INSERT INTO reins_events (originator_id, originator_version, topic, state)
+VALUES (:stream_id, :version, :topic, :state)

@@ -1,0 +1,144 @@
+"""Counting the log into the tallies, a page at a time and some way behind the workers.
+
+Any number of processes may do this at once. A page's sums and the new position are stored
+together, and only if the position has not moved, so each event is counted exactly once.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from itertools import takewhile
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...domain.budgets.budget import TREE_LIMITS
+from ...domain.errors import DamagedStreamError, WorkflowNotFoundError
+from ...domain.events import RUN_EVENT_TYPES
+from ...domain.events.lifecycle import Dispatched
+from ...domain.run.aggregate import RunEvent
+from ..database.base import Reader
+from ..database.writes import Row
+from ..event_log import paging
+from ..event_log.paging import Entry
+from ..store import Store
+from .tallies import Tallies, Trail, storable
+
+TRAIL_LIMITS = (
+    *("max_transitions", "max_cost_units", "max_started_workflows", "max_state_bytes"),
+    *TREE_LIMITS,
+)
+"""In the order of their columns."""
+
+_EVENTS_PER_PAGE = 1000
+_RUN_TOPICS = {kind.TOPIC for kind in RUN_EVENT_TYPES.values()}
+
+_logger = logging.getLogger("reins")
+
+
+class Positions(NamedTuple):
+    tallied: int
+    corrections: int
+    last: int
+
+
+def positions(reader: Reader) -> Positions:
+    return Positions(*reader.fetch("tally_positions")[0])
+
+
+def lag(store: Store) -> int:
+    """How many positions of the log have yet to be counted."""
+    tallied, _, last = positions(store.database)
+    return max(last - tallied, 0)
+
+
+def catch_up(
+    store: Store,
+    seconds: float = float("inf"),
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> bool:
+    """Count up to the log's present end, or a page at least, and say whether that was reached."""
+    give_up_at = time.monotonic() + seconds
+    start, _, end = positions(store.database)
+    tallied = start
+    while tallied < end:
+        tallied = _count_page(store, tallied) or positions(store.database).tallied
+        progress(min(tallied, end) - start, end - start)
+        if time.monotonic() >= give_up_at:
+            break
+    return tallied >= end
+
+
+def trail_row(run_id: str, trail: Trail) -> Row:
+    return {
+        "run_id": run_id,
+        "version": trail.version,
+        "started_workflows": trail.started_workflows,
+        "state_bytes": trail.state_bytes,
+        **{limit: trail.limits.get(limit) for limit in TRAIL_LIMITS},
+        "trail": _adapter().dump_json(trail, exclude_defaults=True).decode(),
+    }
+
+
+def tally_rows(tallies: Tallies) -> list[Row]:
+    return [tally._asdict() | {"amount": amount} for tally, amount in storable(tallies).items()]
+
+
+def _count_page(store: Store, after: int) -> int | None:
+    """The new position, unless another follower got there first."""
+    database, tallies, pager = store.database, Tallies(), paging.Pager(store.database, after)
+    entries = pager.next_page(_EVENTS_PER_PAGE)
+    span = {"after": after, "up_to": pager.position}
+    stored = dict(database.fetch("trails", **span))
+    trails: dict[str, Trail | None] = {}
+    for entry in entries:
+        if entry.topic in _RUN_TOPICS:
+            run_id = entry.stream_id
+            trail = (
+                trails[run_id] if run_id in trails else _recall(store, entry, stored.get(run_id))
+            )
+            trails[run_id] = _follow(store, trail, entry, tallies)
+    open_trails = {run_id: t for run_id, t in trails.items() if t and not t.has_ended}
+    sections = {
+        "position": [span],
+        "tallies": tally_rows(tallies),
+        "trails": [trail_row(run_id, trail) for run_id, trail in open_trails.items()],
+        "stray_trails": [{"run_id": run_id} for run_id in stored.keys() - open_trails.keys()],
+    }
+    is_done = database.patiently(lambda: database.maintain("tally", sections))
+    return span["up_to"] if is_done else None
+
+
+def _recall(store: Store, entry: Entry, stored: str | None) -> Trail | None:
+    """The trail just before this event. An ended run keeps none, and may yet be retried."""
+    if entry.version == 1:
+        return None
+    with suppress(ValidationError):
+        if stored and (kept := _adapter().validate_json(stored)).version == entry.version - 1:
+            return kept
+    trail, entries = None, paging.stream(store.database, entry.stream_id)
+    for earlier in takewhile(lambda earlier: earlier.version < entry.version, entries):
+        trail = _follow(store, trail, earlier, Tallies())
+    return trail
+
+
+def _follow(store: Store, trail: Trail | None, entry: Entry, tallies: Tallies) -> Trail | None:
+    """A damaged event is passed over, or it would hold up the figures of every run."""
+    try:
+        event = entry.event(store.database)
+        if isinstance(event, Dispatched):
+            trail = Trail.before(event, store.definition(event.definition_hash))
+    except (DamagedStreamError, WorkflowNotFoundError) as error:
+        store.database.check_key(store.database.query)  # Or it was encrypted since we connected.
+        _logger.error("An event of run %s is left out of the tallies: %s", entry.stream_id, error)
+        return trail
+    if trail and isinstance(event, RunEvent):
+        trail.follow(event, tallies)
+    return trail
+
+
+@cache
+def _adapter() -> TypeAdapter[Trail]:
+    return TypeAdapter(Trail)

@@ -1,0 +1,263 @@
+"""What each event adds to the dashboards' sums.
+
+Folding a whole run would cost as much as running it did. A trail is the little that must be
+remembered of the run's earlier events, and holds none of the user's values.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+from zlib import crc32
+
+from ...domain.definitions.definition import Definition
+from ...domain.events import code, copies, lifecycle, steps, tasks
+from ...domain.events.base import TaskEvent
+from ...domain.run.aggregate import RunEvent
+from ...domain.values import cbor, ids
+
+DURATION_BOUNDS = (
+    *(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
+    *(60, 300, 900, 3600, 21600, 86400),
+)
+
+_DURATION_LABELS = (*map(str, DURATION_BOUNDS), "")
+_MAX_TEXT_BYTES = 800  # PostgreSQL indexes 2,700 bytes of a row, which has three long texts.
+
+
+class Tally(NamedTuple):
+    """Names one sum. `since` is the start of its hour or minute, in seconds since 1970."""
+
+    measure: str
+    since: int
+    workflow: str
+    step: str = ""
+    tenant: str = ""
+    label: str = ""
+
+
+Tallies = Counter[Tally]
+
+
+def storable(tallies: Tallies) -> Tallies:
+    found = Tallies()
+    for (measure, since, *texts), amount in tallies.items():
+        cut = (text.replace("\0", "").encode()[:_MAX_TEXT_BYTES] for text in texts)
+        found[Tally(measure, since, *(text.decode(errors="ignore") for text in cut))] += amount
+    return Tallies({tally: amount for tally, amount in found.items() if amount})
+
+
+class _Hold(NamedTuple):
+    step: str
+    visit: int
+    task: int
+    amount: int
+
+
+@dataclass(slots=True)
+class Trail:
+    workflow: str
+    tenant: str
+    limits: dict[str, int]
+    is_code: bool
+    copied_up_to: int
+    """A fork's events up to this version were counted for the run that they were copied from."""
+    version: int = 0
+    has_ended: bool = False
+    started_workflows: int = 0
+    requests: int = 0
+    visits: dict[int, tuple[int, bool]] = field(default_factory=dict)
+    """The microsecond from which each open step is timed, and whether that was an attempt's."""
+    holds: dict[int, _Hold] = field(default_factory=dict)
+    entries: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """Under max_state_bytes only: each entry's bytes and length, by a checksum of its key."""
+
+    @classmethod
+    def before(cls, event: lifecycle.Dispatched, definition: Definition) -> Self:
+        return cls(
+            event.workflow,
+            event.routing.charge_to or "",
+            event.default_limits | definition.limits,
+            bool(definition.code),
+            event.lineage.version if event.lineage else 0,
+        )
+
+    def follow(self, event: RunEvent, tallies: Tallies) -> None:
+        self.version = event.originator_version
+        if rule := _RULES.get(type(event)):
+            is_copy = self.version <= self.copied_up_to
+            now = ids.to_microseconds(event.timestamp)
+            rule(_Moment(self, Tallies() if is_copy else tallies, now), event)
+
+    @property
+    def state_bytes(self) -> int | None:
+        if "max_state_bytes" not in self.limits:
+            return None
+        return cbor.head_size(len(self.entries)) + sum(size for size, _ in self.entries.values())
+
+    def resize(
+        self, put: dict[str, bytes], extend: dict[str, bytes], drop: Iterable[str] = ()
+    ) -> None:
+        if "max_state_bytes" not in self.limits:
+            return
+        for key, value in put.items():
+            has_length = cbor.BYTES <= cbor.major_type(value) <= cbor.MAP
+            length = cbor.split(value)[0] if has_length else 0
+            self.entries[crc32(key.encode())] = cbor.key_size(key) + len(value), length
+        for key, tail in extend.items():
+            size, length = self.entries.get(checksum := crc32(key.encode()), (0, 0))
+            more, contents = cbor.split(tail)
+            size += cbor.head_size(length + more) - cbor.head_size(length) + len(contents)
+            self.entries[checksum] = size, length + more
+        for key in drop:
+            self.entries.pop(crc32(key.encode()), None)
+
+
+@dataclass(slots=True)
+class _Moment:
+    """A trail at one event. Each public method is the rule for a kind of event."""
+
+    trail: Trail
+    tallies: Tallies
+    microsecond: int
+
+    def dispatched(self, event: lifecycle.Dispatched) -> None:
+        self.trail.resize(event.encoded_state, {})
+        self._count("dispatched")
+        if not self.trail.is_code:
+            self.trail.visits[1] = self.microsecond, False
+
+    def forked(self, event: copies.Forked) -> None:
+        self.trail.holds.clear()
+        self.trail.resize(event.put, {})
+        self._count("dispatched")
+        self.revived(event)
+
+    def step_requested(self, event: code.StepRequested) -> None:
+        self.trail.requests += 1
+        self.trail.visits[self.trail.requests] = self.microsecond, event.started_by is not None
+
+    def attempt_started(self, event: tasks.AttemptStarted) -> None:
+        if not self.trail.visits.get(event.visit, (0, False))[1]:
+            self.trail.visits[event.visit] = self.microsecond, True
+
+    def attempt_failed(self, event: tasks.AttemptFailed) -> None:
+        self._add("failures", event.step, 1, label=event.failure.error_type or event.failure.kind)
+        self.attempt_charged(event)
+
+    def attempt_charged(self, event: tasks.AttemptFailed | tasks.ItemCompleted) -> None:
+        self._charge(event.step, event.cost_units)
+        self.attempt_ended(event)
+
+    def attempt_ended(self, event: TaskEvent) -> None:
+        self._charge_holds(lambda hold: (hold.visit, hold.task) == (event.visit, event.index))
+
+    def hold_placed(self, event: tasks.HoldPlaced) -> None:
+        hold = _Hold(event.step, event.visit, event.index, event.cost_units)
+        self.trail.holds[event.originator_version] = hold
+
+    def hold_settled(self, event: tasks.HoldSettled | tasks.HoldOverrun) -> None:
+        self.trail.holds.pop(event.hold, None)
+        self._charge(event.step, event.cost_units)
+
+    def step_completed(self, event: steps.StepCompleted) -> None:
+        trail, now = self.trail, self.microsecond
+        took = now - trail.visits.get(event.visit, (now,))[0]
+        label = _DURATION_LABELS[bisect_left(DURATION_BOUNDS, took / 1e6)]
+        self._add("durations", event.step, 1, label=label)
+        self._add("microseconds", event.step, took)
+        self._count("steps")
+        self.step_closed(event)
+        if not trail.is_code:
+            trail.resize(event.put, event.extend, event.drop)
+            trail.visits[event.visit + 1] = now, event.started_by is not None
+
+    def step_closed(
+        self, event: steps.StepCompleted | code.StepFailed | code.StepAbandoned
+    ) -> None:
+        self._charge(event.step, event.cost_units)
+        self._charge_holds(lambda hold: hold.visit == event.visit)
+        self.trail.visits.pop(event.visit, None)
+
+    def state_published(self, event: code.StatePublished) -> None:
+        self.trail.resize(event.put, event.extend)
+
+    def workflows_started(self, event: steps.WorkflowsStarted) -> None:
+        self.trail.started_workflows += event.started
+
+    def budget_raised(self, event: lifecycle.BudgetRaised) -> None:
+        self.trail.limits = self.trail.limits | event.limits
+        if event.continues:
+            self.revived(event)
+
+    def budget_exceeded(self, event: lifecycle.BudgetExceeded) -> None:
+        self._add("stops", event.step or "", 1, self.trail.tenant, event.limit)
+        self._end("failed")
+
+    def compensation_started(self, event: lifecycle.CompensationStarted) -> None:
+        self.interrupted(event)
+        if self.trail.has_ended:  # A budget stopped it, but it has steps to undo before it fails.
+            self._count("failed", -1)
+            self.trail.has_ended = False
+
+    def ended(self, event: RunEvent) -> None:
+        self._end(event.type.lower())
+
+    def interrupted(self, event: RunEvent) -> None:
+        self._charge_holds(lambda hold: True)
+
+    def revived(self, event: RunEvent) -> None:
+        self.trail.has_ended = False
+        self.trail.visits = dict.fromkeys(self.trail.visits, (self.microsecond, False))
+
+    def _end(self, outcome: str) -> None:
+        self._charge_holds(lambda hold: True)
+        self._count(outcome)
+        self.trail.has_ended = True
+
+    def _charge_holds(self, is_over: Callable[[_Hold], bool]) -> None:
+        """A hold that was never settled is charged in full."""
+        for number, hold in [*self.trail.holds.items()]:
+            if is_over(hold):
+                self._charge(hold.step, self.trail.holds.pop(number).amount)
+
+    def _charge(self, step: str, cost_units: int) -> None:
+        if cost_units:
+            self._add("cost", step, cost_units, self.trail.tenant)
+
+    def _add(self, measure: str, step: str, amount: int, tenant: str = "", label: str = "") -> None:
+        hour = self.microsecond // 3_600_000_000 * 3600
+        self.tallies[Tally(measure, hour, self.trail.workflow, step, tenant, label)] += amount
+
+    def _count(self, label: str, amount: int = 1) -> None:
+        minute = self.microsecond // 60_000_000 * 60
+        self.tallies[Tally("throughput", minute, self.trail.workflow, "", "", label)] += amount
+        self._add("hourly_throughput", "", amount, label=label)
+
+
+_RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
+    lifecycle.Dispatched: _Moment.dispatched,
+    lifecycle.Retried: _Moment.revived,
+    lifecycle.BudgetRaised: _Moment.budget_raised,
+    lifecycle.BudgetExceeded: _Moment.budget_exceeded,
+    lifecycle.CompensationStarted: _Moment.compensation_started,
+    lifecycle.Completed: _Moment.ended,
+    lifecycle.Failed: _Moment.ended,
+    lifecycle.Cancelled: _Moment.ended,
+    copies.Forked: _Moment.forked,
+    copies.Imported: _Moment.interrupted,
+    tasks.AttemptStarted: _Moment.attempt_started,
+    tasks.AttemptFailed: _Moment.attempt_failed,
+    tasks.AttemptDeferred: _Moment.attempt_ended,
+    tasks.ItemCompleted: _Moment.attempt_charged,
+    tasks.HoldPlaced: _Moment.hold_placed,
+    tasks.HoldSettled: _Moment.hold_settled,
+    tasks.HoldOverrun: _Moment.hold_settled,
+    steps.StepCompleted: _Moment.step_completed,
+    steps.WorkflowsStarted: _Moment.workflows_started,
+    code.StepRequested: _Moment.step_requested,
+    code.StepAbandoned: _Moment.step_closed,
+    code.StepFailed: _Moment.step_closed,
+    code.StatePublished: _Moment.state_published,
+}

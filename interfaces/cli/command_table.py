@@ -1,0 +1,106 @@
+"""The table of commands. A command is a function; its docstring and parameters are its help."""
+
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Annotated, NamedTuple
+
+import typer
+
+from .commands import (
+    budgets,
+    controls,
+    debugging,
+    demo,
+    deploys,
+    events,
+    histories,
+    maintenance,
+    queries,
+    sending,
+    serve,
+    worker,
+)
+from .databases import Db
+
+
+class Group(NamedTuple):
+    help: str
+    commands: Mapping[str, "Callable[..., None] | Group"]
+
+
+REINS = Group(
+    "Durable workflows whose budgets hold.",
+    {
+        "demo": demo.demo,
+        "worker": worker.worker,
+        "serve": serve.serve,
+        "check": deploys.check,
+        "verify": maintenance.verify,
+        "purge": maintenance.purge,
+        "workflow": Group(
+            "Start, inspect and steer runs.",
+            {
+                "dispatch": sending.dispatch,
+                "status": queries.status,
+                "list": queries.list_runs,
+                "timeline": queries.timeline,
+                "replay": histories.replay,
+                "debug": debugging.debug,
+                "fork": histories.fork,
+                "export": histories.export,
+                "import": histories.import_run,
+                "signal": sending.signal,
+                "approve": sending.approve,
+                "reject": sending.reject,
+                "cancel": controls.cancel,
+                "pause": controls.pause,
+                "resume": controls.resume,
+                "retry": controls.retry,
+                "raise-budget": budgets.raise_budget,
+                "set-current": deploys.set_current,
+            },
+        ),
+        "events": Group(
+            "Read the log of all runs.", {"export": events.export, "schema": events.schema}
+        ),
+        "projections": Group(
+            "Look after the tables that follow from the events.", {"rebuild": maintenance.rebuild}
+        ),
+        "queue": Group(
+            "Hold back a queue's work, and let it go again.",
+            {"pause": deploys.pause_queue, "resume": deploys.resume_queue},
+        ),
+        "budget": Group(
+            "Cap what many runs spend together.",
+            {"set": budgets.set_budget, "show": budgets.show, "list": budgets.list_budgets},
+        ),
+    },
+)
+
+
+def build(group: Group = REINS) -> typer.Typer:
+    app = typer.Typer(help=group.help, add_completion=False, rich_markup_mode=None)
+    app.callback(invoke_without_command=True)(_enter_reins if group is REINS else _enter_group)
+    for name, entry in group.commands.items():
+        if isinstance(entry, Group):
+            app.add_typer(build(entry), name=name)
+        else:
+            app.command(name)(entry)
+    return app
+
+
+def _enter_reins(
+    context: typer.Context,
+    db: Db = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        typer.echo(f"reins {metadata.version('reins')}")
+        raise typer.Exit
+    _enter_group(context)
+
+
+def _enter_group(context: typer.Context, db: Db = None) -> None:
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help(), err=True)
+        raise typer.Exit(2)

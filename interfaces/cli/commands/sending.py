@@ -1,0 +1,115 @@
+"""The `reins workflow` commands that give a run its input: a state, a signal or a decision."""
+
+from typing import Annotated
+
+import typer
+
+from ....application.history import exports
+from ....application.reins import Reins
+from ....domain import arguments
+from ....domain.errors import ResultTimeoutError
+from .. import terminal
+from ..databases import Db, RunEnding, connect, full_id
+from ..json_input import FORMS, read_json
+from ..options import AsJson, Tags, read_tags
+from ..views.status_view import show_status
+
+Json = Annotated[str | None, typer.Option(metavar="JSON", help=FORMS)]
+Key = Annotated[str | None, typer.Option(metavar="KEY", help="Makes it safe to repeat this.")]
+Gate = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Refuse unless the open decision is this step.")
+]
+
+
+def dispatch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A registered workflow.")],
+    state: Json = None,
+    idempotency_key: Key = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse a key that was used with other input.")
+    ] = False,
+    version: Annotated[
+        str | None, typer.Option("--version", metavar="VERSION", help="Default: the current one.")
+    ] = None,
+    tags: Tags = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the workflow's own.")
+    ] = None,
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")] = None,
+    charge_to: Annotated[str | None, typer.Option(metavar="NAME", help="A shared budget.")] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it completes.")
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="S", help="Wait, but for no longer than this.")
+    ] = None,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Start a run, and print its id."""
+    if strict and idempotency_key is None:
+        raise typer.BadParameter("it needs --idempotency-key.", param_hint="--strict")
+    timeout = None if timeout is None else arguments.seconds(timeout, "--timeout")
+    initial, labels = read_json(state, "--state"), read_tags(tags)
+    with connect(db, may_create=True) as app:
+        run_id = app.dispatch(
+            name,
+            initial,
+            idempotency_key=idempotency_key,
+            strict=strict,
+            version=version,
+            tags=labels,
+            queue=queue,
+            priority=priority,
+            charge_to=charge_to,
+        )
+        if not as_json:
+            terminal.say(run_id)
+        waits = wait or timeout is not None
+        try:
+            if waits:
+                _wait(app, run_id, timeout)
+        finally:
+            if as_json:
+                terminal.as_json(exports.record(app.workflow_status(run_id)))
+        if waits and not as_json and terminal.is_watched():  # A script gets the id alone.
+            show_status(app.workflow_status(run_id))
+
+
+def signal(
+    run: RunEnding,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")],
+    payload: Json = None,
+    idempotency_key: Key = None,
+    db: Db = None,
+) -> None:
+    """Send a signal. An early one is kept for its wait."""
+    value = read_json(payload, "--payload")
+    with connect(db) as app:
+        app.signal(run_id := full_id(app, run), name, value, idempotency_key)
+    terminal.say(f"Run {run_id} has the signal {name!r}.")
+
+
+def approve(run: RunEnding, data: Json = None, step: Gate = None, db: Db = None) -> None:
+    """Approve the decision that a run is waiting for."""
+    value = read_json(data, "--data")
+    with connect(db) as app:
+        app.approve(run_id := full_id(app, run), value, step=step)
+    terminal.say(f"Approved run {run_id}.")
+
+
+def reject(run: RunEnding, data: Json = None, step: Gate = None, db: Db = None) -> None:
+    """Reject the decision that a run is waiting for."""
+    value = read_json(data, "--data")
+    with connect(db) as app:
+        app.reject(run_id := full_id(app, run), value, step=step)
+    terminal.say(f"Rejected run {run_id}.")
+
+
+def _wait(app: Reins, run_id: str, timeout: float | None) -> None:
+    if (pending := app.workflow_status(run_id).pending) and pending.no_worker and timeout is None:
+        terminal.note(pending.message)  # This wait might otherwise go on for ever, in silence.
+    try:
+        app.result(run_id, timeout)
+    except ResultTimeoutError as error:
+        raise ResultTimeoutError(f"{error} {app.workflow_status(run_id).pending or ''}") from None

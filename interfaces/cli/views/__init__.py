@@ -1,0 +1,1 @@
+"""Runs and histories as text, for people."""

@@ -1,0 +1,28 @@
+"""The commands that would move a stopped or waiting run on."""
+
+import shlex
+
+from ....application.reins import Reins, runtime_of
+from ....domain.commands import controls
+from ....domain.errors import RunStateError
+from ....domain.status import Status, WorkflowStatus
+
+WAY_OUT = " Continue it with: "
+"""In a budget failure's message, what comes before the command."""
+
+
+def next_commands(app: Reins, status: WorkflowStatus) -> list[str]:
+    pending, failure = status.pending, status.failure
+    if status.status is Status.PAUSED:
+        return [f"reins workflow resume {status.id}"]
+    if pending and pending.kind == "decision":
+        return [f"reins workflow {verb} {status.id}" for verb in ("approve", "reject")]
+    if pending:
+        return [f"reins workflow signal {status.id} {shlex.quote(s)}" for s in pending.signals]
+    if failure and failure.limit and WAY_OUT in failure.message:
+        return [failure.message.rpartition(WAY_OUT)[2]]
+    try:
+        controls.check_retry(runtime_of(app).load(status.id))
+    except RunStateError:
+        return []
+    return [f"reins workflow retry {status.id}"]

@@ -1,0 +1,50 @@
+"""What the routes of one site share."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from ...application.reins import Reins, runtime_of
+from ...infrastructure.statistics import figures
+from .access import Access
+from .cached_figures import CachedFigure
+
+
+class SiteState:
+    def __init__(self, app: Reins, access: Access) -> None:
+        self.app = app
+        self.runtime = runtime = runtime_of(app)
+        self.access = access
+        self.totals = CachedFigure(lambda: figures.totals(runtime.database))
+        self.unfinished = CachedFigure(lambda: figures.unfinished(runtime.database))
+        self.queues = CachedFigure(lambda: figures.queues(runtime.database))
+        self.is_closing = False
+        """Streams end when this is set, since they would keep the server from stopping."""
+
+
+def state_of(request: Request) -> SiteState:
+    state: SiteState = request.app.state.shared
+    return state
+
+
+def prefix_of(request: Request) -> str:
+    """Where the site is mounted."""
+    return str(request.scope.get("root_path", "")).rstrip("/")
+
+
+def path_of(request: Request) -> str:
+    """The path within the site."""
+    return str(request.scope["path"]).removeprefix(prefix_of(request))
+
+
+# These are coroutines because FastAPI would give a plain function a thread.
+async def _state(request: Request) -> SiteState:
+    return state_of(request)
+
+
+async def _app(request: Request) -> Reins:
+    return state_of(request).app
+
+
+Site = Annotated[SiteState, Depends(_state)]
+App = Annotated[Reins, Depends(_app)]

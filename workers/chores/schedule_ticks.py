@@ -1,0 +1,46 @@
+"""A schedule's tick. Its run and the schedule's next event are one write."""
+
+import logging
+
+from ...application.runtime import Runtime
+from ...domain.commands import settings
+from ...domain.errors import BudgetExceededError
+from ...domain.events.settings import ScheduleSet
+from ...infrastructure import tracing
+from ...infrastructure.database.writes import Write
+from ...infrastructure.projections.settings import project
+from ..telemetry.spans import DispatchSpans
+
+_logger = logging.getLogger("reins")
+
+
+def tick(stream_id: str, runtime: Runtime) -> None:
+    """If the write is refused, whoever changed the schedule has also set its next tick."""
+    store, write = runtime.store, Write()
+    setting = store.setting(stream_id)
+    if not isinstance(latest := setting.latest, ScheduleSet):
+        return
+    traced = DispatchSpans(None, {"schedule": latest.schedule})
+    if latest.next_tick_at is None or setting.now < latest.next_tick_at:
+        write.expect(stream_id, latest.version)
+        project(write, latest)
+    else:
+        settings.tick(setting, latest, _start(latest, runtime, write, traced))
+        store.save_setting(setting, write)
+    if store.writer.commit(write) is None:
+        for span in traced.spans:
+            tracing.end(span)
+
+
+def _start(
+    schedule: ScheduleSet, runtime: Runtime, write: Write, traced: DispatchSpans
+) -> str | None:
+    entry = runtime.catalog.resolve(schedule.workflow, schedule.definition_hash, schedule.routing)
+    origin = {"tags": {"schedule": schedule.schedule}, "default_limits": schedule.default_limits}
+    try:
+        tracked = traced.new_run(entry, schedule.state, runtime.clock.now(), **origin)
+    except BudgetExceededError as error:
+        _logger.error("The schedule %r started no run: %s", schedule.schedule, error)
+        return None
+    tracked.save(write)
+    return tracked.run.id

@@ -1,0 +1,166 @@
+"""Bringing a function up to date with its run, and recording what it asks for next."""
+
+import asyncio
+from typing import Any
+
+from ...application.registry.blueprint import Blueprint
+from ...application.runtime import Runtime
+from ...domain.commands import code, progression
+from ...domain.errors import BudgetExceededError, NotDurableError, PayloadError
+from ...domain.events.lifecycle import Dispatched
+from ...domain.run.aggregate import Run, RunEvent
+from ...domain.status import Status
+from ...domain.values.state import Update
+from .drafts import OUTCOMES, Draft
+from .execution import Execution, Mismatch
+from .requests import Request
+from .workflow_run import new_execution
+
+
+class Driver:
+    """Keeps one run's function in memory between rounds."""
+
+    __slots__ = ("execution", "expects_conflicts")
+
+    def __init__(self) -> None:
+        self.execution: Execution | None = None
+        self.expects_conflicts = False
+        """A refused round can cost a replay, so where one is likely, the run is read before it."""
+
+    def drive(self, run: Run, runtime: Runtime, worker: str) -> bool:
+        """Returns whether this worker's function stands where the run does."""
+        progress, self.expects_conflicts = run.progress, False
+        if not run.is_active:
+            return False
+        has_news = progress.unread_since or progress.mismatch
+        if not (has_news or any(each.step.calls() for each in progress.step_runs.values())):
+            return True
+        execution, draft, events = catch_up(self.execution, run, runtime)
+        self.execution = execution
+        self.expects_conflicts = execution.is_wary or bool(progress.signals)
+        try:
+            execution.follow(events, run)
+        except Mismatch as mismatch:
+            self.close()
+            code.block(run, worker, mismatch.recorded, mismatch.asked)
+            return False
+        code.unblock(run)
+        _record(execution, draft, run, runtime)
+        execution.version = run.version
+        return True
+
+    def confirm(self) -> None:
+        if self.execution:
+            self.execution.confirm()
+
+    def roll_back(self) -> None:
+        if self.execution:
+            self.execution.roll_back()
+
+    def close(self) -> None:
+        if self.execution:
+            self.execution.close()
+        self.execution = None
+
+
+def catch_up(
+    execution: Execution | None, run: Run, runtime: Runtime
+) -> tuple[Execution, Draft, list[RunEvent]]:
+    """The cached function if it still holds, or else a new one with the whole history to go."""
+    committed = run.version - len(run.new_events)
+    if execution and execution.revivals == run.progress.revivals:
+        events, draft = _unseen(execution, run, runtime, committed), execution.draft
+        if not (draft and draft.is_refused):
+            execution.draft = draft or Draft(committed)
+            return execution, execution.draft, events
+        if (news := draft.news_in(events, committed)) is not None:
+            execution.draft = Draft(committed, draft.heard)
+            return execution, execution.draft, news
+    is_wary = bool(execution and execution.draft)
+    if execution:
+        execution.close()
+    execution = new_execution(run, runtime.registry)
+    execution.draft, execution.is_wary = Draft(committed), is_wary
+    return execution, execution.draft, _unseen(execution, run, runtime, committed)
+
+
+def _unseen(execution: Execution, run: Run, runtime: Runtime, committed: int) -> list[RunEvent]:
+    fresh = run.new_events[max(execution.version - committed, 0) :]
+    if execution.version >= committed or _has_missed_only_attempts(execution, run, fresh):
+        return fresh
+    if run.version == 1:
+        return [Dispatched.of(run)]
+    return runtime.store.runs.history(run.id, execution.version, committed) + fresh
+
+
+def _has_missed_only_attempts(execution: Execution, run: Run, fresh: list[RunEvent]) -> bool:
+    """Whether no step was opened or closed, other than by these events, since it last went on."""
+    requests, progress = execution.requests, run.progress
+    closed = sum([type(event) in OUTCOMES for event in fresh])
+    return (
+        progress.phase is Status.RUNNING
+        and not (execution.draft and execution.draft.is_refused)
+        and 0 < requests.count == progress.step_run_count
+        and len(requests.open) == len(progress.step_runs) + closed
+    )
+
+
+def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> None:
+    ending, requests = execution.ending, execution.requests
+    error = execution.fault or (ending and _error_of(ending))
+    if not (error or ending or requests.open):
+        error = NotDurableError(
+            "The workflow awaits something that is not durable, and that nothing will ever finish. "
+            "Await only the calls of `run`, and tasks that are made of them."
+        )
+    draft.published |= execution.unpublished
+    draft.is_repeatable &= not execution.new_patches
+    if not _publish(execution, run, None if error else ending):
+        return
+    for patch, since in execution.new_patches.items():
+        code.patch(run, patch, since)
+    execution.new_patches.clear()
+    if error:
+        code.fail(run, error)
+    elif ending:
+        code.finish(run)
+    else:
+        draft.asked += requests.asked
+        _ask(execution, run, runtime)
+
+
+def _ask(execution: Execution, run: Run, runtime: Runtime) -> None:
+    while execution.requests.asked:
+        asked = execution.requests.asked.popleft()
+        if isinstance(asked, Request):
+            if isinstance(asked.child, Blueprint):
+                runtime.catalog.record(asked.child)
+            code.request(run, asked.step, asked.input)
+        else:
+            code.abandon(run, asked.visit, asked.step)
+    code.suspend(run)
+
+
+def _publish(execution: Execution, run: Run, ending: asyncio.Task[Any] | None) -> bool:
+    """This comes first. If it is refused, a revived run finds the function's news still unread."""
+    if not (execution.unpublished or ending):
+        return True
+    update, execution.unpublished = Update(execution.unpublished), {}
+    try:
+        if ending and run.progress.phase is Status.RUNNING:
+            update.put |= Update.of_data(ending.result(), "The workflow's result").put
+        code.publish(run, update)
+    except BudgetExceededError as error:
+        progression.exceed(run, None, error)
+        return False
+    except PayloadError as error:
+        code.fail(run, error)
+        return False
+    return True
+
+
+def _error_of(ending: asyncio.Task[Any]) -> BaseException | None:
+    error = asyncio.CancelledError() if ending.cancelled() else ending.exception()
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,1 @@
+"""A worker's rounds: claim, load, decide, commit, launch."""

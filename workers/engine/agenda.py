@@ -1,0 +1,99 @@
+"""What needs the engine's attention, and when."""
+
+import time
+from queue import Empty, SimpleQueue
+
+from ..handlers.attempt import Attempt
+from ..handlers.reports import AttemptState, Report, Timeout
+from .claims import POLL_SECONDS
+from .run_cache import CachedRun, RunCache
+from .slots import Slots
+
+_LEAST_SECONDS_BETWEEN_CHECKS = 0.05
+
+
+class Agenda:
+    def __init__(self, cache: RunCache, slots: Slots) -> None:
+        self._cache = cache
+        self._slots = slots
+        self._inbox: SimpleQueue[Report | None] = SimpleQueue()
+        self._is_abandoned = False
+        self.due: dict[str, CachedRun] = {}
+        self._later: dict[str, tuple[float, CachedRun]] = {}
+        self._deadlines: dict[AttemptState, float] = {}
+        self._checked_at = time.monotonic()
+        self._check_at = self._checked_at + POLL_SECONDS
+
+    def send(self, report: Report | None) -> None:
+        """Any thread may call this. None only wakes the engine."""
+        if report and self._is_abandoned:
+            report.abandon()
+        else:
+            self._inbox.put(report)
+
+    def add(self, cached: CachedRun) -> None:
+        self.due[cached.id] = cached
+        if self._later:
+            self._later.pop(cached.id, None)
+
+    def add_later(self, cached: CachedRun, seconds: float) -> None:
+        self._later[cached.id] = time.monotonic() + seconds, cached
+
+    def remove(self, cached: CachedRun) -> None:
+        self.due.pop(cached.id, None)
+        self._later.pop(cached.id, None)
+
+    def time_out(self, attempt: Attempt, seconds: float) -> None:
+        self._deadlines[attempt] = time.monotonic() + seconds
+
+    def check_soon(self) -> None:
+        """Somewhere an attempt was closed from outside, and it may be one of ours."""
+        self._check_at = min(self._check_at, self._checked_at + _LEAST_SECONDS_BETWEEN_CHECKS)
+        self.send(None)
+
+    def collect(self, until: float) -> None:
+        """Wait till something is due, or till `until`, and take in all that has happened."""
+        wait = 0.0
+        if not self.due:
+            times = [until, self._check_at, *self._deadlines.values()]
+            wait = min(times + [at for at, _ in self._later.values()]) - time.monotonic()
+        try:
+            report = self._inbox.get(timeout=wait) if wait > 0 else None
+        except Empty:
+            report = None
+        self._receive(report)
+        for _ in range(self._inbox.qsize()):
+            self._receive(self._inbox.get())
+        self._follow_the_clock(time.monotonic())
+
+    def abandon_late_reports(self) -> None:
+        """The engine has stopped. A handler that outlives it must not wait for an answer."""
+        self._is_abandoned = True
+        while not self._inbox.empty():
+            if report := self._inbox.get():
+                report.abandon()
+
+    def _receive(self, report: Report | None) -> None:
+        if report is None:
+            return
+        attempt = report.attempt
+        cached = self._cache.take(attempt.run_id)
+        cached.reports.append(report)
+        self.add(cached)
+        if report.is_last:
+            cached.attempts.pop(attempt.ticket.token, None)
+            cached.share += 1
+            self._slots.in_flight -= 1
+            self._deadlines.pop(attempt, None)
+
+    def _follow_the_clock(self, now: float) -> None:
+        for attempt in [attempt for attempt, at in self._deadlines.items() if at <= now]:
+            del self._deadlines[attempt]
+            self._receive(Timeout(attempt))
+        for cached in [cached for at, cached in self._later.values() if at <= now]:
+            self.add(cached)
+        if now >= self._check_at:
+            self._checked_at, self._check_at = now, now + POLL_SECONDS
+            for cached in self._cache.in_hand.values():
+                cached.is_stale = True
+                self.add(cached)

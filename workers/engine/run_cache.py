@@ -1,0 +1,87 @@
+"""The runs that a worker has in hand, and the bounded cache of those that it had lately."""
+
+from dataclasses import dataclass, field
+
+from ...domain.run.step_run import StepRun
+from ...infrastructure.event_log.run_repository import Tracked
+from ..code.driver import Driver
+from ..handlers.attempt import Attempt
+from ..handlers.invocations import Invocation, StepInvocation
+from ..handlers.reports import Report
+
+_MAX_CACHED_RUNS = 1000
+_MAX_CACHED_BYTES = 64 * 2**20
+_CONFLICTS_BEFORE_DISTRUST = 8
+
+
+@dataclass(slots=True, eq=False)
+class CachedRun:
+    id: str
+    tracked: Tracked | None = None
+    is_stale: bool = True
+    """Others may have added events, so the run is caught up before the next decision."""
+    backup: Tracked | None = None
+    driver: Driver = field(default_factory=Driver)
+    latest_invocation: tuple[int, Invocation] | None = None
+
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+    """By token: those whose handlers have not returned."""
+    unlaunched: list[Attempt] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    claimed: set[str] = field(default_factory=set)
+    share: int = 0
+    """The slots that its own handlers have just freed, or that were claimed for it."""
+
+    conflicts: int = 0
+    is_contended: bool = False
+    streak: int = 0
+    streak_began_at: float = 0.0
+
+    def invocation(self, step_run: StepRun) -> Invocation:
+        if execution := self.driver.execution:
+            return execution.invocation(step_run.number)
+        if not self.latest_invocation or self.latest_invocation[0] != step_run.number:
+            self.latest_invocation = step_run.number, StepInvocation(step_run)
+        return self.latest_invocation[1]
+
+    def roll_back(self) -> None:
+        """Forget the decisions that were not committed."""
+        self.tracked = self.backup if self.conflicts < _CONFLICTS_BEFORE_DISTRUST else None
+        self.backup, self.is_stale = None, True
+        self.driver.roll_back()
+
+
+class RunCache:
+    def __init__(self) -> None:
+        self.in_hand: dict[str, CachedRun] = {}
+        self._idle: dict[str, tuple[CachedRun, int]] = {}
+        self._idle_bytes = 0
+
+    def take(self, run_id: str) -> CachedRun:
+        if run_id not in self.in_hand:
+            cached, size = self._idle.pop(run_id, (CachedRun(run_id), 0))
+            self._idle_bytes -= size
+            self.in_hand[run_id], cached.is_stale = cached, True
+        return self.in_hand[run_id]
+
+    def release(self, cached: CachedRun) -> None:
+        del self.in_hand[cached.id]
+        cached.latest_invocation = None
+        cached.streak, cached.is_contended, tracked = 0, False, cached.tracked
+        if tracked is None or tracked.run.has_ended:
+            cached.driver.close()
+            return
+        size = tracked.run.progress.state.size + tracked.weight + tracked.snapshot_size
+        self._idle[cached.id] = cached, size
+        self._idle_bytes += size
+        while len(self._idle) > _MAX_CACHED_RUNS or self._idle_bytes > _MAX_CACHED_BYTES:
+            self._evict()
+
+    def forget_idle(self) -> None:
+        while self._idle:
+            self._evict()
+
+    def _evict(self) -> None:
+        cached, size = self._idle.pop(next(iter(self._idle)))
+        self._idle_bytes -= size
+        cached.driver.close()

@@ -1,0 +1,74 @@
+"""Which handlers a worker may start: how many, for which run, and beside which others."""
+
+import logging
+import time
+
+from ...domain.cached import cached_property
+from ...domain.scheduling.crash_isolation import Isolation
+from .run_cache import CachedRun, RunCache
+from .settings import Settings
+
+_MAX_STREAK = 64
+_MAX_STREAK_SECONDS = 2.0
+_MEMORY_CHECK_SECONDS = 0.01
+
+_logger = logging.getLogger("reins")
+
+
+class Slots:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.in_flight = 0
+        self.is_closed = False
+        self.is_over_memory = False
+        self._measured_at = 0.0
+
+    @property
+    def free(self) -> int:
+        if self.is_closed or self.is_over_memory:
+            return 0
+        return self._settings.concurrency - self.in_flight
+
+    def measure_memory(self) -> None:
+        limit = self._settings.max_memory
+        if limit is None or time.monotonic() < self._measured_at + _MEMORY_CHECK_SECONDS:
+            return
+        import psutil  # Late, since most workers have no limit.
+
+        used, self._measured_at = psutil.Process().memory_info().rss, time.monotonic()
+        if used > limit and not self.is_over_memory:
+            _logger.warning("Taking no new work: %d bytes are in use, of %d allowed.", used, limit)
+        self.is_over_memory = used > limit
+
+
+def has_had_its_turn(cached: CachedRun, now: float) -> bool:
+    """A run keeps its slots from step to step, but a long loop must let waiting work in."""
+    if cached.claimed or not cached.streak:
+        cached.streak, cached.streak_began_at = 0, now
+    return cached.streak >= _MAX_STREAK or now > cached.streak_began_at + _MAX_STREAK_SECONDS
+
+
+class IsolatedTasks:
+    """Which of the tasks that were lost with a worker this one can take on, in one round."""
+
+    def __init__(self, cache: RunCache) -> None:
+        self._cache = cache
+
+    def has_room(self, isolation: Isolation) -> bool:
+        return not isolation or isolation.may_join(self._strictest)
+
+    def add(self, isolation: Isolation) -> None:
+        self._strictest = max(self._strictest, isolation)
+
+    @cached_property
+    def _strictest(self) -> Isolation:
+        """A handler that has timed out may never return, so it keeps nobody waiting."""
+        return max(
+            (
+                attempt.ticket.isolation
+                for cached in self._cache.in_hand.values()
+                for attempt in cached.attempts.values()
+                if not attempt.is_cancelled
+            ),
+            default=Isolation.NONE,
+        )

@@ -1,0 +1,112 @@
+"""A worker's life on its engine thread: publish, work in rounds, drain."""
+
+import logging
+import time
+from contextlib import ExitStack
+
+from ...application.runtime import Runtime
+from ...domain.errors import DatabaseUnavailableError
+from ...domain.scheduling.due_work import Capabilities
+from ...infrastructure.database import wakeups
+from ...infrastructure.projections import presence
+from ...infrastructure.statistics import counting
+from ..chores.heartbeat import Heartbeat
+from ..chores.tallying import tallying
+from ..handlers.launcher import Launcher
+from .rounds import Engine
+from .settings import Settings
+
+_OUTAGE_PAUSE_SECONDS = 0.2
+_TRUCE_PAUSE_SECONDS = 0.02
+
+_logger = logging.getLogger("reins")
+
+
+class WorkerLoop:
+    def __init__(self, runtime: Runtime, settings: Settings, launcher: Launcher) -> None:
+        self._runtime = runtime
+        self._settings = settings
+        self._engine = Engine(runtime, settings, launcher)
+        self._capabilities = Capabilities(settings.id, frozenset(), frozenset())
+        self._heartbeat = Heartbeat(self._renew, settings.lease_seconds)
+        self._is_cut_off = False
+        self._revision = -1
+        self._published = 0
+        self._stop_at = float("inf")
+
+    def begin(self) -> None:
+        """A database that has never been reached is an error. Later, it is waited for."""
+        self._runtime.database.patiently(self._follow_registry)
+
+    def stop(self, grace_seconds: float) -> None:
+        """Any thread may call this."""
+        self._stop_at = min(self._stop_at, time.monotonic() + grace_seconds)
+        self._engine.slots.is_closed = True
+        self._engine.agenda.send(None)
+
+    def work(self, *, until_idle: bool) -> None:
+        engine, database = self._engine, self._runtime.database
+        with ExitStack() as stack:
+            stack.enter_context(tallying(self._runtime.store))
+            subscribe = database.wakeups.subscription
+            stack.enter_context(self._heartbeat.beating())
+            stack.enter_context(subscribe(wakeups.WORK, wakeups.NEW_WORK, self._hint))
+            stack.enter_context(
+                subscribe(wakeups.WORK, wakeups.INTERRUPTED, engine.agenda.check_soon)
+            )
+            stack.callback(engine.agenda.abandon_late_reports)
+            stack.callback(engine.abandon_all)
+            while time.monotonic() < self._stop_at:
+                try:
+                    if self._round(until_idle=until_idle):
+                        if until_idle:  # One page, so that a small job's figures are there at once.
+                            counting.catch_up(self._runtime.store, seconds=0)
+                        return
+                except DatabaseUnavailableError as error:
+                    if not self._is_cut_off:
+                        _logger.warning("Waiting for the database: %s", error)
+                    self._is_cut_off = engine.claims.is_hinted = True
+                    time.sleep(_OUTAGE_PAUSE_SECONDS)
+
+    def _round(self, *, until_idle: bool) -> bool:
+        """Returns whether the worker is done."""
+        engine = self._engine
+        may_end = (until_idle or engine.slots.is_closed) and not engine.is_working()
+        if may_end and engine.slots.is_closed:
+            return True
+        if may_end:
+            engine.claims.is_hinted = True
+        engine.agenda.collect(min(engine.next_round_at(), self._stop_at))
+        if self._heartbeat.is_truce:
+            time.sleep(_TRUCE_PAUSE_SECONDS)
+            return False
+        self._follow_registry()
+        looks = engine.claims.looks
+        had_work, has_looked = engine.round(self._capabilities), engine.claims.looks != looks
+        if self._is_cut_off and has_looked:
+            self._is_cut_off = False
+            _logger.warning("The database is back.")
+        if had_work or not (may_end and has_looked):
+            return False
+        return engine.claims.is_drained or engine.slots.is_over_memory
+
+    def _renew(self, seconds: float) -> None:
+        run_ids = [*self._engine.cache.in_hand]
+        presence.renew(self._runtime.database, self._capabilities, run_ids, seconds)
+
+    def _hint(self) -> None:
+        if not self._engine.claims.is_hinted:
+            self._engine.claims.is_hinted = True
+            self._engine.agenda.send(None)
+
+    def _follow_registry(self) -> None:
+        registry, settings = self._runtime.registry, self._settings
+        if (revision := registry.revision) == self._revision:
+            return
+        for blueprint in registry.workflows[self._published :]:
+            self._runtime.catalog.publish(blueprint)
+            self._published += 1
+        handlers, codes = frozenset([*registry.handlers]), frozenset([*registry.functions])
+        self._capabilities = Capabilities(settings.id, handlers, codes, settings.queues)
+        presence.renew(self._runtime.database, self._capabilities, (), settings.lease_seconds)
+        self._revision, self._engine.claims.is_hinted = revision, True

@@ -1,0 +1,1 @@
+"""Calling a handler: its arguments, its context, where it runs, and what it reports."""

@@ -1,0 +1,163 @@
+"""One call of a handler. It runs on a thread or the loop, and talks to the engine by reports."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from ...application.registry.handlers import Handler
+from ...domain.commands import attempts
+from ...domain.commands.attempts import Ticket
+from ...domain.definitions.steps.handlers import Undo
+from ...domain.errors import PayloadError
+from ...domain.failure import Failure
+from ...domain.retries import NonRetryableError, RetryLater
+from ...domain.run import status_report
+from ...domain.run.aggregate import Run
+from ...domain.run.step_run import StepRun
+from ...infrastructure import tracing
+from ..telemetry import logs
+from ..telemetry.spans import AttemptSpan
+from . import reports
+from .context import Context
+from .invocations import Invocation
+from .reports import AttemptState, Report
+
+
+class Attempt(AttemptState):
+    def __init__(
+        self,
+        run: Run,
+        step_run: StepRun,
+        ticket: Ticket,
+        handler: Handler,
+        invocation: Invocation,
+        send: Callable[[Report], None],
+    ) -> None:
+        timeout = step_run.call(ticket.task).timeout
+        super().__init__(run.id, ticket, handler, step_run.step.name, timeout)
+        self.is_cancelled = False
+        self.task: asyncio.Task[Any] | None = None
+        self._invocation = invocation
+        self._send = send
+        self._span = AttemptSpan(run, step_run, ticket.task) if tracing.is_on() else None
+        self._identity: tuple[int, str, str | None] | None = None
+        if "ctx" in handler.parameters:
+            self.budget = status_report.budget_of(run)
+            step, number = step_run.step, step_run.running[ticket.task].failures + 1
+            original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
+            self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
+
+    def run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
+        # As a task has its own context, so that nothing is left on the thread for the next.
+        contextvars.copy_context().run(self._run, deps, loop)
+
+    async def run_async(self, deps: object) -> None:
+        if call := self._prepare(deps):
+            await self._await(self._call(*call))
+
+    def place(self, amount: int, *, may_wait: bool) -> Future[int]:
+        self._send(report := reports.Placement(self, amount, may_wait))
+        return report.answer
+
+    def settle(self, hold: int, amount: int) -> Future[None]:
+        self._send(report := reports.Settlement(self, hold, amount))
+        return report.answer
+
+    def _run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
+        if (call := self._prepare(deps)) is None:
+            return
+        try:
+            result = self.handler.function(*call[0], **call[1])
+            if inspect.iscoroutine(result):  # A plain decorator has hidden that it is async.
+                asyncio.run_coroutine_threadsafe(self._await(result), loop)
+                return
+        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
+            self._end(self._failure(error))
+        else:
+            self._end(self._success(result))
+
+    async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        return await self.handler.function(*args, **kwargs)
+
+    async def _await(self, coroutine: Any) -> None:
+        self.task = asyncio.current_task()
+        try:
+            result = await coroutine
+        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
+            self._end(self._failure(error))
+        else:
+            self._end(self._success(result))
+
+    def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        logs.current_run_id.set(self.run_id)
+        if self._span:
+            self._span.begin()
+        if self.is_cancelled:
+            self._end(reports.Deferral(self, 0))
+            return None
+        ctx = self._identity and Context(self.run_id, self.step, *self._identity, deps, self)
+        try:
+            return self._invocation.arguments(self.handler, self.ticket.task, ctx)
+        except BaseException as error:  # noqa: BLE001 (a validator is the user's code too)
+            self._end(self._final_failure(error))
+            return None
+
+    def _end(self, report: Report) -> None:
+        if self._span:
+            self._span.end(*(("cancelled", None) if self.is_cancelled else _outcome_of(report)))
+        self._send(report)
+
+    def _success(self, result: object) -> Report:
+        try:
+            output = self._invocation.output(self.handler, self.ticket.task, result)
+        except BaseException as error:  # noqa: BLE001 (a serialiser is the user's code too)
+            return self._final_failure(error)
+        return reports.Success(self, output)
+
+    def _failure(self, error: BaseException) -> Report:
+        errors = list(_with_causes(error))
+        for refused in self.refusals:
+            if any(refused.error is other for other in errors):
+                return reports.UncaughtRefusal(self, refused)
+        if self.made_way_for:
+            return reports.Deferral(self, 0, self.made_way_for.gate)
+        if isinstance(error, RetryLater):
+            return reports.Deferral(self, error.after)
+        failure = Failure.of_exception(error.with_traceback(_below_us(error)), self.step)
+        return reports.FailedAttempt(
+            self, failure, may_retry=not isinstance(error, NonRetryableError)
+        )
+
+    def _final_failure(self, error: BaseException) -> Report:
+        if isinstance(error, PayloadError):
+            error = error.with_traceback(None)
+        return reports.FailedAttempt(self, Failure.of_exception(error, self.step), may_retry=False)
+
+
+def _outcome_of(report: Report) -> tuple[str, Failure | None]:
+    match report:
+        case reports.FailedAttempt():
+            return "failed", report.failure
+        case reports.UncaughtRefusal():
+            return "failed", Failure.of_exception(report.refused.error, None)
+        case _:
+            return "deferred" if isinstance(report, reports.Deferral) else "completed", None
+
+
+def _with_causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
+    """Libraries wrap what a callback raised, and task groups collect it."""
+    if error is not None and depth < 10:
+        yield error
+        yield from _with_causes(error.__cause__, depth + 1)
+        for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            yield from _with_causes(inner, depth + 1)
+
+
+def _below_us(error: BaseException) -> Any:
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_globals is globals():
+        traceback = traceback.tb_next
+    return traceback

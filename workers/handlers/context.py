@@ -1,0 +1,141 @@
+"""What a handler is told of its attempt, and how it spends."""
+
+import asyncio
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+from ...domain import arguments
+from ...domain.budgets.budget import Budget
+from ...domain.errors import ArgumentError
+
+
+# Handlers often catch Exception to retry; that must not let them spend without a hold.
+class Halted(BaseException):
+    """The attempt may not go on: it was closed, or must make way for other work on its budget."""
+
+
+class Account(Protocol):
+    """The attempt's side of a context."""
+
+    is_cancelled: bool
+
+    @property
+    def budget(self) -> Mapping[str, int]: ...
+
+    def place(self, amount: int, *, may_wait: bool) -> Future[int]: ...
+
+    def settle(self, hold: int, amount: int) -> Future[None]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """A handler gets this by declaring the parameter `ctx`."""
+
+    run_id: str
+    step: str
+    attempt: int
+    key: str
+    """The same on each attempt of this step or item, until a loop returns. For outside services."""
+    original_key: str | None
+    """In a compensation: the `key` of the step that is being undone."""
+    deps: Any = field(repr=False)
+    """What the app's `lifespan` yielded."""
+    _account: Account = field(repr=False)
+
+    @property
+    def budget(self) -> Mapping[str, int]:
+        """The run's limits and usage, as of this attempt's start or its latest settlement."""
+        return dict(self._account.budget)
+
+    @property
+    def cancelled(self) -> bool:
+        """True once this attempt's result is no longer wanted. A long handler may then return."""
+        return self._account.is_cancelled
+
+    def spend(self, up_to: int) -> "Hold":
+        """Set cost units aside, durably, for the length of a `with` or `async with` block."""
+        return Hold(self._account, arguments.count(up_to, "up_to", least=0))
+
+
+class Hold:
+    """Entering raises `BudgetExceededError` if it does not fit. Unsettled, it is all charged."""
+
+    def __init__(self, account: Account, up_to: int) -> None:
+        self.up_to = up_to
+        self._account = account
+        self._number: int | None = None
+        self._settlement: Future[None] | None = None
+        self._is_async = False
+
+    def settle(self, cost_units: int) -> None:
+        """Record what was really spent, and release the rest."""
+        cost_units = arguments.count(cost_units, "What is settled", least=0)
+        if self._number is None or self._settlement:
+            raise ArgumentError("A hold is settled once, inside its with block.")
+        self._settlement = self._account.settle(self._number, cost_units)
+        if not self._is_async:
+            self._settlement.result()
+
+    def __enter__(self) -> Self:
+        # Blocking the loop would keep the very holds that are waited for from being settled.
+        self._number = self._place(may_wait=asyncio._get_running_loop() is None).result()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._settlement:
+            self.settle(self.up_to)
+
+    async def __aenter__(self) -> Self:
+        self._is_async = True
+        placement = self._place(may_wait=True)
+        try:
+            self._number = await asyncio.wrap_future(placement)
+        except asyncio.CancelledError:
+            placement.add_done_callback(self._release)
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__()
+        if self._settlement:
+            await asyncio.wrap_future(self._settlement)
+
+    def _place(self, *, may_wait: bool) -> Future[int]:
+        if self._number is not None:
+            raise ArgumentError("A hold is entered once. Call ctx.spend again for another.")
+        return self._account.place(self.up_to, may_wait=may_wait)
+
+    def _release(self, placement: Future[int]) -> None:
+        """Its block was never entered, so nothing can have been spent."""
+        if not placement.exception():
+            self._account.settle(placement.result(), 0)
+
+
+class LocalAccount:
+    """For a handler that is called alone: holds count against a budget that is only in memory."""
+
+    def __init__(self, budget: Budget, state_size: int, *, is_cancelled: bool = False) -> None:
+        self.is_cancelled = is_cancelled
+        self._budget = budget
+        self._state_size = state_size
+
+    @property
+    def budget(self) -> dict[str, int]:
+        return self._budget.shown(self._state_size)
+
+    def place(self, amount: int, *, may_wait: bool) -> Future[int]:
+        """A hold's number is its amount, which is all that settling it needs."""
+        budget, placed = self._budget, Future[int]()
+        budget.require("max_cost_units", budget.cost_units + budget.reserved + budget.held + amount)
+        budget.held += amount
+        placed.set_result(amount)
+        return placed
+
+    def settle(self, hold: int, amount: int) -> Future[None]:
+        self._budget.held -= hold
+        self._budget.cost_units += amount
+        settled = Future[None]()
+        settled.set_result(None)
+        return settled

@@ -1,0 +1,1 @@
+"""The log records and spans that a worker makes."""

@@ -1,0 +1,69 @@
+"""Log records and spans for what a worker has committed. Each record has `run_id`."""
+
+import asyncio
+import logging
+from contextvars import ContextVar
+
+from ...domain.errors import DatabaseError
+from ...domain.events.code import Blocked
+from ...domain.events.lifecycle import BudgetExceeded, Cancelled, Completed, Failed
+from ...domain.events.tasks import AttemptFailed
+from ...domain.run.aggregate import Run, RunEvent
+from . import spans
+
+_ENDINGS = frozenset({BudgetExceeded, Cancelled, Completed, Failed})
+_TOLD = _ENDINGS | {AttemptFailed, Blocked}
+
+_logger = logging.getLogger("reins")
+_logger.addHandler(logging.NullHandler())
+
+current_run_id = ContextVar("reins_run_id", default="-")
+
+
+class RunIdFilter(logging.Filter):
+    """For a logging handler: gives each record a `run_id`, which is "-" outside any run.
+
+    It also drops what a workflow written as code logs again while it is being replayed.
+    """
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        vars(record).setdefault("run_id", current_run_id.get())
+        return getattr(asyncio._get_running_loop(), "is_live", True)  # Only a workflow's has it.
+
+
+def note(run: Run, events: list[RunEvent]) -> None:
+    has_ending = False
+    for event in events:
+        if type(event) in _TOLD:
+            has_ending |= type(event) in _ENDINGS
+            level = logging.INFO if isinstance(event, Completed | Cancelled) else logging.WARNING
+            if _logger.isEnabledFor(level):
+                _logger.log(level, "Run %s %s", run.id, _what(event), extra={"run_id": run.id})
+    if has_ending and run.has_ended:
+        spans.report_end(run)
+
+
+def set_aside(run_id: str, error: Exception) -> None:
+    trace = None if isinstance(error, DatabaseError) else error
+    extra = {"run_id": run_id}
+    _logger.error("Run %s was set aside: %s", run_id, error, exc_info=trace, extra=extra)
+
+
+def _what(event: RunEvent) -> str:
+    """Users' text is quoted, so that it cannot forge a line or steer a terminal."""
+    match event:
+        case AttemptFailed():
+            return f"failed attempt {event.attempt} of {event.step!r}: {str(event.failure)!r}"
+        case Failed():
+            return f"failed{_at(event.failure.step)}: {str(event.failure)!r}"
+        case BudgetExceeded():
+            figures = f"allows {event.allowed}, and it needs {event.needed}"
+            return f"stopped{_at(event.step)}: {event.limit} {figures}"
+        case Blocked():
+            return f"is blocked: its history has {event.recorded}, not {event.asked}"
+        case _:
+            return event.type.lower()
+
+
+def _at(step: str | None) -> str:
+    return "" if step is None else f" at {step!r}"
