@@ -14,8 +14,6 @@ import os
 import runpy
 import signal
 import sqlite3
-import subprocess
-import sys
 import textwrap
 import uuid
 from contextlib import ExitStack, closing
@@ -23,6 +21,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Self
 
+from . import launcher
 from .waiting import eventually
 
 PATIENCE_SECONDS = 60
@@ -56,16 +55,9 @@ class Process:
 
     def __init__(self, arguments: list[str], folder: Path, environment: dict[str, str]) -> None:
         self._log = folder / f"{uuid.uuid4().hex}.log"
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", *arguments],
-                cwd=folder,
-                env=os.environ | environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        self.pid = self._process.pid
+        self._log.touch()
+        self._exit_status: int | None = None
+        self.pid = launcher.launch(arguments, folder, self._log, environment)
 
     @property
     def output(self) -> str:
@@ -73,14 +65,23 @@ class Process:
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        if self._exit_status is None:
+            self._note(launcher.wait_status(self.pid, os.WNOHANG))
+        return self._exit_status is None
 
     def send(self, number: signal.Signals) -> None:
-        self._process.send_signal(number)
+        if self.is_alive:
+            os.kill(self.pid, number)
+
+    def stop(self) -> None:
+        """Send SIGSTOP, and wait until it has taken effect."""
+        self.send(signal.SIGSTOP)
+        self._note(launcher.wait_status(self.pid, os.WUNTRACED))
 
     def wait(self) -> int:
         """The exit status."""
-        return self._process.wait(PATIENCE_SECONDS)
+        eventually(lambda: not self.is_alive, PATIENCE_SECONDS, message="the process to end")
+        return self._exit_status
 
     def finish(self) -> str:
         """The output, once it has exited with status 0."""
@@ -88,8 +89,12 @@ class Process:
         return self.output
 
     def kill(self) -> None:
-        self._process.kill()
+        self.send(signal.SIGKILL)
         self.wait()
+
+    def _note(self, status: int | None) -> None:
+        if status is not None and not os.WIFSTOPPED(status):
+            self._exit_status = os.waitstatus_to_exitcode(status)
 
 
 class Deployment:
@@ -136,8 +141,7 @@ class Deployment:
                 path = self.url.removeprefix("sqlite:///")
                 writer = stack.enter_context(closing(sqlite3.connect(path, PATIENCE_SECONDS)))
                 writer.execute("BEGIN IMMEDIATE")
-            process.send(signal.SIGSTOP)
-            os.waitpid(process.pid, os.WUNTRACED)
+            process.stop()
 
     def open(self, gate: str) -> None:
         """Let through every `wait_at(gate)`, now and later."""
