@@ -100,7 +100,9 @@ def test_a_worker_keeps_the_apps_own_url_and_outwaits_no_stuck_handler():
 
 
 def test_sigterm_during_a_slow_import_exits_0():
-    Path("shop.py").write_text("import time\nprint('importing', flush=True)\ntime.sleep(100)")
+    # One long sleep would not be woken by a signal that came in the instant before it began.
+    endless = "import time\nprint('importing', flush=True)\nwhile True: time.sleep(0.01)"
+    Path("shop.py").write_text(endless)
 
     with started("worker", "shop:app") as worker:
         assert worker.stdout.readline() == "importing\n"
