@@ -1,6 +1,7 @@
 """Workflows, and what happens to their runs, as plain data. `world.py` brings them to life."""
 
 from dataclasses import dataclass, field
+from functools import cache
 
 from hypothesis import strategies as st
 
@@ -91,6 +92,17 @@ WORK = _acts(
 )
 
 
+# Hypothesis validates each new strategy, which costs more than drawing from it.
+@cache
+def _targets(steps):
+    return one_of(*map(step_name, range(steps)), END)
+
+
+@cache
+def _stepping(targets):
+    return handlers(WORK | TROUBLE | _steering(targets))
+
+
 def _steering(targets):
     return _acts(
         items=st.integers(0, 4),
@@ -106,6 +118,8 @@ def handlers(acts):
     return st.builds(HandlerPlan, costs, one_of(2, 1), one_of(0, HOUR), st.booleans(), scripts)
 
 
+_UNDOING = st.none() | handlers(TROUBLE)
+_ITEM_HANDLERS = handlers(WORK | TROUBLE)
 MODES = one_of(
     {},
     {"mode": "first_success"},
@@ -123,16 +137,16 @@ def _timeouts(targets):
 
 @st.composite
 def _step(draw, kind, position, targets, depth):
-    stepping = handlers(WORK | TROUBLE | _steering(targets))
+    stepping = _stepping(targets)
     match kind:
         case "then":
-            undo = draw(st.none() | handlers(TROUBLE))
+            undo = draw(_UNDOING)
             return StepPlan(kind, handlers=(draw(stepping),), compensate=undo)
         case "parallel":
             return StepPlan(kind, handlers=tuple(draw(st.lists(stepping, min_size=2, max_size=3))))
         case "for_each":
             options = draw(MODES) | {"concurrency": draw(one_of(None, 1, 2))}
-            return StepPlan(kind, options, (draw(handlers(WORK | TROUBLE)),))
+            return StepPlan(kind, options, (draw(_ITEM_HANDLERS),))
         case "repeat_until":
             back_to = step_name(draw(st.integers(0, position - 1)))
             options = {"step_name": back_to, "max_iterations": draw(one_of(None, 2, 3))}
@@ -145,6 +159,7 @@ def _step(draw, kind, position, targets, depth):
     return StepPlan(kind, draw(_wait_options(kind, targets)))
 
 
+@cache
 def _wait_options(kind, targets):
     match kind:
         case "delay":
@@ -196,7 +211,7 @@ def plans(draw, depth=0):
         for phrase in draw(st.lists(phrases, min_size=1, max_size=4 - depth))
         for kind in phrase
     ]
-    targets = one_of(*map(step_name, range(len(kinds))), END)
+    targets = _targets(len(kinds))
     steps = tuple(draw(_step(kind, at, targets, depth)) for at, kind in enumerate(kinds))
     offered = _RUN_LIMITS | ({} if depth else _TREE_LIMITS)
     chosen = draw(st.lists(one_of("max_cost_units", *offered), min_size=int(not depth), max_size=3))

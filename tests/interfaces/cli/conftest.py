@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+import typer
 
 from reins import Reins
 from reins.interfaces.cli import main
@@ -46,9 +47,23 @@ class Stream(io.TextIOWrapper):
         return self.buffer.getvalue().decode(self.encoding)
 
 
+@pytest.fixture(scope="session")
+def parser_built_once():
+    """Typer reads every command's signature to build it, which takes longer than most commands."""
+    build, built = typer.main.get_command, []
+
+    def get_command(commands):
+        if not built:
+            built.append(build(commands))
+        return built[0]
+
+    return get_command
+
+
 @pytest.fixture
-def bare(tmp_path, monkeypatch):
+def bare(tmp_path, monkeypatch, parser_built_once):
     """The command, in an empty directory, with no database named."""
+    monkeypatch.setattr(typer.main, "get_command", parser_built_once)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.setenv("TERM", "xterm")
