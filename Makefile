@@ -9,15 +9,21 @@ SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -type f ! -name '*.pyc
 MODULE_COUNT := $(words $(filter %.py,$(SOURCES)))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt --config-settings editable_mode=strict --editable
+# Many tests wait for other processes, so even two cores keep four busy.
+# Without cached bytecode, every process that a test starts would compile Reins again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench simulate chaos clean always
+.PHONY: demo test test-slow lint bench simulate chaos clean always
 
 demo: $(VENV)/has-reins
 	@$(BIN)/reins demo
 
-# Many tests wait for other processes, so even two cores keep four busy.
 test: $(VENV)/has-dev
-	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# The tests that crash a server or drive a browser.
+test-slow: $(VENV)/has-dev
+	$(PYTEST) -m slow $(ARGS)
 
 # mypy sees only the packages that pyproject.toml lists, and would pass over a forgotten one.
 lint: $(VENV)/has-dev

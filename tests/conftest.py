@@ -1,13 +1,16 @@
 """An empty database on each of the two stores, and shorthands for running workflows on it."""
 
+import gc
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from support.databases import scratch_database
+from support.databases import ReusedDatabase
+from support.memory_disk import keep_temporary_files_in_memory
 from support.postgres_binaries import find_postgres_binaries
 from support.postgres_server import PostgresServer, throwaway_postgres
 
@@ -15,11 +18,23 @@ if TYPE_CHECKING:
     from reins import Reins
 
 NO_POSTGRES = "PostgreSQL's server programs (initdb, pg_ctl) were not found"
+SLOW_FIXTURES = {"own_postgres", "browser"}
 
 
 def pytest_configure() -> None:
     # It may name a database that matters, and subprocesses would inherit it too.
     os.environ.pop("REINS_DATABASE_URL", None)
+    keep_temporary_files_in_memory()
+
+
+def pytest_itemcollected(item: pytest.Function) -> None:
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish() -> None:
+    gc.collect()
+    gc.freeze()  # Or every full collection goes through all the modules and tests again.
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -48,13 +63,17 @@ def postgres_binaries() -> Path:
 
 
 @pytest.fixture(scope="session")
-def postgres_server_url(request: pytest.FixtureRequest) -> Iterator[str]:
+def loopback_postgres(postgres_binaries: Path) -> Iterator[PostgresServer]:
+    """For tests that stand between Reins and the server. A given one may want TLS, or be remote."""
+    with throwaway_postgres(postgres_binaries, durable=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url(request: pytest.FixtureRequest) -> str:
     """The server that this process's tests share, and must therefore leave running."""
-    if given := os.environ.get("REINS_TEST_POSTGRES_URL"):
-        yield given
-        return
-    with throwaway_postgres(request.getfixturevalue("postgres_binaries"), durable=False) as server:
-        yield server.url
+    given = os.environ.get("REINS_TEST_POSTGRES_URL")
+    return given or request.getfixturevalue("loopback_postgres").url
 
 
 @pytest.fixture
@@ -64,10 +83,15 @@ def own_postgres(postgres_binaries: Path) -> Iterator[PostgresServer]:
         yield server
 
 
+@pytest.fixture(scope="session")
+def reused_database(postgres_server_url: str) -> Iterator[ReusedDatabase]:
+    with closing(ReusedDatabase(postgres_server_url)) as database:
+        yield database
+
+
 @pytest.fixture
-def postgres_url(postgres_server_url: str) -> Iterator[str]:
-    with scratch_database(postgres_server_url) as url:
-        yield url
+def postgres_url(reused_database: ReusedDatabase) -> str:
+    return reused_database.emptied()
 
 
 @pytest.fixture
@@ -87,6 +111,15 @@ def app(url: str) -> Iterator["Reins"]:
 
     with Reins(url) as app:
         yield app
+
+
+@pytest.fixture
+def sandbox(app, url):
+    """Each of its calls works with a new worker, so each is a restart with a cold cache."""
+    from reins.testing import Sandbox
+
+    with Sandbox(app, url) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture
@@ -124,12 +157,14 @@ def types(app):
 
 @pytest.fixture
 def calls():
-    """The name of the step of each call of `noop`."""
+    """What the test's handlers note of their calls, in order."""
     return []
 
 
 @pytest.fixture
 def noop(app, calls):
+    """A handler that notes the name of its step."""
+
     @app.step
     def noop(ctx):
         calls.append(ctx.step)

@@ -7,11 +7,18 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+from .waiting import eventually
+
+_EVICT = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = %s AND backend_type = 'client backend'
+"""
+
 
 @contextmanager
 def scratch_database(server_url: str) -> Iterator[str]:
     """Yield the URL of a new database, and drop it afterwards even if it is still in use."""
-    name = f"reins_scratch_{uuid.uuid4().hex}"
+    name = _new_name()
     _execute(server_url, f"CREATE DATABASE {name} TEMPLATE template0")
     try:
         yield _with_database(server_url, name)
@@ -19,9 +26,40 @@ def scratch_database(server_url: str) -> Iterator[str]:
         _execute(server_url, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
 
+class ReusedDatabase:
+    """One database for a row of tests: emptying it costs a quarter of making another."""
+
+    def __init__(self, server_url: str) -> None:
+        self._server_url = server_url
+        self._name = _new_name()
+        _execute(server_url, f"CREATE DATABASE {self._name} TEMPLATE template0")
+
+    def emptied(self) -> str:
+        """Its URL, under a new name that nothing left over from an earlier test can reach."""
+        name = _new_name()
+        with psycopg.connect(self._server_url, autocommit=True) as server:
+            server.execute(f"ALTER DATABASE {self._name} ALLOW_CONNECTIONS false")
+            # The renaming would wait for them too, but in steps of a tenth of a second.
+            eventually(lambda: not server.execute(_EVICT, [self._name]).fetchall(), interval=0.002)
+            server.execute(f"ALTER DATABASE {self._name} RENAME TO {name}")
+            self._name = name
+            server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+            server.execute(f"ALTER DATABASE {name} RESET ALL")
+        url = _with_database(self._server_url, name)
+        _execute(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return url
+
+    def close(self) -> None:
+        _execute(self._server_url, f"DROP DATABASE IF EXISTS {self._name} WITH (FORCE)")
+
+
 def with_port(url: str, port: int) -> str:
     """The same database, reached through whatever listens on `port`."""
     return url.replace(f":{urlsplit(url).port}/", f":{port}/")
+
+
+def _new_name() -> str:
+    return f"reins_scratch_{uuid.uuid4().hex}"
 
 
 def _execute(url: str, statement: str) -> None:

@@ -16,11 +16,6 @@ NEEDS = {
 
 
 @pytest.fixture
-def calls():
-    return []
-
-
-@pytest.fixture
 def flow(app, calls):
     @app.step
     def plan():

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from reins import ArgumentError, BudgetExceededError, Reins, Worker
-from reins.testing import Sandbox
 
 from .ledgers import balance, count, figures, finish, outcomes, work_on
 
@@ -16,11 +15,10 @@ def flow(app):
 
 
 @pytest.fixture
-def sandbox(app, url):
+def sandbox(sandbox):
     """At noon UTC on 1 March 2080, so that no period ends by chance."""
-    with Sandbox(app, url) as sandbox:
-        move_to(sandbox, "2080-03-01 12:00")
-        yield sandbox
+    move_to(sandbox, "2080-03-01 12:00")
+    return sandbox
 
 
 def utc(text):

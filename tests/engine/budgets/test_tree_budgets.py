@@ -8,11 +8,6 @@ from .ledgers import figures, finish, outcomes, work_on
 
 
 @pytest.fixture
-def calls():
-    return []
-
-
-@pytest.fixture
 def planner(app, calls):
     """Each run splits its task in two until `item` is 0, well within limits of its own."""
 

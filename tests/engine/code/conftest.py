@@ -1,20 +1,6 @@
 import pytest
 
 from reins import NonRetryableError, Reins
-from reins.testing import Sandbox
-
-
-@pytest.fixture
-def sandbox(app, url):
-    """Each of its calls works with a new worker, so each is a restart with a cold cache."""
-    with Sandbox(app, url) as sandbox:
-        yield sandbox
-
-
-@pytest.fixture
-def calls():
-    """What `echo` and `broken` were called with."""
-    return []
 
 
 @pytest.fixture

@@ -18,7 +18,6 @@ from reins.testing import Sandbox
 from reins.workers.code import driver
 from reins.workers.code.workflow_run import new_execution
 from reins.workers.offline.deploy_check import check
-from support.databases import scratch_database
 
 MINUTE, YEAR = 60, 365 * 86_400
 MOST_PAUSES = 20
@@ -63,9 +62,8 @@ def test_a_run_interrupted_at_any_event_ends_the_same_on_sqlite(program):
 
 @examples(4)
 @given(program=programs)
-def test_a_run_interrupted_at_any_event_ends_the_same_on_postgres(postgres_server_url, program):
-    with scratch_database(postgres_server_url) as url:
-        interrupt_everywhere(program, url)
+def test_a_run_interrupted_at_any_event_ends_the_same_on_postgres(reused_database, program):
+    interrupt_everywhere(program, reused_database.emptied())
 
 
 def interrupt_everywhere(program, url):

@@ -1,9 +1,6 @@
-from contextlib import nullcontext
-
 import pytest
 
 from reins import Reins
-from support.databases import scratch_database
 
 from .specimens import Specimens, assert_tables_match_the_log
 
@@ -17,10 +14,10 @@ def specimens(app):
 def other(request, url, tmp_path):
     """An app on the other kind of store than `app`."""
     if url.startswith("postgres"):
-        place = nullcontext(f"sqlite:///{tmp_path / 'other.db'}")
+        other_url = f"sqlite:///{tmp_path / 'other.db'}"
     else:
-        place = scratch_database(request.getfixturevalue("postgres_server_url"))
-    with place as other_url, Reins(other_url) as other:
+        other_url = request.getfixturevalue("postgres_url")
+    with Reins(other_url) as other:
         yield other
         assert_tables_match_the_log(other)
 

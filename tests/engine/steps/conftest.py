@@ -1,20 +1,6 @@
-"""A sandbox on each database, and handlers that note their calls."""
+"""Handlers that follow a script, and the status that a run comes to."""
 
 import pytest
-
-from reins.testing import Sandbox
-
-
-@pytest.fixture
-def sandbox(app, url):
-    with Sandbox(app, url) as sandbox:
-        yield sandbox
-
-
-@pytest.fixture
-def calls():
-    """The names of the handlers made by `step`, in the order they were called."""
-    return []
 
 
 @pytest.fixture
@@ -45,8 +31,3 @@ def settled(app, sandbox):
         return status
 
     return status_of
-
-
-@pytest.fixture
-def kinds(app):
-    return lambda run_id: [event.type for event in app.history(run_id)]

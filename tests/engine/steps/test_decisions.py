@@ -56,10 +56,10 @@ def test_a_gate_that_times_out_stores_no_decision(app, step, sandbox, calls):
     assert calls == []
 
 
-def test_a_decision_that_breaks_a_budget_leaves_the_gate_open(app, kinds):
+def test_a_decision_that_breaks_a_budget_leaves_the_gate_open(app, types):
     run_id = app.workflow("w").max_state_bytes(60).wait_for_decision().dispatch()
 
     with pytest.raises(BudgetExceededError):
         app.approve(run_id, "x" * 60)
 
-    assert kinds(run_id) == ["Dispatched"]
+    assert types(run_id) == ["Dispatched"]

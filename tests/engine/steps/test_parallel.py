@@ -6,7 +6,7 @@ from reins import END, NonRetryableError, Worker
 from reins.domain.definitions.steps import handlers
 
 
-def test_branches_overlap_merge_in_declared_order_and_are_one_transition(app, settled, kinds):
+def test_branches_overlap_merge_in_declared_order_and_are_one_transition(app, settled, types):
     second_has_run = threading.Event()
 
     @app.step(cost_units=2)
@@ -23,7 +23,7 @@ def test_branches_overlap_merge_in_declared_order_and_are_one_transition(app, se
     status = settled(run_id)
     assert list(status.state.items()) == [("a", True), ("same", {"x": 1, "y": 2}), ("b", 2)]
     assert (status.status, status.budget["cost_units"]) == ("completed", 5)
-    assert kinds(run_id).count("StepCompleted") == 1
+    assert types(run_id).count("StepCompleted") == 1
 
 
 def test_branches_that_disagree_fail_the_run_and_store_nothing(app, step, settled):

@@ -7,7 +7,7 @@ from support.waiting import eventually
 HOUR = 3600
 
 
-def test_retry_later_waits_and_uses_up_no_attempt(app, sandbox, settled, kinds):
+def test_retry_later_waits_and_uses_up_no_attempt(app, sandbox, settled, types):
     seen = []
 
     @app.step(max_attempts=1)
@@ -24,7 +24,7 @@ def test_retry_later_waits_and_uses_up_no_attempt(app, sandbox, settled, kinds):
 
     assert settled(run_id).status == "completed"
     assert seen == [(1, seen[0][1])] * 4
-    assert "AttemptFailed" not in kinds(run_id)
+    assert "AttemptFailed" not in types(run_id)
 
 
 def test_an_item_that_is_put_off_does_not_hold_up_the_others(app, sandbox, calls):
@@ -81,12 +81,12 @@ def test_a_deadline_cancels_a_running_handler(app, sandbox, calls):
     assert app.workflow_status(run_id).failure.kind == "deadline_exceeded"
 
 
-def test_a_run_that_ends_in_time_hears_no_more_of_its_deadline(app, sandbox, kinds):
+def test_a_run_that_ends_in_time_hears_no_more_of_its_deadline(app, sandbox, types):
     run_id = app.workflow("w").must_complete_within(2 * HOUR).delay(HOUR).dispatch()
 
     sandbox.advance(3 * HOUR)
 
-    assert kinds(run_id) == ["Dispatched", "StepCompleted", "Completed"]
+    assert types(run_id) == ["Dispatched", "StepCompleted", "Completed"]
 
 
 def test_retry_starts_the_deadline_again(app, sandbox, settled):

@@ -71,7 +71,7 @@ def test_timeouts_that_loop_are_stopped_by_the_budget(app, sandbox, settled):
     assert (settled(run_id).failure.limit, settled(run_id).failure.needed) == ("max_transitions", 4)
 
 
-def test_a_payload_that_the_model_rejects_raises_and_records_nothing(app, url, kinds):
+def test_a_payload_that_the_model_rejects_raises_and_records_nothing(app, url, types):
     wait = app.workflow("w").wait_for_signal("first").wait_for_signal("paid", "p", model=Payment)
     early, waiting = wait.dispatch(), wait.dispatch()
     app.signal(waiting, "first")
@@ -79,10 +79,10 @@ def test_a_payload_that_the_model_rejects_raises_and_records_nothing(app, url, k
     with Reins(url) as without_the_class:
         for sender in (app, without_the_class):
             for run_id in (early, waiting):
-                before = kinds(run_id)
+                before = types(run_id)
                 with pytest.raises(PayloadError, match="cents"):
                     sender.signal(run_id, "paid", {"cents": 0})
-                assert kinds(run_id) == before
+                assert types(run_id) == before
 
     app.signal(waiting, "paid", Payment(cents=5))
     assert app.result(waiting, timeout=0) == {"p": {"cents": 5}}
@@ -100,7 +100,7 @@ def test_all_signals_are_awaited_in_any_order_as_one_transition(app):
     assert (status.state, status.budget["transitions"]) == ({"legal": 3, "finance": 1}, 1)
 
 
-def test_any_signal_ends_the_run_at_once_and_leaves_no_timer(app, sandbox, kinds):
+def test_any_signal_ends_the_run_at_once_and_leaves_no_timer(app, sandbox, types):
     workflow = app.workflow("w").wait_for_signals(["yes", "no"], "any", "answer", timeout=HOUR)
     run_id, bystander = workflow.dispatch(), app.workflow("idle").wait_for_signal("x").dispatch()
 
@@ -111,7 +111,7 @@ def test_any_signal_ends_the_run_at_once_and_leaves_no_timer(app, sandbox, kinds
     with pytest.raises(TimeoutError):
         sandbox.result(bystander)  # This skips to every timer that there is.
     assert sandbox.now() - before < timedelta(minutes=30)
-    assert kinds(run_id) == ["Dispatched", "Signaled", "StepCompleted", "Completed"]
+    assert types(run_id) == ["Dispatched", "Signaled", "StepCompleted", "Completed"]
 
 
 def test_any_takes_the_oldest_signal_and_keeps_the_others(app):

@@ -3,14 +3,6 @@ import os
 import pytest
 
 from support.pgbouncer import NO_PGBOUNCER, find_pgbouncer
-from support.postgres_server import throwaway_postgres
-
-
-@pytest.fixture(scope="session")
-def loopback_postgres(postgres_binaries):
-    """A given server may want TLS or be far away, and these tests stand between it and Reins."""
-    with throwaway_postgres(postgres_binaries, durable=False) as server:
-        yield server
 
 
 @pytest.fixture(scope="session")

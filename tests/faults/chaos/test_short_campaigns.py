@@ -12,10 +12,12 @@ NEEDS = {
     "postgres": ["postgres_binaries"],
     "pgbouncer": ["postgres_binaries", "pgbouncer_program"],
 }
+# A stage that has a server crashes it.
+STAGES = [pytest.param(stage, marks=[pytest.mark.slow] if NEEDS[stage] else []) for stage in NEEDS]
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("stage", NEEDS)
+@pytest.mark.parametrize("stage", STAGES)
 def test_no_promise_is_broken_under_real_faults(request, stage):
     for fixture in NEEDS[stage]:
         request.getfixturevalue(fixture)

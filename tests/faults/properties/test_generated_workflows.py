@@ -9,7 +9,6 @@ from hypothesis import HealthCheck, event, given, settings
 
 from reins import Reins, Workflow
 from reins.testing import Sandbox
-from support.databases import scratch_database
 
 from . import rules
 from .building import DEFAULT_LIMITS
@@ -65,9 +64,8 @@ def test_any_workflow_keeps_its_budgets_replays_and_ends_on_sqlite(scenario):
 
 @examples(20)
 @given(scenario=scenarios())
-def test_any_workflow_keeps_its_budgets_replays_and_ends_on_postgres(postgres_server_url, scenario):
-    with scratch_database(postgres_server_url) as url:
-        play(scenario, url)
+def test_any_workflow_keeps_its_budgets_replays_and_ends_on_postgres(reused_database, scenario):
+    play(scenario, reused_database.emptied())
 
 
 def play(scenario, url):

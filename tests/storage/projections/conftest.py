@@ -3,17 +3,15 @@
 import pytest
 
 from reins.interfaces.cli import main
-from reins.testing import Sandbox
 
 from .menagerie import populate
 
 
 @pytest.fixture
-def sandbox(app, url):
+def sandbox(sandbox):
     """Its clock starts just after an hour has begun, so that a test stays inside that hour."""
-    with Sandbox(app, url) as sandbox:
-        sandbox.jump(3600 - sandbox.now().timestamp() % 3600 + 1)
-        yield sandbox
+    sandbox.jump(3600 - sandbox.now().timestamp() % 3600 + 1)
+    return sandbox
 
 
 @pytest.fixture
