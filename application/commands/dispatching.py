@@ -31,13 +31,50 @@ _KEY_PATIENCE_SECONDS = 60.0
 _REFUSALS = (BudgetExceededError, PayloadError, WorkflowNotFoundError)
 
 
-class Request:
-    def __init__(self, target: Blueprint | str, options: RunOptions) -> None:
+def dispatch(
+    runtime: Runtime,
+    target: Blueprint | str,
+    state: object,
+    idempotency_key: str | None,
+    connection: object,
+    options: RunOptions,
+) -> str:
+    request = _Request(runtime, target, options)
+    key = request.key(idempotency_key)
+    if connection is not None:
+        log = runtime.store.through(connection)
+        return tracing.around_dispatch(request.name, request.post, key, state, log)
+    return tracing.around_dispatch(request.name, request.start, key, state)
+
+
+def dispatch_many(
+    runtime: Runtime,
+    target: Blueprint | str,
+    states: Iterable[object],
+    idempotency_keys: Iterable[str | None] | None,
+    connection: object,
+    options: RunOptions,
+) -> list[str]:
+    request, states = _Request(runtime, target, options), _listed(states, "states")
+    given = None if idempotency_keys is None else _listed(idempotency_keys, "idempotency_keys")
+    if request.key(None) or (given is not None and len(given) != len(states)):
+        raise ArgumentError("Give the keys as idempotency_keys, one for each state.")
+    keys = [None] * len(states) if given is None else [request.key(key) for key in given]
+    if connection is not None:
+        log = runtime.store.through(connection)
+        return tracing.around_dispatch(request.name, request.post_many, keys, states, log)
+    return tracing.around_dispatch(request.name, request.start_many, keys, states)
+
+
+class _Request:
+    """What a caller asked to have dispatched, checked."""
+
+    def __init__(self, runtime: Runtime, target: Blueprint | str, options: RunOptions) -> None:
         for option in options.keys() - RunOptions.__optional_keys__:
             known = ", ".join(DispatchOptions.__annotations__)
             raise ArgumentError(f"There is no option {option!r}. Those of dispatch are {known}.")
         blueprint = target if isinstance(target, Blueprint) else None
-        self.blueprint = blueprint
+        self._runtime, self.blueprint = runtime, blueprint
         self.name = (
             blueprint.definition.name if blueprint else arguments.name(target, "The workflow")
         )
@@ -57,12 +94,98 @@ class Request:
         own = self.blueprint.idempotency_key if self.blueprint else None
         return arguments.idempotency_key(given) or own
 
-    def routed(self, entry: Entry) -> Entry:
+    def start(self, key: str | None, state: object) -> str:
+        is_unrecorded = self.blueprint and not self._runtime.catalog.has(self.blueprint)
+        if is_unrecorded and (original := self._original(self._runtime.store, key, state)):
+            return original  # A repeat records nothing, not even its definition.
+        try:
+            encoded = initial(state)
+            write = self._writes()(encoded, key)
+        except _REFUSALS:
+            # A repeat gets the original, whatever has become of its input or its workflow.
+            if original := self._original(self._runtime.store, key, state):
+                return original
+            raise
+        if self._runtime.store.writer.commit(write) is None:
+            return write.events[0].stream_id
+        return self._await_key(key, state, write)
+
+    def start_many(self, keys: Sequence[str | None], states: list[object]) -> list[str]:
+        encoded, start = _initials(states), self._writes()
+        writes = [start(*pair) for pair in zip(encoded, keys, strict=True)]
+        # Of those that share a key only the first is sent, or each would need a commit of its own.
+        first_with: dict[str, int] = {}
+        sent = [
+            at for at, key in enumerate(keys) if not key or first_with.setdefault(key, at) == at
+        ]
+        verdicts = self._runtime.store.writer.commit_each([writes[at] for at in sent])
+        for verdict in verdicts:
+            if isinstance(verdict, DatabaseError):
+                raise verdict
+        started = {at for at, verdict in zip(sent, verdicts, strict=True) if verdict is None}
+        return [
+            write.events[0].stream_id
+            if at in started
+            else self._await_key(keys[at], states[at], write)
+            for at, write in enumerate(writes)
+        ]
+
+    def _writes(
+        self,
+    ) -> Callable[[dict[str, bytes], str | None], Write]:
+        catalog, clock = self._runtime.catalog, self._runtime.clock
+        if self.blueprint:
+            entry = self._routed(catalog.record(self.blueprint))
+        else:
+            entry = self._routed(catalog.current(self.name, self.version))
+        catalog.require_shared_budget(entry.routing.charge_to)
+        factory = self._runtime.run_factories.of(entry, self._runtime.clock)
+        return lambda state, key: factory.write(state, clock.now(), key, self.tags)
+
+    def _await_key(self, key: str | None, state: object, write: Write) -> str:
+        """The key was refused: it is in use, or in someone's transaction that has yet to end."""
+        give_up_at, pause = time.monotonic() + _KEY_PATIENCE_SECONDS, 0.01
+        while not (original := self._original(self._runtime.store, key, state)):
+            if time.monotonic() > give_up_at:
+                raise DatabaseUnavailableError(f"An open transaction is holding the key {key!r}.")
+            time.sleep(random.uniform(0, pause := min(2 * pause, 0.5)))
+            if self._runtime.store.writer.commit(write) is None:
+                return write.events[0].stream_id
+        return original
+
+    def post_many(
+        self, keys: Sequence[str | None], states: list[object], log: LogReader
+    ) -> list[str]:
+        _initials(states)
+        return [self.post(*pair, log) for pair in zip(keys, states, strict=True)]
+
+    def post(self, key: str | None, state: object, log: LogReader) -> str:
+        """Leave it in the inbox, through the caller's own connection."""
+        while not (original := self._original(log, key, state)):
+            found = self.blueprint or find(log, self._runtime.registry, self.name, self.version)
+            definitions: list[Entry] = []
+            if isinstance(found, Blueprint):
+                definitions = self._runtime.catalog.unrecorded(found)
+            entry = self._routed(Entry(found.definition, found.routing))
+            require_shared_budget(log, entry.routing.charge_to)
+            now = self._runtime.clock.now()
+            factory = self._runtime.run_factories.of(entry, self._runtime.clock)
+            run = factory.run(initial(state), now, key, self.tags).run
+            (event, *_) = run.new_events
+            assert isinstance(event, Dispatched)
+            command = inbox_commands.InboxDispatch(
+                kind="dispatch", event=event, definitions=tuple(definitions)
+            )
+            if inbox_commands.post(log.reader, self._runtime.database.cipher, run.id, command):
+                return run.id
+        return original
+
+    def _routed(self, entry: Entry) -> Entry:
         if not self._routing:
             return entry
         return entry._replace(routing=entry.routing.model_copy(update=self._routing))
 
-    def original(self, log: LogReader, key: str | None, state: object) -> str | None:
+    def _original(self, log: LogReader, key: str | None, state: object) -> str | None:
         """The run that has the key. If this request is strict, it must be a true repeat."""
         rows = [] if key is None else log.reader.fetch("run_by_key", key=key)
         if rows and self.is_strict and (first := _dispatch_of(log, rows[0][0])):
@@ -89,145 +212,6 @@ def _conflict(first: Dispatched, difference: str) -> IdempotencyConflictError:
         f"The key {first.idempotency_key!r} belongs to run {first.originator_id}, "
         f"which had {difference}."
     )
-
-
-def dispatch(
-    runtime: Runtime,
-    target: Blueprint | str,
-    state: object,
-    idempotency_key: str | None,
-    connection: object,
-    options: RunOptions,
-) -> str:
-    request = Request(target, options)
-    key = request.key(idempotency_key)
-    if connection is not None:
-        log = runtime.store.through(connection)
-        return tracing.around_dispatch(request.name, _post, runtime, request, key, state, log)
-    return tracing.around_dispatch(request.name, _dispatch, runtime, request, key, state)
-
-
-def dispatch_many(
-    runtime: Runtime,
-    target: Blueprint | str,
-    states: Iterable[object],
-    idempotency_keys: Iterable[str | None] | None,
-    connection: object,
-    options: RunOptions,
-) -> list[str]:
-    request, states = Request(target, options), _listed(states, "states")
-    given = None if idempotency_keys is None else _listed(idempotency_keys, "idempotency_keys")
-    if request.key(None) or (given is not None and len(given) != len(states)):
-        raise ArgumentError("Give the keys as idempotency_keys, one for each state.")
-    keys = [None] * len(states) if given is None else [request.key(key) for key in given]
-    if connection is not None:
-        log = runtime.store.through(connection)
-        return tracing.around_dispatch(
-            request.name, _post_many, runtime, request, keys, states, log
-        )
-    return tracing.around_dispatch(request.name, _dispatch_many, runtime, request, keys, states)
-
-
-def _dispatch(runtime: Runtime, request: Request, key: str | None, state: object) -> str:
-    is_unrecorded = request.blueprint and not runtime.catalog.has(request.blueprint)
-    if is_unrecorded and (original := request.original(runtime.store, key, state)):
-        return original  # A repeat records nothing, not even its definition.
-    try:
-        encoded = initial(state)
-        write = _writes_for(runtime, request)(encoded, key)
-    except _REFUSALS:
-        # A repeat gets the original, whatever has become of its input or its workflow.
-        if original := request.original(runtime.store, key, state):
-            return original
-        raise
-    if runtime.store.writer.commit(write) is None:
-        return write.events[0].stream_id
-    return _await_key(runtime, request, key, state, write)
-
-
-def _dispatch_many(
-    runtime: Runtime, request: Request, keys: Sequence[str | None], states: list[object]
-) -> list[str]:
-    encoded, start = _initials(states), _writes_for(runtime, request)
-    writes = [start(*pair) for pair in zip(encoded, keys, strict=True)]
-    # Of those that share a key only the first is sent, or each would need a commit of its own.
-    first_with: dict[str, int] = {}
-    sent = [at for at, key in enumerate(keys) if not key or first_with.setdefault(key, at) == at]
-    verdicts = runtime.store.writer.commit_each([writes[at] for at in sent])
-    for verdict in verdicts:
-        if isinstance(verdict, DatabaseError):
-            raise verdict
-    started = {at for at, verdict in zip(sent, verdicts, strict=True) if verdict is None}
-    return [
-        write.events[0].stream_id
-        if at in started
-        else _await_key(runtime, request, keys[at], states[at], write)
-        for at, write in enumerate(writes)
-    ]
-
-
-def _writes_for(
-    runtime: Runtime, request: Request
-) -> Callable[[dict[str, bytes], str | None], Write]:
-    catalog, clock = runtime.catalog, runtime.clock
-    if request.blueprint:
-        entry = request.routed(catalog.record(request.blueprint))
-    else:
-        entry = request.routed(catalog.current(request.name, request.version))
-    catalog.require_shared_budget(entry.routing.charge_to)
-    factory = runtime.run_factories.of(entry, runtime.clock)
-    return lambda state, key: factory.write(state, clock.now(), key, request.tags)
-
-
-def _await_key(
-    runtime: Runtime, request: Request, key: str | None, state: object, write: Write
-) -> str:
-    """The key was refused: it is in use, or in someone's transaction that has yet to end."""
-    give_up_at, pause = time.monotonic() + _KEY_PATIENCE_SECONDS, 0.01
-    while not (original := request.original(runtime.store, key, state)):
-        if time.monotonic() > give_up_at:
-            raise DatabaseUnavailableError(f"An open transaction is holding the key {key!r}.")
-        time.sleep(random.uniform(0, pause := min(2 * pause, 0.5)))
-        if runtime.store.writer.commit(write) is None:
-            return write.events[0].stream_id
-    return original
-
-
-def _post_many(
-    runtime: Runtime,
-    request: Request,
-    keys: Sequence[str | None],
-    states: list[object],
-    log: LogReader,
-) -> list[str]:
-    _initials(states)
-    return [_post(runtime, request, *pair, log) for pair in zip(keys, states, strict=True)]
-
-
-def _post(
-    runtime: Runtime, request: Request, key: str | None, state: object, log: LogReader
-) -> str:
-    while not (original := request.original(log, key, state)):
-        found = request.blueprint or find(log, runtime.registry, request.name, request.version)
-        definitions: list[Entry] = []
-        if isinstance(found, Blueprint):
-            definitions = runtime.catalog.unrecorded(found)
-        entry = request.routed(Entry(found.definition, found.routing))
-        require_shared_budget(log, entry.routing.charge_to)
-        now = runtime.clock.now()
-        run = (
-            runtime.run_factories.of(entry, runtime.clock)
-            .run(initial(state), now, key, request.tags)
-            .run
-        )
-        (event, *_) = run.new_events
-        assert isinstance(event, Dispatched)
-        command = inbox_commands.InboxDispatch(
-            kind="dispatch", event=event, definitions=tuple(definitions)
-        )
-        if inbox_commands.post(log.reader, runtime.database.cipher, run.id, command):
-            return run.id
-    return original
 
 
 def _initials(states: list[object]) -> list[dict[str, bytes]]:
