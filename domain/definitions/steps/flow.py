@@ -1,4 +1,4 @@
-"""The steps that only decide when, or where, the run goes on."""
+"""The steps that need no handler and no word from outside: they end by the clock or the state."""
 
 from datetime import datetime, timedelta
 from typing import Literal
