@@ -78,6 +78,8 @@ class Inbox:
         This retries by itself, and not with `Writer.tries`, to put 500 runs in one commit.
         """
         store, conflicts = self._store, 0
+        if store.database.keeps_format and store.database.is_behind:
+            return  # Writing would upgrade it.
         known: dict[str, Tracked | None] = dict.fromkeys(run_ids)
         while known:
             found, writes = store.runs.get_many(known), []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...domain.errors import DatabaseUnavailableError
-from . import sql
+from . import migrations, sql
 from .cipher import Cipher
 from .clock import Clock
 from .wakeups import Wakeups
@@ -45,7 +45,11 @@ class Reader(ABC):
 
 
 class Database(Reader):
-    """It connects, and creates or upgrades its tables, on first use."""
+    """It connects, and creates or upgrades its tables, on first use.
+
+    An upgrade locks older releases out. So one that may not create them, as most of the command
+    line may not, reads an older format as it is, and upgrades it only before its first write.
+    """
 
     dialect: str
 
@@ -58,6 +62,11 @@ class Database(Reader):
         self.cipher = cipher
         self.package = package
         self.may_create = may_create
+        self.keeps_format = False
+        """Set for a command that promises to write nothing."""
+        self.is_behind = False
+        """Whether an older format is being read as it is."""
+        self._upgrades = may_create
         self.wakeups = Wakeups(self._listen)
         self.statements = sql.statements(__package__, "statements.sql")
         self.statements |= sql.statements(package, "statements.sql")
@@ -70,6 +79,20 @@ class Database(Reader):
     def check(self) -> None:
         """Ask it something now, so that a wrong database is reported before any work."""
         self.fetch("format")
+
+    def due_scripts(self, fetch: Fetch) -> list[str]:
+        """What a new connection must first run, in one transaction."""
+        ((has_format,),) = fetch(self.statements["has_format"], {})
+        ((version,),) = fetch(self.statements["format"], {}) if has_format else [[0]]
+        due = migrations.upgrade(self.package, version, self.location, may_create=self.may_create)
+        self.is_behind = bool(due) and not self._upgrades
+        return [] if self.is_behind else due
+
+    def before_write(self) -> None:
+        if not self._upgrades:
+            self._upgrades = True
+            if self.is_behind:
+                self._disconnect()  # The next connection upgrades it.
 
     def check_key(self, fetch: Fetch) -> None:
         """The first key that a database meets is its key for good."""
@@ -96,6 +119,7 @@ class Database(Reader):
 
     def close(self) -> None:
         self.wakeups.close()
+        self._disconnect()
 
     @abstractmethod
     def admit(self, fetch: Fetch) -> bool:
@@ -125,6 +149,9 @@ class Database(Reader):
 
     @abstractmethod
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
 
     @abstractmethod
     def _listen(self, channel: str, stop: threading.Event) -> None: ...

@@ -205,8 +205,11 @@ BEGIN
         DELETE FROM reins_permits
         WHERE meter = ANY (ARRAY(SELECT p ->> 'meter' FROM jsonb_array_elements(batch -> 'permits') p))
             AND expires_at <= now;
-        INSERT INTO reins_permits
-        SELECT * FROM jsonb_to_recordset(batch -> 'permits') p(meter text, expires_at float8, count bigint);
+        INSERT INTO reins_permits AS kept
+        SELECT meter, expires_at, sum(count)
+        FROM jsonb_to_recordset(batch -> 'permits') p(meter text, expires_at float8, count bigint)
+        GROUP BY meter, expires_at
+        ON CONFLICT (meter, expires_at) DO UPDATE SET count = kept.count + excluded.count;
     END IF;
 
     IF batch ?| ARRAY['paused_queues', 'resumed_queues'] THEN

@@ -15,7 +15,7 @@ import psycopg
 from pydantic_core import to_json
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
-from ..database import migrations, sql
+from ..database import sql
 from ..database.base import Claim, Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
 from ..database.clock import ServerClock
@@ -49,6 +49,7 @@ class PostgresDatabase(Database):
 
     def commit(self, batch: Write, now: float) -> list[Conflict]:
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
+        self.before_write()
         if batch.is_one_new_run:
             return self._dispatch(batch)
         if batch.is_one_step and self._step(batch, now):
@@ -93,13 +94,13 @@ class PostgresDatabase(Database):
         self._query(self.statements["renew"], parameters)
 
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        self.before_write()
         return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))
 
-    def close(self) -> None:
-        super().close()
+    def _disconnect(self) -> None:
         self._pool.close()
 
     def _dispatch(self, batch: Write) -> list[Conflict]:
@@ -178,16 +179,9 @@ class PostgresDatabase(Database):
         connection.execute(_FRESH_READS)
 
     def _migrate(self, connection: Connection) -> None:
-        def upgrade() -> list[str]:
-            ((has_format,),) = connection.execute(self.statements["has_format"])
-            ((version,),) = connection.execute(self.statements["format"]) if has_format else [[0]]
-            return migrations.upgrade(
-                __package__, version, self.location, may_create=self.may_create
-            )
-
-        if upgrade():
+        if self.due_scripts(connection.fetch):
             with connection.transaction():
                 connection.execute(self.statements["lock_for_migration"])
-                if scripts := upgrade():  # Another process may have got there first.
+                if scripts := self.due_scripts(connection.fetch):  # Another may have been first.
                     for script in scripts + [sql.script(__package__, name) for name in _ROUTINES]:
                         connection.execute(script)

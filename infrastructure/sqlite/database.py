@@ -43,7 +43,7 @@ class SQLiteDatabase(Database):
         # unlike BEGIN IMMEDIATE it works inside a transaction, and needs no table.
         fetch(self.statements["take_write_lock"], {})
         if not self._is_ready:  # That connection may hold the write lock, so it makes the tables.
-            if self._upgrade(fetch):
+            if self.due_scripts(fetch):
                 fetch("SAVEPOINT reins", {})
                 fetch(self.statements["take_write_lock"], {})
                 self._migrate(fetch)
@@ -56,6 +56,7 @@ class SQLiteDatabase(Database):
             with _transaction(connection):
                 return batches.apply(connection, batch, now)
 
+        self.before_write()
         conflicts = self._use(apply)
         if not conflicts:
             for notice in notice_rows(batch):
@@ -101,13 +102,13 @@ class SQLiteDatabase(Database):
         self._use(renew)
 
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        self.before_write()
         return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))
 
-    def close(self) -> None:
-        super().close()
+    def _disconnect(self) -> None:
         self._pool.close()
 
     def _outlook(self, connection: sqlite3.Connection, taken: list[tuple[str, str]]) -> Claim:
@@ -152,20 +153,15 @@ class SQLiteDatabase(Database):
         def fetch(text: str, parameters: dict[str, object]) -> list[Any]:
             return connection.execute(text, parameters).fetchall()
 
-        needs_upgrade = self._upgrade(fetch)  # A newer format is refused before any write.
+        needs_upgrade = self.due_scripts(fetch)  # A newer format is refused before any write.
         _use_write_ahead_log(connection)
         if needs_upgrade:
             with _transaction(connection):
                 self._migrate(fetch)
         self.check_key(fetch)
 
-    def _upgrade(self, fetch: Fetch) -> list[str]:
-        ((has_format,),) = fetch(self.statements["has_format"], {})
-        ((version,),) = fetch(self.statements["format"], {}) if has_format else [[0]]
-        return migrations.upgrade(__package__, version, self.location, may_create=self.may_create)
-
     def _migrate(self, fetch: Fetch) -> None:
-        for script in self._upgrade(fetch):  # Another process may have got there first.
+        for script in self.due_scripts(fetch):  # Another process may have got there first.
             for statement in sql.split(script, sqlite3.complete_statement):
                 fetch(statement, {})
 

@@ -20,5 +20,7 @@ def load_for_reading(target: str, url: str | None) -> Iterator[Reins]:
         load_app(target, f"sqlite:///{Path(folder) / 'decoy.db'}") as app,
     ):
         runtime = runtime_of(app)
-        with twin_of(app, runtime.open(url or runtime.url, may_create=False)) as twin:
+        store = runtime.open(url or runtime.url, may_create=False)
+        store.database.keeps_format = True
+        with twin_of(app, store) as twin:
             yield twin

@@ -1,0 +1,1 @@
+-- PostgreSQL's `reins_format` and `reins_permits` gain primary keys. Here, their rowids are that.

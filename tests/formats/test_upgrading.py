@@ -1,0 +1,120 @@
+"""A database of the first release is upgraded once, by whoever first has a reason to."""
+
+import hashlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+
+import pytest
+
+from reins import Reins, Worker
+from reins.infrastructure.database import migrations
+from reins.interfaces.cli import main
+from support.databases import scratch_database
+from support.sql import execute
+
+from . import kept
+
+NEWEST = len(migrations.scripts("reins.infrastructure.postgres"))
+RELEASED = {
+    "postgres/migrations/0001_initial.sql": "d6163f9435385a03",
+    "sqlite/migrations/0001_initial.sql": "ae75f94df7774fc8",
+    "database/views.sql": "220d9c63e34e2440",
+}
+_PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
+
+
+@pytest.fixture
+def old(url):
+    kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    return url
+
+
+@pytest.fixture
+def own_url(postgres_server_url):
+    """A publication would outlast the emptying of the database that tests share."""
+    with scratch_database(postgres_server_url) as url:
+        yield url
+
+
+def stored_format(url):
+    return execute(url, "SELECT version FROM reins_format")
+
+
+def command(*arguments):
+    with pytest.raises(SystemExit) as ending:
+        main([*arguments])
+    return ending.value.code
+
+
+def run_at_a_limited_rate(url):
+    with Reins(url) as app:
+        limited = app.step(lambda item: item, name="limited", rate_limit=(100, 60))
+        flow = app.workflow("limited").for_each("items", limited, result_key="out")
+        run_id = flow.dispatch({"items": [1, 2, 3]})
+        Worker(app).run_until_idle()
+        return app.result(run_id, 0)["out"]
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_migration_is_never_edited(name):
+    text = files("reins.infrastructure").joinpath(name).read_bytes()
+
+    assert hashlib.sha256(text).hexdigest()[:16] == RELEASED[name]
+
+
+def test_both_databases_have_the_same_formats():
+    assert len(migrations.scripts("reins.infrastructure.sqlite")) == NEWEST
+
+
+def test_every_table_has_a_primary_key_so_that_all_can_be_published(own_url):
+    execute(own_url, _PUBLISH)
+
+    assert run_at_a_limited_rate(own_url) == [1, 2, 3]
+    has_key = """SELECT tablename, EXISTS (
+        SELECT FROM pg_index WHERE indrelid = CAST(tablename AS regclass) AND indisprimary
+    ) FROM pg_publication_tables"""
+    tables = dict(execute(own_url, has_key))
+    assert tables == dict.fromkeys([*tables, "reins_format", "reins_permits"], True)
+
+
+def test_a_published_database_is_upgraded_and_keeps_its_rate_limits(own_url):
+    kept.restore("postgres.sql.gz", own_url)
+    alike = "('m', 9e9, 1), ('m', 9e9, 2), ('m', 8e9, 1)"
+    execute(own_url, f"INSERT INTO reins_permits VALUES {alike}")
+    execute(own_url, _PUBLISH)
+
+    assert run_at_a_limited_rate(own_url) == [1, 2, 3]
+    permits = "SELECT expires_at, count FROM reins_permits WHERE meter = 'm' ORDER BY 1"
+    assert execute(own_url, permits) == [(8e9, 1), (9e9, 3)]
+
+
+def test_many_may_open_an_old_database_at_once(old):
+    together = threading.Barrier(6)
+
+    def find(_):
+        with Reins(old) as app:
+            together.wait()
+            return app.find_run("whole")
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        (run_id,) = set(pool.map(find, range(together.parties)))
+
+    assert run_id is not None
+    assert stored_format(old) == [(NEWEST,)]
+
+
+def test_a_command_upgrades_only_in_order_to_write(old, tmp_path, monkeypatch, capsys):
+    (tmp_path / "next_release.py").write_text("from reins import Reins\napp = Reins()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    events = execute(old, "SELECT count(*) FROM reins_events")
+
+    assert command("--db", old, "verify") == 0
+    assert command("--db", old, "budget", "list") == 0
+    assert command("--db", old, "check", "next_release:app") == 1
+    assert "would strand" in capsys.readouterr().err
+    assert stored_format(old) == [(1,)]
+    assert execute(old, "SELECT count(*) FROM reins_events") == events
+
+    assert command("--db", old, "queue", "pause", "mail") == 0
+    assert stored_format(old) == [(NEWEST,)]
