@@ -18,7 +18,13 @@ SETTINGS = {
     "unix_socket_directories": "''",
     "max_connections": "300",
 }
-NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
+NOT_DURABLE = {
+    "fsync": "off",
+    "full_page_writes": "off",
+    "wal_level": "minimal",
+    "max_wal_senders": "0",
+    "shared_buffers": "16MB",  # Dropping a table goes through all of them.
+}
 START_ATTEMPTS = 3
 
 # `read` also returns when the owner dies, so even a killed test run leaves nothing behind.
