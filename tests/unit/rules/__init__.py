@@ -1,0 +1,1 @@
+"""The rules of the domain, one to a test. `vocabulary.py` has the words that they use."""
