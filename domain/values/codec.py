@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from ..arguments import shown
 from ..errors import PayloadError
-from .scalars import TAGGED_TYPES, tagged, untagged
+from .scalars import SCALAR_TYPES, TAGGED_TYPES, tagged, untagged
 
 MIB = 2**20
 MAX_VALUE_BYTES = 16 * MIB
@@ -19,7 +19,6 @@ MAX_DEPTH = 100
 MAX_ITEMS = 100_000
 
 _SET_TAG = 258
-_LEAVES = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
@@ -151,7 +150,7 @@ class _Walk:
             return cbor2.CBORTag(_SET_TAG, sorted(members, key=cbor2.dumps))
         if isinstance(value, BaseModel):
             # A dump copies what is shared, so it could take for ever before it was measured.
-            check_size(_member_count(value, MAX_DEPTH), self._what, MAX_VALUE_BYTES)
+            check_size(member_count(value), self._what, MAX_VALUE_BYTES)
             return self.convert(_dump(value), depth - 1)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = dataclasses.fields(value)
@@ -214,16 +213,18 @@ def _dump(model: BaseModel) -> Any:
         raise _UnstorableError(f"is a model that cannot be dumped ({error})") from None
 
 
-def _member_count(value: object, depth_left: int, counted: dict[int, int] | None = None) -> int:
+def member_count(
+    value: object, depth_left: int = MAX_DEPTH, counted: dict[int, int] | None = None
+) -> int:
     """A lower bound on the members, if each shared part were written out every time."""
     counted = {} if counted is None else counted
     if id(value) not in counted and depth_left:
         counted[id(value)] = 0  # It may contain itself.
         members = _members(value)
         counted[id(value)] = len(members) + sum(
-            _member_count(member, depth_left - 1, counted)
+            member_count(member, depth_left - 1, counted)
             for member in members
-            if type(member) not in _LEAVES
+            if type(member) not in SCALAR_TYPES
         )
     return counted.get(id(value), 0)
 

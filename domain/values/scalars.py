@@ -50,6 +50,7 @@ _SCALARS: dict[type, _Scalar] = {
 _READERS = {scalar.tag: scalar.read for scalar in _SCALARS.values()}
 
 TAGGED_TYPES = frozenset(_SCALARS)
+SCALAR_TYPES = TAGGED_TYPES | {str, int, float, bool, bytes, type(None)}
 
 
 def tagged(value: object) -> CBORTag:

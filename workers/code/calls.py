@@ -12,13 +12,14 @@ from ...application.registry.handlers import Handler
 from ...domain.commands.progression import RESULT
 from ...domain.errors import PayloadError
 from ...domain.values import codec
+from ...domain.values.scalars import SCALAR_TYPES
 from ...domain.values.state import Update
 from ..handlers.context import Context
 from ..handlers.invocations import Arguments
 from ..handlers.lazy_dict import LazyDict
 
-_MOST_ITEMS_COPIED_EAGERLY = 16
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+_MOST_MEMBERS_COPIED_EAGERLY = 50_000
+_FEWEST_ITEMS_COPIED_LAZILY = 17
 
 
 class CodeInvocation:
@@ -27,6 +28,7 @@ class CodeInvocation:
     ) -> None:
         self._given = args, kwargs, items
         self._problem: str | None = None
+        self._lazy: set[str] = set()
 
     def freeze(self) -> None:
         """Copy the arguments as they are at the call. The function may go on to change them."""
@@ -34,6 +36,8 @@ class CodeInvocation:
         try:
             named = {name: _copied(value) for name, value in kwargs.items()}
             self._given = tuple(map(_copied, args)), named, _copied(items)
+            if items is not None and len(items) >= _FEWEST_ITEMS_COPIED_LAZILY:
+                self._lazy = {name for name in named if _is_large_dict(named[name], len(items))}
         except Exception as error:  # noqa: BLE001 (a replay skips this, so the attempt must report it)
             self._problem = f"{type(error).__name__}: {error}"
 
@@ -44,9 +48,11 @@ class CodeInvocation:
                 "A client or a connection belongs in ctx.deps."
             )
         args, kwargs, items = self._given
-        is_wide = items is not None and len(items) > _MOST_ITEMS_COPIED_EAGERLY
-        own = _lazily_copied if is_wide else _copied
-        positional, named = [*map(own, args)], {name: own(value) for name, value in kwargs.items()}
+        positional = [*map(_copied, args)]
+        named = {
+            name: _lazily_copied(value) if name in self._lazy else _copied(value)
+            for name, value in kwargs.items()
+        }
         if items is not None:
             named["item"] = _copied(items[index])
             named |= {"index": index} if "index" in handler.parameters else {}
@@ -86,12 +92,16 @@ def _copied(value: Any) -> Any:
 
 def _copied_whole(value: Any) -> Any:
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in SCALAR_TYPES:
         return value
-    if kind is dict and _IMMUTABLE.issuperset(map(type, value.values())):
+    if kind is dict and SCALAR_TYPES.issuperset(map(type, value.values())):
         return value.copy()
     return copy.deepcopy(value)
 
 
-def _lazily_copied(value: Any) -> Any:
-    return LazyDict(value, _copied) if type(value) is dict else _copied(value)
+def _is_large_dict(value: object, copies: int) -> bool:
+    return type(value) is dict and codec.member_count(value) * copies > _MOST_MEMBERS_COPIED_EAGERLY
+
+
+def _lazily_copied(source: dict[Any, Any]) -> LazyDict:
+    return LazyDict(source, lambda key: _copied(source[key]))

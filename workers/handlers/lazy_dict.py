@@ -8,6 +8,8 @@ written in C or Rust read it without calling these methods.
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ...domain.values.scalars import SCALAR_TYPES
+
 
 class LazyDict(dict[Any, Any]):
     __slots__ = ("_copy", "_source")
@@ -20,7 +22,7 @@ class LazyDict(dict[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         value = super().__getitem__(key)
-        if isinstance(value, list | dict | set) and value is self._source.get(key):
+        if type(value) not in SCALAR_TYPES and value is self._source.get(key):
             value = self[key] = self._copy(key)
         return value
 

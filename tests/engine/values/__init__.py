@@ -1,0 +1,1 @@
+"""A value comes back as it was given."""
