@@ -9,6 +9,7 @@ import gc
 import importlib
 import json
 import os
+import runpy
 import subprocess
 import sys
 import threading
@@ -23,8 +24,10 @@ _lock = threading.Lock()
 
 def launch(arguments: list[str], folder: Path, log: Path, variables: dict[str, str]) -> int:
     """Start the like of `python *arguments`, with its output in `log`, and return its id."""
-    # Only a new interpreter reads its own variables, and a command is tested from its first import.
-    is_fresh = arguments[0] != "-c" or any(name.startswith("PYTHON") for name in variables)
+    # Only a new interpreter reads its own options and variables.
+    is_fresh = arguments[0] not in ("-c", "-m") or any(
+        name.startswith("PYTHON") for name in variables
+    )
     return _ask("launch", arguments, str(folder), str(log), os.environ | variables, is_fresh)
 
 
@@ -74,7 +77,11 @@ def _become(
     os.environ.clear()
     os.environ.update(environment)
     sys.path.insert(0, folder)
-    exec(arguments[1], {"__name__": "__main__"})
+    option, program, *sys.argv[1:] = arguments
+    if option == "-m":
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        exec(program, {"__name__": "__main__"})
 
 
 if __name__ == "__main__":
