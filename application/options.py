@@ -1,8 +1,10 @@
 """The options of an app, a handler and a dispatch, and their checks."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypedDict
 
 from ..domain import arguments
@@ -48,6 +50,15 @@ def defining(call: str) -> Iterator[None]:
         raise DefinitionError(f"{call}: {reason}") from None
 
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # An annotation may name what is defined later, or only for type checkers.
+    signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    signature = inspect.signature
+
+
 def call_fields(options: Mapping[str, object], *, least_cost: int) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for option, value in options.items():
@@ -80,7 +91,7 @@ def lifespan(given: Any) -> Any:
     if not callable(given) or is_bare or inspect.isgeneratorfunction(inspect.unwrap(given)):
         raise ArgumentError("lifespan must be an async function marked @asynccontextmanager.")
     try:
-        inspect.signature(given).bind()
+        signature(given).bind()
     except TypeError as error:
         raise ArgumentError(f"lifespan is called with no arguments: {error}.") from None
     return given

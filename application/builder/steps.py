@@ -73,7 +73,7 @@ def wait_for_signal(
     name, fields = signal_name(signal), _waiting(timeout, on_timeout)
     fields["result_key"] = optional(state_key, result_key, "result_key")
     if model is not None:
-        fields["payload_schema"] = signal_models.declare(model, workflow, name, registry)
+        fields |= signal_models.declare(model, workflow, name, registry)
     return WaitForSignal(kind="wait_for_signal", name=name, signal=name, **fields)
 
 

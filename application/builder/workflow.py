@@ -368,7 +368,7 @@ def target_of(given: Workflow | str) -> Blueprint | str:
 
 def _takes_two(function: Function) -> bool:
     try:
-        inspect.signature(function).bind("run", "state")
+        options.signature(function).bind("run", "state")
     except TypeError:
         return False
     return True

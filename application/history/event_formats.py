@@ -10,6 +10,7 @@ import cbor2
 from pydantic.json_schema import models_json_schema
 
 from ...domain.events import RUN_EVENT_TYPES
+from ...domain.values import notes
 from . import exports
 from .event_stream import LoggedEvent
 
@@ -86,7 +87,7 @@ def _unwrapped(value: object) -> Any:
         return {name: _unwrapped(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_unwrapped(inner) for inner in value]
-    return _Verbatim(value) if isinstance(value, bytes) else value
+    return _Verbatim(notes.data_of(value)) if isinstance(value, bytes) else value
 
 
 ENCODERS: dict[str, Callable[[LoggedEvent], bytes]] = {

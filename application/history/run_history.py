@@ -10,7 +10,7 @@ from ...domain.events import replay
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.status import Status
-from ...domain.values import codec
+from ...domain.values import cbor, codec, notes
 from ...domain.values.ids import RunId
 from ...domain.values.state import State
 from ..runtime import Runtime
@@ -63,9 +63,9 @@ class History:
                 {
                     key: codec.decode(value)
                     for key, value in state.entries.items()
-                    if key not in tails and before.get(key) != value
+                    if key not in tails and _differs(before.get(key), value)
                 },
-                {key: codec.decode(tail) for key, tail in tails.items()},
+                {key: codec.decode(tail) for key, tail in tails.items() if cbor.split(tail)[0]},
                 [key for key in before if key not in state.entries],
                 {
                     name: (earlier.get(name, 0), figure)
@@ -73,6 +73,10 @@ class History:
                     if earlier.get(name, 0) != figure
                 },
             )
+
+
+def _differs(before: bytes | None, after: bytes) -> bool:
+    return before is not after and (before is None or notes.data_of(before) != notes.data_of(after))
 
 
 def require_event(run_id: str, count: int, version: int | None) -> None:

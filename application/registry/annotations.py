@@ -1,24 +1,72 @@
 """Turning stored values back into the models, dataclasses, enums and tuples that code expects."""
 
-import dataclasses
 import functools
 import inspect
 import logging
 import typing
 from collections.abc import Callable
 from enum import Enum
-from types import SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import AliasChoices, AliasPath
 
-from ...domain.errors import DefinitionError, PayloadError
-
-Converter = Callable[[Any], Any]
-
-_MAX_PROBLEMS_SHOWN = 5
+from ...domain.cached import cached_property
+from ...domain.values import codec, records
+from ...domain.values.notes import Notes, notes_of
+from . import validation
+from .expected import expected, fits, names_a_class, resolved
+from .restoring import Restoring
 
 _logger = logging.getLogger("reins")
+
+
+class Converter:
+    """Gives values the type of one annotation. Raises `PayloadError` if one cannot have it."""
+
+    def __init__(self, hint: Any, what: str, *, validates: bool = True) -> None:
+        self._options = expected(hint)
+        self._adapter = validation.adapter_for(hint, what) if validates else None
+        self._what = what
+        title = hint.__name__ if isinstance(hint, type) else "its annotation"
+        self._misfit = f"{what} does not fit {title}"
+
+    def decoded(self, encoded: bytes) -> Any:
+        return self.stored(codec.decode(encoded), notes_of(encoded))
+
+    def stored(self, data: Any, notes: Notes | None) -> Any:
+        if not notes:
+            return self._validated(data)
+        restoring = Restoring(self._what, self._misfit)
+        value = restoring.value(data, notes, self._options, (), is_final=self._adapter is None)
+        value = self.given(value)
+        restoring.finish()
+        return value
+
+    def given(self, value: Any) -> Any:
+        """For a value that was never stored. A model has been through its validators already."""
+        is_ready = self._adapter is None or fits(value, self._options, is_strict=True)
+        return value if is_ready else self._validated(value)
+
+    @cached_property
+    def keys(self) -> set[object] | None:
+        """The keys of a state that a validated value can hold on to. None if it could be any."""
+        found = set[object]()
+        for option in self._options if self._adapter else ():
+            kind = option.kind
+            config = getattr(kind, "model_config", getattr(kind, "__pydantic_config__", {}))
+            if not option.is_record or config.get("extra") == "allow" or "root" in option.fields:
+                return None
+            found.update(option.fields)
+            for field in getattr(kind, "__pydantic_fields__", {}).values():
+                alias = field.validation_alias
+                for each in alias.choices if isinstance(alias, AliasChoices) else [alias]:
+                    found.add(each.path[0] if isinstance(each, AliasPath) else each)
+        return found
+
+    def _validated(self, value: Any) -> Any:
+        if self._adapter is None:
+            return value
+        return validation.validated(self._adapter, value, self._misfit)
 
 
 def local_types(function: Callable[..., Any]) -> dict[str, type]:
@@ -38,39 +86,18 @@ def converter(
     types: dict[str, type] | None = None,
 ) -> Converter | None:
     """None if a stored value needs no conversion to have this annotation of the function."""
-    holder = SimpleNamespace(__annotations__={"value": annotation})
-    scope = getattr(_written(function), "__globals__", {})
-    try:
-        hint = typing.get_type_hints(holder, scope, types, include_extras=True)["value"]
-    except NameError:
-        if str(annotation).isidentifier():  # Likely a model, where `Mapping[str, int]` is not.
-            _logger.warning("%s stays plain data: %s is not defined at run time.", what, annotation)
+    if annotation is inspect.Parameter.empty:
         return None
-    return validator(hint, what) if _is_lost_in_storage(hint) else None
-
-
-def validator(hint: Any, what: str) -> Converter:
-    adapter = adapter_for(hint, what)
-    title = hint.__name__ if isinstance(hint, type) else "its annotation"
-
-    def validate(value: object) -> Any:
-        try:
-            return adapter.validate_python(value, strict=False, by_name=True)
-        except ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, problem['loc'])) or 'it'}: {problem['msg']}"
-                for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]
-            ]
-            raise PayloadError(f"{what} does not fit {title}: {'; '.join(problems)}.") from None
-
-    return validate
-
-
-def adapter_for(hint: Any, what: str) -> TypeAdapter[Any]:
     try:
-        return TypeAdapter(hint)
-    except PydanticUserError as error:
-        raise DefinitionError(f"{what} cannot be validated as {hint!r}: {error.message}") from None
+        hint = resolved(annotation, getattr(_written(function), "__globals__", {}), types)
+    except NameError:
+        name = getattr(annotation, "__forward_arg__", annotation)
+        if str(name).isidentifier():  # Likely a model, where `Mapping[str, int]` is not.
+            _logger.warning("%s stays plain data: %s is not defined at run time.", what, name)
+        return None
+    if _is_validated(hint):
+        return Converter(hint, what)
+    return Converter(hint, what, validates=False) if names_a_class(expected(hint)) else None
 
 
 def _written(function: Any) -> Any:
@@ -81,10 +108,9 @@ def _written(function: Any) -> Any:
     return function if inspect.isroutine(function) else inspect.unwrap(function.__call__)
 
 
-def _is_lost_in_storage(hint: Any) -> bool:
+def _is_validated(hint: Any) -> bool:
+    """An alias or a typed dict is not. It only gets back the classes that were given."""
     kind = typing.get_origin(hint) or hint
-    if isinstance(kind, type) and (
-        issubclass(kind, BaseModel | Enum | tuple) or dataclasses.is_dataclass(kind)
-    ):
+    if isinstance(kind, type) and (issubclass(kind, Enum | tuple) or records.is_record(kind)):
         return True
-    return any(map(_is_lost_in_storage, typing.get_args(hint)))
+    return any(map(_is_validated, typing.get_args(hint)))

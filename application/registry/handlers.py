@@ -1,15 +1,14 @@
 """A registered function, and what its signature asks for."""
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
 from typing import Any
 
 from ...domain.cached import cached_property
 from ...domain.definitions.call import Call
 from ...domain.definitions.steps.handlers import Then
 from ...domain.errors import ArgumentError
+from ...domain.values.notes import Notes
 from .. import options
 from . import annotations
 from .annotations import Converter
@@ -18,14 +17,6 @@ STEP_PARAMETERS = ("state", "ctx")
 ITEM_PARAMETERS = ("state", "item", "index", "ctx")
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    # An annotation may name what is defined later, or only for type checkers.
-    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
-else:
-    _signature = inspect.signature
 
 
 class Handler:
@@ -37,7 +28,7 @@ class Handler:
         self.name = call.handler
         self.is_async = inspect.iscoroutinefunction(function)
         try:
-            self.signature = _signature(function)
+            self.signature = options.signature(function)
         except ValueError:
             raise ArgumentError(f"{function!r} has no signature. Wrap it in a function.") from None
         self.parameters = {
@@ -73,11 +64,12 @@ class Handler:
         found = {}
         for name, noun in (("state", "state"), ("item", "item"), ("return", "result")):
             what = f"The {noun} of {self.name!r}"
-            hint = hints.get(name)
+            hint = hints.get(name, inspect.Parameter.empty)
             if to := annotations.converter(self.function, hint, what, self._local_types):
                 found[name] = to
         return found
 
-    def converted(self, name: str, value: object) -> Any:
-        convert = self.converters.get(name)
-        return value if convert is None else convert(value)
+    def restored(self, name: str, data: object, notes: Notes | None) -> Any:
+        """A stored value, as the annotation of `state`, `item` or `return` asks for it."""
+        converter = self.converters.get(name)
+        return data if converter is None else converter.stored(data, notes)

@@ -1,50 +1,36 @@
 """Checking a signal's payload against the wait that will use it, while its sender can be told."""
 
-import json
 import secrets
 from functools import lru_cache
 from typing import Any
 
-from pydantic import PydanticUserError
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError
 
 from ...domain.commands import signals
 from ...domain.definitions.steps.signals import SignalWait, WaitForSignal
 from ...domain.errors import ArgumentError, PayloadError
 from ...domain.run.aggregate import Run
 from ...domain.values import codec
-from ...domain.values.plain_json import plain_json
 from ...domain.values.state import Update
-from . import annotations
+from . import model_schemas, schema_check, validation
 from .annotations import Converter
 from .registry import Registry
 
 _NONCE_BITS = 32
-_PROSE = ("title", "description", "examples", "default")
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs")
 
 
-def declare(model: Any, workflow: str, signal: str, registry: Registry) -> str:
-    """The model's shape. Its name and its docs are left out, so that they change no hash."""
+def declare(model: Any, workflow: str, signal: str, registry: Registry) -> dict[str, str | None]:
+    """The fields that describe the model in its step."""
     if not isinstance(model, type):
         raise ArgumentError(f"model must be a pydantic model or a dataclass, not {model!r}.")
-    schema = _schema(model)
-    registry.payload_models[workflow, signal, schema] = validator(model, signal)
-    return schema
+    schema, rules = model_schemas.schemas_of(model)
+    registry.payload_models[workflow, signal, schema] = converter(model, signal)
+    return {"payload_schema": schema, "payload_rules": rules}
 
 
 @lru_cache(maxsize=256)
-def validator(model: Any, signal: str) -> Converter:
-    return annotations.validator(model, f"The payload of the signal {signal!r}")
-
-
-@lru_cache(maxsize=256)
-def _schema(model: Any) -> str:
-    try:
-        schema = annotations.adapter_for(model, "model").json_schema(schema_generator=_Anonymous)
-    except PydanticUserError as error:
-        raise ArgumentError(f"model has no JSON Schema: {error.message}") from None
-    return json.dumps(_shape(schema), sort_keys=True, separators=(",", ":"))
+def converter(model: Any, signal: str) -> Converter:
+    return Converter(model, f"The payload of the signal {signal!r}")
 
 
 def nonce() -> int:
@@ -81,36 +67,14 @@ def _check_for(step: WaitForSignal, workflow: str, payload: bytes, registry: Reg
         Update.of_data(codec.decode(payload), what)
     if step.payload_schema is None:
         return
-    if validate := registry.payload_models.get((workflow, step.signal, step.payload_schema)):
-        validate(codec.decode(payload))
+    if model := registry.payload_models.get((workflow, step.signal, step.payload_schema)):
+        model.decoded(payload)
         return
-    # Late, because only a sender that lacks the model's class needs it.
-    from jsonschema import Draft202012Validator
-    from referencing import Registry as NoRemoteSchemas
-
-    checker = Draft202012Validator(json.loads(step.payload_schema), registry=NoRemoteSchemas())
-    for problem in checker.iter_errors(plain_json(codec.decode(payload))):
-        path = ".".join(map(str, problem.absolute_path)) or "it"
-        raise PayloadError(f"{what} does not fit its model: {path}: {problem.message[:200]}.")
-
-
-class _Anonymous(GenerateJsonSchema):
-    """Numbers the nested models in the order they are met, where pydantic would name them."""
-
-    def normalize_name(self, name: str) -> str:
-        numbers: dict[str, int] = vars(self).setdefault("numbers", {})
-        return f"m{numbers.setdefault(name, len(numbers))}"
-
-
-def _shape(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [_shape(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: {name: _shape(part) for name, part in value.items()}
-        if key in _NAMED_SCHEMAS
-        else (value if key in ("const", "enum") else _shape(value))
-        for key, value in schema.items()
-        if key not in _PROSE
-    }
+    try:
+        validator = schema_check.validator_of(step.payload_rules or step.payload_schema)
+    except (SchemaError, AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise PayloadError(
+            f"{what} cannot be checked against its model's schema ({codec.described(error)}). "
+            "Send it from a process that has the workflow."
+        ) from error
+    validation.validated(validator, codec.decode(payload), f"{what} does not fit its model")

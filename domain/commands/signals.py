@@ -12,6 +12,7 @@ from ..events.lifecycle import Signaled, SignalRefused
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
 from ..status import Status
+from ..values import notes
 from . import progression
 
 
@@ -75,7 +76,7 @@ def require_listening(run: Run) -> None:
 def _is_down_to_earlier_signals(error: BudgetExceededError, done: Done, payload: bytes) -> bool:
     """Then no payload, even of one byte, would fit, and refusing would leave the run stuck."""
     is_too_big = error.limit == "max_state_bytes" and len(done.used_signals) > 1
-    return is_too_big and error.needed - len(payload) + 1 > error.allowed
+    return is_too_big and error.needed - notes.size(payload) + 1 > error.allowed
 
 
 def _check_width_of_next_step(run: Run) -> None:

@@ -23,7 +23,10 @@ class Definition(Frozen):
     @cached_property
     def hash(self) -> str:
         """Defaults are left out, so that a new option in Reins changes no hash."""
-        canonical = cbor2.dumps(self.model_dump(exclude_defaults=True), canonical=True)
+        shape = self.model_dump(exclude_defaults=True)
+        for step in shape.get("steps", ()):
+            step.pop("payload_rules", None)
+        canonical = cbor2.dumps(shape, canonical=True)
         return hashlib.sha256(canonical).hexdigest()
 
     @cached_property

@@ -20,7 +20,7 @@ from ..budgets.meters import Gate
 from ..definitions.definition import Definition
 from ..definitions.steps.handlers import Undo
 from ..model import Frozen
-from ..values import codec
+from ..values import codec, notes
 from ..values.scalars import TAGGED_TYPES, untagged
 
 _MAX_LABEL_LENGTH = arguments.MAX_NAME_LENGTH + 32  # Reins adds numbers and prefixes to names.
@@ -39,7 +39,7 @@ class _Tags(dict[int, Any]):
         raise ValueError(f"the CBOR tag {tag} is not allowed")
 
 
-def decoded(encoded: bytes) -> Any:
+def decoded(encoded: bytes, *, may_repeat_keys: bool = False) -> Any:
     stream = io.BytesIO(encoded)
     try:
         value = cbor2.CBORDecoder(
@@ -48,7 +48,7 @@ def decoded(encoded: bytes) -> Any:
             semantic_decoders=_Tags(),
             max_depth=_MAX_DEPTH,
             allow_indefinite=False,
-            allow_duplicate_keys=False,
+            allow_duplicate_keys=may_repeat_keys,
         ).decode()
     except cbor2.CBORError as error:
         raise ValueError(f"it holds CBOR that is unreadable ({error.__cause__ or error})") from None
@@ -87,7 +87,10 @@ def _check(value: Any, field: str) -> None:
 
 
 def _value(encoded: bytes, field: str) -> None:
-    waiting = [decoded(encoded)]
+    found = notes.encoded_notes(encoded)
+    if found and not notes.is_well_formed(decoded(found, may_repeat_keys=True)):
+        raise ValueError(f"{field} holds notes that Reins did not write")
+    waiting = [decoded(notes.data_of(encoded))]
     while waiting:
         value = waiting.pop()
         if type(value) in (list, set, dict):
@@ -168,7 +171,7 @@ _FIELDS: list[tuple[_Rule, str]] = [
     (_limits, "limits default_limits"),
     (arguments.count, "max_attempts concurrency concurrency_limit quorum max_iterations"),
     (_not_empty, "backoff branches signals"),
-    (_schema, "payload_schema"),
+    (_schema, "payload_schema payload_rules"),
     (lambda tags, _: arguments.tags(tags), "tags"),
     (
         lambda level, field: arguments.count(level, field, least=1 - 2**31, most=2**31 - 1),

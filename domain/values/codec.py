@@ -1,15 +1,19 @@
-"""Users' values as CBOR. Only what comes back equal, and of the same type, is accepted."""
+"""Users' values as CBOR: plain data, and notes of what an annotation needs to make them again."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
 from enum import Enum
+from traceback import format_exception_only
 from typing import Any
 
 import cbor2
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from ..arguments import shown
 from ..errors import PayloadError
+from . import notes, records
+from .notes import Notes
+from .noting import Noting
 from .scalars import SCALAR_TYPES, TAGGED_TYPES, tagged, untagged
 
 MIB = 2**20
@@ -19,11 +23,23 @@ MAX_DEPTH = 100
 MAX_ITEMS = 100_000
 
 _SET_TAG = 258
+_CONVERTIBLE = (str, int, float, bytes, set, frozenset)
+_PLAIN_CONTAINERS = frozenset({dict, list, set})
 
 
 def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
     """The bytes of a value, which messages call `what` and place at the path `within`."""
-    encoded = cbor2.dumps(storable(value, what, within=within))
+    stored, found = storable_and_notes(value, what, within=within)
+    return notes.noted(_data(stored, what), found)
+
+
+def encode_data(value: object, what: str) -> bytes:
+    """For a value that will be read with no annotation, and so needs no notes."""
+    return _data(storable(value, what), what)
+
+
+def _data(stored: Any, what: str) -> bytes:
+    encoded = cbor2.dumps(stored)
     check_size(len(encoded), what, MAX_VALUE_BYTES)
     return encoded
 
@@ -36,14 +52,29 @@ def decode(encoded: bytes) -> Any:
         raise PayloadError(f"A stored value cannot be read: {error}.") from error
 
 
-def storable(value: object, what: str, *, within: tuple[object, ...] = ()) -> Any:
+def storable(value: object, what: str) -> Any:
     """The value in types that cbor2 writes without loss."""
+    return _Walk(what).whole(value, ())
+
+
+def storable_and_notes(
+    value: object, what: str, *, within: tuple[object, ...] = ()
+) -> tuple[Any, Notes]:
+    stored = (walk := _Walk(what)).whole(value, within)
+    if walk.is_plain:
+        return stored, {}
     try:
-        return _Walk(what).convert(value, 1)
-    except _UnstorableError as refusal:
-        path = "".join(map(_path_step, [*within, *reversed(refusal.path)])).removeprefix(".")
-        path = path if len(path) <= 200 else f"{path[:200]}…"
-        raise PayloadError(f"{what} cannot be stored: {path or 'it'} {refusal}.") from None
+        return stored, Noting(lambda part: storable(part, what)).notes(value, stored)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        raise PayloadError(f"{what} cannot be stored: it raised {described(error)}.") from error
+
+
+def described(error: BaseException) -> str:
+    """What a user's validator or serialiser raised, in text that can itself be stored."""
+    text = format_exception_only(error)[0].strip()[:300]
+    return text.encode(errors="backslashreplace").decode()
 
 
 def check_size(size: int, what: str, max_bytes: int) -> None:
@@ -74,6 +105,8 @@ class _Walk:
     """One pass that converts a value, and stops as soon as it must be too large."""
 
     def __init__(self, what: str) -> None:
+        self.is_plain = True
+        """Whether every part was of the type in which it is stored."""
         self._what = what
         self._least_bytes = 0
         self._deepest = 0
@@ -81,6 +114,20 @@ class _Walk:
         # A container that is reached twice is converted once, or a few lines of Python could
         # keep the walk busy for minutes. Holding the original keeps its id from being reused.
         self._seen: dict[int, tuple[object, Any, int, int]] = {}
+
+    def whole(self, value: object, within: tuple[object, ...]) -> Any:
+        try:
+            return self.convert(value, 1)
+        except _UnstorableError as refusal:
+            path = "".join(map(_path_step, [*within, *reversed(refusal.path)])).removeprefix(".")
+            path = path if len(path) <= 200 else f"{path[:200]}…"
+            message = f"{self._what} cannot be stored: {path or 'it'} {refusal}."
+            raise PayloadError(message) from None
+        except (PayloadError, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # A mapping, a property or a serialiser is the user's code.
+            message = f"{self._what} cannot be stored: it raised {described(error)}."
+            raise PayloadError(message) from error
 
     def convert(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -106,6 +153,7 @@ class _Walk:
             self._grow(len(tag.value))
             return tag
         if isinstance(value, Enum):
+            self.is_plain = False
             return self.convert(value.value, depth)
         return self._container(value, depth)
 
@@ -140,6 +188,8 @@ class _Walk:
         self._deepest = max(self._deepest, depth)
 
     def _contents(self, value: object, depth: int) -> Any:
+        if type(value) not in _PLAIN_CONTAINERS:
+            self.is_plain = False
         if isinstance(value, dict):
             return self._mapping(value, depth)
         if isinstance(value, list | tuple):
@@ -153,13 +203,10 @@ class _Walk:
             check_size(member_count(value), self._what, MAX_VALUE_BYTES)
             return self.convert(_dump(value), depth - 1)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = dataclasses.fields(value)
-            return self._mapping(
-                {field.name: getattr(value, field.name) for field in fields}, depth
-            )
+            return self._mapping(records.fields_of(value), depth)
         if isinstance(value, Mapping):
             return self._mapping(value, depth)
-        raise _UnstorableError(f"is of the type {type(value).__qualname__}, which is not supported")
+        raise _UnstorableError(_unsupported(value))
 
     def _sequence(self, values: Collection[Any], depth: int) -> list[Any]:
         self._grow(len(values))
@@ -208,9 +255,28 @@ def _require_unicode(text: str) -> None:
 
 def _dump(model: BaseModel) -> Any:
     try:
-        return model.model_dump(by_alias=False, round_trip=True)
+        return records.dump(model)
     except (ValueError, TypeError) as error:
         raise _UnstorableError(f"is a model that cannot be dumped ({error})") from None
+
+
+def _unsupported(value: object) -> str:
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    name = kind.__qualname__ if package == "builtins" else f"{package}.{kind.__qualname__}"
+    bases = [base.__name__ for base in _CONVERTIBLE if isinstance(value, base)]
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        way_out = (
+            "Keep secrets in ctx.deps, or store its get_secret_value(). "
+            "A dump as JSON would store stars"
+        )
+    elif package == "numpy":
+        way_out = "Convert it with .item(), or with .tolist() if it is an array"
+    elif bases:
+        way_out = f"Convert it with {bases[0].removeprefix('frozen')}()"
+    else:
+        way_out = "Convert it to plain data or, in a model, give its field a serialiser"
+    return f"is of the type {name}, which is not supported. {way_out}"
 
 
 def member_count(

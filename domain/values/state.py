@@ -11,7 +11,8 @@ import cbor2
 
 from ..arguments import shown
 from ..errors import PayloadError
-from . import cbor, codec
+from . import cbor, codec, notes
+from .notes import CLASS, OMITTED, OWNER, ROOT, Notes
 
 END = "__end__"
 """The `_next_step` that finishes the run."""
@@ -28,44 +29,60 @@ class Update:
     next_step: str | None = None
 
     @classmethod
-    def of_data(cls, data: object, what: str) -> Self:
-        """Read an initial state or a merged signal. Data from outside may not steer a run."""
-        return cls(_encode_entries(_entries(data, what), what))
+    def of_data(cls, data: object, what: str, found: Notes | None = None) -> Self:
+        """Read an initial state or a merged signal. Data from outside may not steer a run.
+
+        Data that has been stored before comes with the notes that were `found` beside it.
+        """
+        return cls(_encode_entries(*_entries(data, what, found), what))
 
     @classmethod
-    def of_result(cls, result: object, what: str) -> Self:
+    def of_result(cls, result: object, what: str, found: Notes | None = None) -> Self:
         """Read what a step's handler returned."""
-        entries = _entries(result, what)
+        entries, by_key = _entries(result, what, found)
         if "_next_step" not in entries and "_drop" not in entries:
-            return cls(_encode_entries(entries, what))
+            return cls(_encode_entries(entries, by_key, what))
         next_step, drop = entries.pop("_next_step", None), entries.pop("_drop", [])
         if next_step is not None and not isinstance(next_step, str):
             raise PayloadError(f"{what} has a _next_step that is not a name: {_shown(next_step)}.")
         if not isinstance(drop, list) or not all(isinstance(key, str) for key in drop):
             raise PayloadError(f"{what} has a _drop that is not a list of keys: {_shown(drop)}.")
-        return cls(_encode_entries(entries, what), tuple(dict.fromkeys(drop)), next_step)
+        return cls(_encode_entries(entries, by_key, what), tuple(dict.fromkeys(drop)), next_step)
 
 
 def _shown(storable: object) -> str:
     return shown(codec.decode(cbor2.dumps(storable)))
 
 
-def _entries(data: object, what: str) -> dict[Any, Any]:
-    entries = {} if data is None else codec.storable(data, what)
+def _entries(
+    data: object, what: str, found: Notes | None
+) -> tuple[dict[Any, Any], dict[Any, Notes]]:
+    """The entries, and the notes of each."""
+    entries, taken = ({}, {}) if data is None else codec.storable_and_notes(data, what)
     if not isinstance(entries, dict):
         raise PayloadError(f"{what} must be a mapping, a model or None, not {type(data).__name__}.")
-    return entries
+    if not (found := found or taken):
+        return entries, {}
+    parts = found.get(ROOT) or found
+    by_key = {key: parts.get(at) or {} for at, key in enumerate(entries)}
+    if entries and (own := {key: found[key] for key in (CLASS, OMITTED) if found.get(key)}):
+        first = next(iter(entries))
+        by_key[first] = by_key[first] | {OWNER: own}
+    return entries, by_key
 
 
-def _encode_entries(entries: dict[Any, Any], what: str) -> dict[str, bytes]:
+def _encode_entries(
+    entries: dict[Any, Any], by_key: dict[Any, Notes], what: str
+) -> dict[str, bytes]:
     encoded, size = {}, cbor.head_size(len(entries))
     for key, value in entries.items():
         if not isinstance(key, str):
             raise PayloadError(f"{what} has a top-level key that is not text: {_shown(key)}.")
         if key.startswith("_"):
             raise PayloadError(f"{what} has the key {shown(key)}; a leading '_' is reserved.")
-        encoded[key] = cbor2.dumps(value)
-        size += cbor.key_size(key) + len(encoded[key])
+        data = cbor2.dumps(value)
+        encoded[key] = notes.noted(data, by_key.get(key))
+        size += cbor.key_size(key) + len(data)
     codec.check_size(size, what, codec.MAX_VALUE_BYTES)
     return encoded
 
@@ -87,6 +104,10 @@ class State:
     def decoded(self) -> dict[str, Any]:
         return {key: codec.decode(value) for key, value in self.entries.items()}
 
+    def notes(self) -> Notes:
+        found = enumerate(map(notes.notes_of, self.entries.values()))
+        return {at: each for at, each in found if each}
+
     def get(self, key: str) -> Any:
         return codec.decode(self.entries[key]) if key in self.entries else None
 
@@ -95,7 +116,7 @@ class State:
         put, extend = {}, {}
         for key, new in update.put.items():
             old = self.entries.get(key, b"")
-            if new == old or key in update.drop:
+            if _changes_nothing(old, new) or key in update.drop:
                 continue
             if len(old) >= _SMALLEST_WORTH_EXTENDING and (tail := cbor.tail(old, new)):
                 extend[key] = tail
@@ -110,7 +131,10 @@ class State:
         if extend:
             put = put | {key: cbor.extended(entries[key], tail) for key, tail in extend.items()}
         for key, value in put.items():
-            size += len(value) - len(entries[key]) if key in entries else _entry_size(key, value)
+            if key in entries:
+                size += notes.size(value) - notes.size(entries[key])
+            else:
+                size += _entry_size(key, value)
             entries[key] = value
         for key in drop:
             if key in entries:
@@ -128,14 +152,22 @@ class State:
             if key in dropped:
                 continue
             if key in entries:
-                size += new - len(entries[key])
+                size += new - notes.size(entries[key])
             else:
                 count, size = count + 1, size + cbor.key_size(key) + new
         return cbor.head_size(count) + size
 
     def size_after(self, update: Update) -> int:
-        return self.size_with({key: len(value) for key, value in update.put.items()}, update.drop)
+        sizes = {key: notes.size(value) for key, value in update.put.items()}
+        return self.size_with(sizes, update.drop)
+
+
+def _changes_nothing(old: bytes, new: bytes) -> bool:
+    size = notes.size(new)
+    if size != notes.size(old) or not old.startswith(memoryview(new)[:size]):
+        return False
+    return len(new) == len(old) == size or not notes.changes(old, new)
 
 
 def _entry_size(key: str, value: bytes) -> int:
-    return cbor.key_size(key) + len(value)
+    return cbor.key_size(key) + notes.size(value)

@@ -16,7 +16,7 @@ from ...domain.values.scalars import SCALAR_TYPES
 from ...domain.values.state import Update
 from ..handlers.context import Context
 from ..handlers.invocations import Arguments
-from ..handlers.lazy_dict import LazyDict
+from ..handlers.lazy_dict import LazyDict, with_own_values
 
 _MOST_MEMBERS_COPIED_EAGERLY = 50_000
 _FEWEST_ITEMS_COPIED_LAZILY = 17
@@ -63,9 +63,12 @@ class CodeInvocation:
         return tuple(positional), named
 
     def output(self, handler: Handler, index: int, result: object) -> Update | bytes:
-        encoded = codec.encode(result, f"The result of {handler.name!r}")
-        if "return" in handler.converters:  # Refuse now what the function could not be given.
-            handler.converted("return", codec.decode(encoded))
+        what = f"The result of {handler.name!r}"
+        if converter := handler.converters.get("return"):
+            encoded = codec.encode(result, what)
+            converter.decoded(encoded)  # Refuse now what the function could not be given.
+        else:
+            encoded = codec.encode_data(result, what)
         return Update({RESULT: encoded}) if self._given[2] is None else encoded
 
 
@@ -79,10 +82,12 @@ def _supply(handler: Handler, ctx: Context, positional: list[Any], named: dict[s
 
 def _convert(handler: Handler, positional: list[Any], named: dict[str, Any]) -> None:
     for at, (name, parameter) in enumerate(handler.parameters.items()):
+        if not (converter := handler.converters.get(name)):
+            continue
         if name in named:
-            named[name] = handler.converted(name, named[name])
+            named[name] = converter.given(with_own_values(named[name], converter.keys))
         elif at < len(positional) and parameter.kind is not parameter.KEYWORD_ONLY:
-            positional[at] = handler.converted(name, positional[at])
+            positional[at] = converter.given(positional[at])
 
 
 def _copied(value: Any) -> Any:

@@ -16,8 +16,7 @@ from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepReques
 from ...domain.events.lifecycle import Dispatched, Retried
 from ...domain.events.steps import StepCompleted
 from ...domain.run.aggregate import Run, RunEvent
-from ...domain.values import codec
-from ...domain.values.state import Update
+from ...domain.values.state import State, Update
 from .calls import CodeInvocation
 from .drafts import OUTCOMES, Draft
 from .event_loop import Loop
@@ -172,7 +171,7 @@ class Execution:
     def _tell(self, event: RunEvent) -> None:
         if isinstance(event, StepCompleted):
             if outcome := self.requests.open.pop(event.visit, None):
-                outcome.set_result(None if event.result is None else codec.decode(event.result))
+                outcome.set_result(event.result)
         elif isinstance(event, StepFailed):
             if outcome := self.requests.open.pop(event.visit, None):
                 is_timeout = event.failure.kind == "signal_timeout"
@@ -180,7 +179,9 @@ class Execution:
                     (SignalTimeoutError if is_timeout else StepFailedError)(event.failure)
                 )
         elif isinstance(event, Dispatched):
-            self._main = self.loop.create_task(self._call(self, event.state))
+            self._main = self.loop.create_task(
+                self._call(self, State(event.encoded_state | event.changed_input))
+            )
         else:
             self._cancel()
         self._drain()
@@ -209,7 +210,7 @@ class Execution:
             self.fault = self.fault or error
 
 
-Main = Callable[[Execution, dict[str, Any]], Coroutine[Any, Any, Any]]
+Main = Callable[[Execution, State], Coroutine[Any, Any, Any]]
 """Calls the workflow's function, given its initial state."""
 
 _TOLD = OUTCOMES | {Dispatched}

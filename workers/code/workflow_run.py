@@ -1,6 +1,5 @@
 """`run`, the first argument of a workflow written as code."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -10,6 +9,7 @@ from random import Random
 from typing import Any, Concatenate, ParamSpec, TypeVar, TypeVarTuple, overload
 from uuid import UUID
 
+from ...application import options
 from ...application.builder import steps
 from ...application.builder.workflow import Workflow, target_of
 from ...application.registry import annotations, signal_models
@@ -24,6 +24,8 @@ from ...domain.errors import ArgumentError
 from ...domain.run.aggregate import Run
 from ...domain.values import codec, ids
 from ...domain.values.ids import RunId
+from ...domain.values.notes import notes_of
+from ...domain.values.state import State
 from ..handlers.context import Context
 from ..telemetry import logs
 from .calls import CodeInvocation
@@ -75,7 +77,8 @@ class WorkflowRun:
         """Call a handler; `ctx` is supplied. Raises `StepFailedError` when its attempts run out."""
         found = self._execution.registry.handler(handler)
         request = Request(found.step, invocation=CodeInvocation(args, kwargs))
-        return found.converted("return", await self._execution.ask(request))
+        result = await self._execution.ask(request)
+        return found.restored("return", codec.decode(result), notes_of(result))
 
     @overload
     async def for_each(
@@ -121,7 +124,11 @@ class WorkflowRun:
         results = await self._execution.ask(
             Request(step, blanks, CodeInvocation((), kwargs, listed))
         )
-        return [found.converted("return", result) for result in results]
+        notes = notes_of(results)
+        return [
+            found.restored("return", result, notes.get(at))
+            for at, result in enumerate(codec.decode(results))
+        ]
 
     async def sleep(self, duration: Duration) -> None:
         """Wait on a durable timer."""
@@ -144,15 +151,15 @@ class WorkflowRun:
         )
         payload = await execution.ask(Request(step))
         if model is None:
-            return payload
-        return signal_models.validator(model, step.signal)(payload)
+            return codec.decode(payload)
+        return signal_models.converter(model, step.signal).decoded(payload)
 
     async def wait_for_decision(
         self, name: str = "decision", timeout: Duration | None = None
     ) -> dict[str, Any]:
         """`{"outcome", "data"}`, from `app.approve` or `app.reject`."""
         step = steps.wait_for_decision(RESULT, timeout, name=name)
-        return dict(await self._execution.ask(Request(step)))
+        return dict(codec.decode(await self._execution.ask(Request(step))))
 
     async def start_workflows(
         self,
@@ -167,7 +174,7 @@ class WorkflowRun:
         step = steps.start_workflows(target, ITEMS, RESULT, payload_key, key_field)
         step = step.model_copy(update={"name": step.child})
         given = {ITEMS: codec.encode(_listed(items), "The items")}
-        return list(await self._execution.ask(Request(step, given, child=target)))
+        return list(codec.decode(await self._execution.ask(Request(step, given, child=target))))
 
     async def wait_for_workflows(
         self,
@@ -180,7 +187,7 @@ class WorkflowRun:
         """The final states of the runs, in the order of their ids."""
         step = steps.wait_for_workflows(ITEMS, RESULT, mode, quorum, select)
         given = {ITEMS: codec.encode([*map(ids.run_id, _listed(run_ids))], "The run ids")}
-        return list(await self._execution.ask(Request(step, given)))
+        return list(codec.decode(await self._execution.ask(Request(step, given))))
 
     def set_state(self, data: object = None, /, **keys: object) -> None:
         """Merge a mapping, a model or keywords into the public state."""
@@ -212,10 +219,11 @@ class WorkflowRun:
 def new_execution(run: Run, registry: Registry) -> Execution:
     function = registry.functions[run.definition.code_key or ""]
 
-    async def main(execution: Execution, state: dict[str, Any]) -> Any:
+    async def main(execution: Execution, state: State) -> Any:
         logs.current_run_id.set(execution.run_id)
-        convert = _state_converter(function)
-        return await function(WorkflowRun(execution), convert(state) if convert else state)
+        converter, data = _state_converter(function), state.decoded()
+        given = converter.stored(data, state.notes()) if converter else data
+        return await function(WorkflowRun(execution), given)
 
     return Execution(run, registry, main)
 
@@ -223,7 +231,7 @@ def new_execution(run: Run, registry: Registry) -> Execution:
 @cache
 def _state_converter(function: Function) -> Converter | None:
     with suppress(IndexError):
-        state = list(inspect.signature(function).parameters.values())[1]
+        state = list(options.signature(function).parameters.values())[1]
         return annotations.converter(function, state.annotation, "The initial state")
     return None
 

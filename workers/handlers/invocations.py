@@ -8,9 +8,10 @@ from ...domain.cached import cached_property
 from ...domain.definitions.steps.handlers import ForEach, Parallel, Undo, branch_output
 from ...domain.run.step_run import StepRun
 from ...domain.values import codec
+from ...domain.values.notes import Notes, notes_of
 from ...domain.values.state import Update
 from .context import Context
-from .lazy_dict import LazyDict
+from .lazy_dict import LazyDict, with_own_values
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -37,11 +38,10 @@ class StepInvocation:
         wanted = handler.parameters
         given: dict[str, Any] = {}
         if "state" in wanted:
-            lazy = self._is_lazy
-            state = LazyDict(self._shared, self._state.get) if lazy else self._state.decoded()
-            given["state"] = handler.converted("state", state)
+            given["state"] = self._own_state(handler)
         if self._items is not None and "item" in wanted:
-            given["item"] = handler.converted("item", copy.deepcopy(self._items[index]))
+            item = copy.deepcopy(self._items[index])
+            given["item"] = handler.restored("item", item, self._item_notes.get(index))
         if self._items is not None and "index" in wanted:
             given["index"] = index
         if ctx:
@@ -56,6 +56,22 @@ class StepInvocation:
             return Update()
         update = Update.of_result(result, what)
         return branch_output(update) if isinstance(step, Parallel) else update
+
+    def _own_state(self, handler: Handler) -> Any:
+        state = LazyDict(self._shared, self._state.get) if self._is_lazy else self._state.decoded()
+        if converter := handler.converters.get("state"):
+            state = with_own_values(state, converter.keys) if self._is_lazy else state
+            return converter.stored(state, self._state_notes)
+        return state
+
+    @cached_property
+    def _state_notes(self) -> Notes:
+        return self._state.notes()
+
+    @cached_property
+    def _item_notes(self) -> Notes:
+        assert isinstance(self._step, ForEach)
+        return notes_of(self._state.entries[self._step.items_key])
 
     @cached_property
     def _shared(self) -> dict[str, Any]:

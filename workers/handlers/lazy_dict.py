@@ -5,7 +5,7 @@ would cost the square of the work. The shared values stand in the dict itself, b
 written in C or Rust read it without calling these methods.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from ...domain.values.scalars import SCALAR_TYPES
@@ -45,11 +45,18 @@ class LazyDict(dict[Any, Any]):
         return super().pop(key, *default)
 
 
+def with_own_values(value: Any, keys: Container[object] | None) -> Any:
+    """Copy what is shared under these keys, or all, before pydantic reads past our methods."""
+    if isinstance(value, LazyDict):
+        for key in value:
+            if keys is None or key in keys:
+                value[key]
+    return value
+
+
 def _after_reading_all(name: str) -> Callable[..., Any]:
     def method(self: LazyDict, *args: Any) -> Any:
-        for key in self:
-            self[key]
-        return getattr(dict, name)(self, *args)
+        return getattr(dict, name)(with_own_values(self, None), *args)
 
     return method
 

@@ -8,7 +8,7 @@ from ...budgets.budget import Work, check_item_count
 from ...errors import ArgumentError, RunNotFoundError, StepFailedError
 from ...failure import Failure
 from ...status import Pending, Status
-from ...values import cbor, codec, ids
+from ...values import cbor, codec, ids, notes
 from ...values.state import State, Update
 from ..routing import Routing
 from .base import Done, Step, list_length
@@ -63,8 +63,11 @@ class StartWorkflows(Starter):
     def requests(self, progress: StepProgress) -> list[ChildRequest]:
         check_item_count(progress.size)
         inherited = progress.input.entries if self.inherit_state else {}
+        found = notes.notes_of(progress.input.entries[self.items_key])
         return [
-            ChildRequest(inherited | self._own_state(item), self._key(index, item))
+            ChildRequest(
+                inherited | self._own_state(item, found.get(index)), self._key(index, item)
+            )
             for index, item in enumerate(progress.input.get(self.items_key))
         ]
 
@@ -76,9 +79,10 @@ class StartWorkflows(Starter):
             None if progress.child_ids is None else Done(self.update_at_start(progress.child_ids))
         )
 
-    def _own_state(self, item: object) -> dict[str, bytes]:
-        state = item if self.payload_key is None else {self.payload_key: item}
-        return Update.of_data(state, "A child's initial state").put
+    def _own_state(self, item: object, found: notes.Notes | None) -> dict[str, bytes]:
+        if self.payload_key is not None:
+            item, found = {self.payload_key: item}, found and {0: found}
+        return Update.of_data(item, "A child's initial state", found).put
 
     def _key(self, index: int, item: object) -> str | None:
         if self.key_field is None:
@@ -152,4 +156,4 @@ class RunWorkflow(ChildWait, Starter):
         return Done(Update({self.result_key: progress.outputs[0]})) if progress.outputs else None
 
     def size_with(self, progress: StepProgress, run: RunView, output: bytes) -> int:
-        return run.state.size_with({self.result_key: len(output)})
+        return run.state.size_with({self.result_key: notes.size(output)})

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar, Literal
 
 from ...status import Pending, Status
-from ...values import cbor, codec
+from ...values import cbor, codec, notes
 from ...values.state import Update
 from .base import Done, Step
 from .view import RunView, StepProgress
@@ -67,6 +67,8 @@ class WaitForSignal(SignalWait):
     signal: str
     payload_schema: str | None = None
     """The JSON Schema of the payload's model, for senders that do not have its class."""
+    payload_rules: str | None = None
+    """The same with what JSON Schema cannot say, such as aliases. It is no part of the hash."""
 
     def signal_names(self) -> tuple[str, ...]:
         return (self.signal,)
@@ -76,7 +78,9 @@ class WaitForSignal(SignalWait):
         if self.result_key:
             return Done(Update({self.result_key: payload}), (self.signal,))
         what = f"The payload of the signal {self.signal!r}"
-        return Done(Update.of_data(codec.decode(payload), what), (self.signal,))
+        return Done(
+            Update.of_data(codec.decode(payload), what, notes.notes_of(payload)), (self.signal,)
+        )
 
 
 class WaitForSignals(SignalWait):

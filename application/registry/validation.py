@@ -1,0 +1,43 @@
+"""Having pydantic validate a value, so that whatever goes wrong is a `PayloadError`."""
+
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
+
+from ...domain.errors import DefinitionError, PayloadError
+from ...domain.values.codec import described
+
+_MAX_PROBLEMS_SHOWN = 5
+
+Path = tuple[object, ...]
+
+
+def adapter_for(hint: Any, what: str) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(hint)
+    except PydanticUserError as error:
+        raise DefinitionError(f"{what} cannot be validated as {hint!r}: {error.message}") from None
+
+
+def validated(
+    validator: TypeAdapter[Any] | SchemaValidator, value: object, misfit: str, path: Path = ()
+) -> Any:
+    """`misfit` opens the message, and `path` is where the value stands in the whole."""
+    try:
+        return validator.validate_python(value, strict=False, by_name=True)
+    except ValidationError as error:
+        problems = [
+            f"{shown_path((*path, *problem['loc']))}: {problem['msg']}"
+            for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]
+        ]
+        raise PayloadError(f"{misfit}: {'; '.join(problems)}.") from None
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        problem = f"a validator raised {described(error)}"
+        raise PayloadError(f"{misfit}: {shown_path(path)}: {problem}.") from error
+
+
+def shown_path(path: Path) -> str:
+    return ".".join(map(str, path)) or "it"

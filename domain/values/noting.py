@@ -1,0 +1,142 @@
+"""Taking the notes of a value that is being stored.
+
+A model is validated when it is read, and that need not give the model that was stored: a validator
+runs a second time, and a union takes its first member that fits. So it is tried here, while the
+original is at hand, and each field that comes back otherwise is noted.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+import cbor2
+from pydantic import BaseModel, RootModel, TypeAdapter
+
+from . import records
+from .notes import CLASS, EXACT, KEYS, LOST, OMITTED, ROOT, Notes
+from .scalars import SCALAR_TYPES, untagged
+
+_ABSENT = object()
+
+
+class Noting:
+    def __init__(self, storable: Callable[[object], Any]) -> None:
+        self._storable = storable
+
+    def notes(self, value: Any, stored: Any) -> Notes:
+        """`stored` is what `storable` made of the value."""
+        kind: type = type(value)
+        if isinstance(value, Enum):
+            return {CLASS: records.name_of(kind)}
+        if kind in SCALAR_TYPES:
+            return {}
+        if kind is set:
+            return self._keys(sorted(value, key=self._encoded)) if _has_enum(value) else {}
+        if isinstance(value, list | tuple):
+            notes = self._parts(value, stored)
+        elif isinstance(value, dict) or not records.is_record(kind):
+            notes = self._parts(value.values(), stored.values())
+            notes |= self._keys(value) if _has_enum(value) else {}
+        else:
+            return {CLASS: records.names_of(kind)} | self._fields(value, stored)
+        if kind is not list and kind is not dict:
+            notes[CLASS] = "tuple" if kind is tuple else records.name_of(kind)
+        return notes
+
+    def _parts(self, values: Iterable[Any], stored: Iterable[Any]) -> Notes:
+        return {
+            at: notes
+            for at, (value, part) in enumerate(zip(values, stored, strict=True))
+            if type(value) not in SCALAR_TYPES and (notes := self.notes(value, part))
+        }
+
+    def _keys(self, keys: Iterable[Any]) -> Notes:
+        members = ((at, key) for at, key in enumerate(keys) if isinstance(key, Enum))
+        return {KEYS: {at: self.notes(key, None) for at, key in members}}
+
+    def _fields(self, record: Any, stored: Any) -> Notes:
+        kind: type = type(record)
+        given, again = _attributes(record), _validated(kind, stored)
+        changed = [name for name in given if not _is_kept(given[name], again.get(name, _ABSENT))]
+        if not changed:
+            return {}
+        if isinstance(record, RootModel):
+            places = {"root": (ROOT, stored)}
+        else:
+            entries = stored.items() if isinstance(stored, dict) else ()
+            places = {name: (at, part) for at, (name, part) in enumerate(entries)}
+        notes, owner = Notes(), records.name_of(kind)
+        for name in changed:
+            at, part = places.get(name, (None, None))
+            if at is not None and self._stands_for(part, given[name]):
+                notes[at] = self.notes(given[name], part) | {EXACT: owner}
+            elif at is not None and again:
+                notes[at] = {LOST: owner}
+            elif again and not _is_made_afresh(kind, stored, name, again):
+                notes.setdefault(OMITTED, name)
+        return notes
+
+    def _stands_for(self, stored: Any, value: object) -> bool:
+        """False if a serialiser has put something else in the value's place."""
+        with suppress(Exception):
+            return self._encoded(value) == cbor2.dumps(stored)
+        return False
+
+    def _encoded(self, value: object) -> bytes:
+        return cbor2.dumps(self._storable(value))
+
+
+def _has_enum(keys: Iterable[Any]) -> bool:
+    return not SCALAR_TYPES.issuperset(map(type, keys))
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    private = record.__pydantic_private__ if isinstance(record, BaseModel) else None
+    return records.fields_of(record) | (private or {})
+
+
+def _validated(kind: type, stored: Any) -> dict[str, Any]:
+    """The attributes that a reader would get. Empty if the reader would be refused."""
+    with suppress(Exception, SystemExit):
+        if adapter := _adapter(kind):
+            data = cbor2.loads(cbor2.dumps(stored), tag_hook=untagged)
+            return _attributes(adapter.validate_python(data, strict=False, by_name=True))
+    return {}
+
+
+@lru_cache(maxsize=1024)
+def _adapter(kind: type) -> TypeAdapter[Any] | None:
+    """None for a dataclass that pydantic cannot describe. It can still be stored."""
+    with suppress(Exception):
+        return TypeAdapter(kind)
+    return None
+
+
+def _is_made_afresh(kind: type, stored: Any, name: str, first: dict[str, Any]) -> bool:
+    """As a lock or a client is. No copy of the record was ever meant to share it."""
+    return name in first and not _is_kept(first[name], _validated(kind, stored).get(name, _ABSENT))
+
+
+def _is_kept(given: object, found: object) -> bool:
+    with suppress(Exception):  # An array, for one, has no answer to `==`.
+        return _is_same(given, found)
+    return False
+
+
+def _is_same(given: Any, found: Any) -> bool:
+    kind = type(given)
+    if kind is not type(found):
+        return kind is int and type(found) is float and given == found
+    if kind in SCALAR_TYPES:
+        return bool(given == found or (given != given and found != found))
+    if isinstance(given, Mapping):
+        return _is_same([*given], [*found]) and _is_same([*given.values()], [*found.values()])
+    if isinstance(given, list | tuple):
+        return len(given) == len(found) and all(map(_is_same, given, found))
+    if kind is set:
+        return {(type(each), each) for each in given} == {(type(each), each) for each in found}
+    if records.is_record(kind):
+        return _is_same(_attributes(given), _attributes(found))
+    return bool(given == found)
