@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ..domain.commands.settings import Setting
-from ..domain.errors import ArgumentError
 from ..domain.model import Event
 from .commit.writer import Writer
+from .database import platforms, urls
 from .database.base import Database
 from .database.cipher import Cipher
 from .database.writes import Write
@@ -42,16 +42,14 @@ class Store(LogReader):
 
 
 def open_database(url: str, cipher: Cipher, *, may_create: bool) -> Database:
-    if isinstance(url, str) and url.startswith("sqlite:///"):
+    platforms.require_posix()
+    dialect, rest = urls.read(url)
+    if dialect == "sqlite":
+        from .sqlite.connecting import read_url
         from .sqlite.database import SQLiteDatabase
 
-        return SQLiteDatabase(url.removeprefix("sqlite:///"), cipher, may_create=may_create)
-    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
-        from .postgres.database import PostgresDatabase
+        path, options = read_url(rest, url)
+        return SQLiteDatabase(path, cipher, options, may_create=may_create)
+    from .postgres.database import PostgresDatabase
 
-        return PostgresDatabase(url, cipher, may_create=may_create)
-    # The URL is not repeated, since there is no telling where a password might be in it.
-    raise ArgumentError(
-        "A database URL must look like sqlite:///relative.db, sqlite:////absolute.db "
-        "or postgresql://user@host/name."
-    )
+    return PostgresDatabase(f"postgresql://{rest}", cipher, may_create=may_create)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ...domain.errors import DatabaseUnavailableError
-from . import migrations, sql
+from . import migrations, platforms, sql
 from .cipher import Cipher
 from .clock import Clock
 from .wakeups import Wakeups
@@ -48,7 +48,8 @@ class Database(Reader):
     """It connects, and creates or upgrades its tables, on first use.
 
     An upgrade locks older releases out. So one that may not create them, as most of the command
-    line may not, reads an older format as it is, and upgrades it only before its first write.
+    line may not, reads an older format as it is, and upgrades it only before its first write. So
+    does one that has no right to change the tables.
     """
 
     dialect: str
@@ -66,7 +67,6 @@ class Database(Reader):
         """Set for a command that promises to write nothing."""
         self.is_behind = False
         """Whether an older format is being read as it is."""
-        self._upgrades = may_create
         self.wakeups = Wakeups(self._listen)
         self.statements = sql.statements(__package__, "statements.sql")
         self.statements |= sql.statements(package, "statements.sql")
@@ -81,18 +81,21 @@ class Database(Reader):
         self.fetch("format")
 
     def due_scripts(self, fetch: Fetch) -> list[str]:
-        """What a new connection must first run, in one transaction."""
+        """What would bring it up to date, in one transaction."""
         ((has_format,),) = fetch(self.statements["has_format"], {})
         ((version,),) = fetch(self.statements["format"], {}) if has_format else [[0]]
         due = migrations.upgrade(self.package, version, self.location, may_create=self.may_create)
-        self.is_behind = bool(due) and not self._upgrades
-        return [] if self.is_behind else due
+        self.is_behind = bool(due and version)
+        return due
+
+    def check_encoding(self, fetch: Fetch) -> None:
+        ((encoding,),) = fetch(self.statements["encoding"], {})
+        ((has_format,),) = fetch(self.statements["has_format"], {})
+        platforms.require_utf8(encoding, self.location, holds_runs=has_format)
 
     def before_write(self) -> None:
-        if not self._upgrades:
-            self._upgrades = True
-            if self.is_behind:
-                self._disconnect()  # The next connection upgrades it.
+        if self.is_behind or not self._is_ready:
+            self._upgrade()
 
     def check_key(self, fetch: Fetch) -> None:
         """The first key that a database meets is its key for good."""
@@ -119,7 +122,6 @@ class Database(Reader):
 
     def close(self) -> None:
         self.wakeups.close()
-        self._disconnect()
 
     @abstractmethod
     def admit(self, fetch: Fetch) -> bool:
@@ -151,7 +153,7 @@ class Database(Reader):
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...
 
     @abstractmethod
-    def _disconnect(self) -> None: ...
+    def _upgrade(self) -> None: ...
 
     @abstractmethod
     def _listen(self, channel: str, stop: threading.Event) -> None: ...

@@ -33,6 +33,16 @@ def upgrade(package: str, version: int, where: str, *, may_create: bool) -> list
     return [*known[version:], f"UPDATE reins_format SET version = {len(known)};"]
 
 
+class NotAllowedError(DatabaseError):
+    """The tables must be made or upgraded, and this connection has no right to do that."""
+
+    def __init__(self, where: str, cause: object, way_out: str, *, is_upgrade: bool) -> None:
+        task = (
+            "upgrade its tables, as it must before it writes," if is_upgrade else "make its tables"
+        )
+        super().__init__(f"Reins cannot {task} in {where}: {cause}. {way_out}")
+
+
 def no_database(where: str) -> DatabaseError:
     return DatabaseError(
         f"There is no Reins database at {where}. A worker or a dispatch makes one."

@@ -27,7 +27,10 @@ class UserConnection(Reader):
         self._cipher = own.cipher
         dialect, self._fetch = _adapted(connection)
         if dialect != own.dialect or not own.admit(self._fetch):
-            raise ArgumentError(f"connection= must be on the app's database, {own.location}.")
+            schema = " Its search_path must find the same tables." * (dialect == "postgresql")
+            raise ArgumentError(
+                f"connection= must be on the app's database, {own.location}.{schema}"
+            )
 
     def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
         return self._cipher.opened(self._fetch(text, parameters))

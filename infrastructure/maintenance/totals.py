@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ..database import sql
+from ..database import platforms, sql
 from ..database.sql import plain
 from ..database.writes import Row
 from ..projections import lanes
@@ -28,6 +28,7 @@ class Totals:
         self.permits: list[Row] = []
         self._moment = moment
         self._tallies = Tallies()
+        platforms.require_sqlite()
         self._file = sqlite3.connect("")  # Without a name it is temporary, and private.
         self._file.row_factory = sqlite3.Row
         self._file.executescript(_STATEMENTS["create"])

@@ -17,6 +17,17 @@ _DEFAULTS = {
     "fallback_application_name": "reins",
 }
 
+_OTHER_DRIVERS_PARAMETERS = {
+    "ssl": "Write sslmode instead, as in sslmode=require.",
+    **dict.fromkeys(
+        ("schema", "currentSchema", "search_path"), "Write options=-csearch_path%3DNAME instead."
+    ),
+    **dict.fromkeys(
+        ("async_fallback", "connection_limit", "pgbouncer", "prepared_statement_cache_size"),
+        "Leave it out.",
+    ),
+}
+
 # Connection trouble, a lack of resources, a shutdown, a lost race, a lock timeout, and a standby.
 _PASSING_STATES = ("08", "53", "57", "40", "55P03", "25006")
 
@@ -26,7 +37,7 @@ def read_url(url: str) -> tuple[str, str]:
     try:
         settings = {name: str(value) for name, value in conninfo_to_dict(url).items()}
     except (psycopg.Error, UnicodeError):
-        raise _malformed() from None  # The driver's message quotes the URL.
+        raise _foreign(url) or _malformed() from None  # The driver's message quotes the URL.
     host, port, name = (settings.get(part, "") for part in ("host", "port", "dbname"))
     # An unescaped '@' or '/' in a password leaves part of it in one of these.
     if "@" in host[1:] or "@" in name or not re.fullmatch(r"[\d,]*", port):
@@ -43,6 +54,16 @@ def translated(error: psycopg.Error, location: str) -> DatabaseError:
     if state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError):
         return DatabaseUnavailableError(f"Cannot reach the database {location}: {reason}")
     return DatabaseError(f"Cannot use the database {location}: {reason}")
+
+
+def _foreign(url: str) -> ArgumentError | None:
+    """Only a name that is known is repeated. Any other could be a piece of a password."""
+    for name, instead in _OTHER_DRIVERS_PARAMETERS.items():
+        if re.search(f"[?&]{name}=", url):
+            return ArgumentError(
+                f"The PostgreSQL URL has another driver's parameter, {name!r}. {instead}"
+            )
+    return None
 
 
 def _malformed() -> ArgumentError:

@@ -15,7 +15,7 @@ import psycopg
 from pydantic_core import to_json
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
-from ..database import sql
+from ..database import migrations, platforms, sql
 from ..database.base import Claim, Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
 from ..database.clock import ServerClock
@@ -26,6 +26,10 @@ from .connection import Connection
 
 _ROUTINES = ("commit.sql", "work.sql", "maintenance.sql")
 _FRESH_READS = "SET default_transaction_isolation = 'read committed'"
+_WAYS_OUT = {
+    "42501": "Connect once as a role that has CREATE on the schema, and owns any tables of Reins.",
+    "3F000": "The search_path must name a schema that exists, and that this role may use.",
+}
 _RELISTEN_SECONDS = 0.25
 _SLOWEST_POLL_SECONDS = 0.2
 
@@ -43,6 +47,7 @@ class PostgresDatabase(Database):
 
     def admit(self, fetch: Fetch) -> bool:
         self._identity = self._identity or self.fetch("identity")  # This makes the tables.
+        self.before_write()
         if (theirs := fetch(self.statements["identity"], {})) != self._identity:
             self._identity = self.fetch("identity")  # It changes when the server restarts.
         return theirs == self._identity
@@ -79,6 +84,7 @@ class PostgresDatabase(Database):
         return [Conflict(*conflict) for conflict in conflicts]
 
     def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
+        self.before_write()
         asked = json.dumps([{"lane": lane, "most": most} for lane, most in wanted.items()])
         parameters = {"wanted": asked, "slots": slots, "now": now, "until": until}
         ((answer,),) = self._query(self.statements["claim"], parameters)
@@ -89,6 +95,7 @@ class PostgresDatabase(Database):
     def renew(
         self, worker: str, capabilities: str, slot: str, run_ids: Sequence[str], until: float
     ) -> None:
+        self.before_write()
         parameters = {"worker": worker, "abilities": capabilities, "slot": slot, "until": until}
         parameters |= {"run_ids": json.dumps(run_ids), "now": self.clock.seconds()}
         self._query(self.statements["renew"], parameters)
@@ -100,7 +107,8 @@ class PostgresDatabase(Database):
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))
 
-    def _disconnect(self) -> None:
+    def close(self) -> None:
+        super().close()
         self._pool.close()
 
     def _dispatch(self, batch: Write) -> list[Conflict]:
@@ -156,8 +164,12 @@ class PostgresDatabase(Database):
     def _connect(self) -> Connection:
         connection = Connection.open(self._settings)
         try:
+            if not self._is_ready:
+                platforms.require_postgres(connection.info.server_version // 10_000, self.location)
+                self.check_encoding(connection.fetch)
             self._require_fresh_reads(connection)
-            self._migrate(connection)
+            if self.due_scripts(connection.fetch) and self.may_create:
+                self._migrate_if_allowed(connection)
             self.check_key(connection.fetch)
         except BaseException:
             connection.close()
@@ -178,10 +190,30 @@ class PostgresDatabase(Database):
             )
         connection.execute(_FRESH_READS)
 
+    def _upgrade(self) -> None:
+        self._use(self._migrate)
+
+    def _migrate_if_allowed(self, connection: Connection) -> None:
+        try:
+            self._migrate(connection)
+        except (migrations.NotAllowedError, psycopg.errors.ReadOnlySqlTransaction):
+            if not self.is_behind:
+                raise
+
     def _migrate(self, connection: Connection) -> None:
-        if self.due_scripts(connection.fetch):
+        if not self.due_scripts(connection.fetch):
+            return
+        try:
             with connection.transaction():
                 connection.execute(self.statements["lock_for_migration"])
                 if scripts := self.due_scripts(connection.fetch):  # Another may have been first.
+                    connection.execute(self.statements["enter_own_schema"])
                     for script in scripts + [sql.script(__package__, name) for name in _ROUTINES]:
                         connection.execute(script)
+        except psycopg.Error as error:
+            if not (way_out := _WAYS_OUT.get(error.sqlstate or "")):
+                raise
+            raise migrations.NotAllowedError(
+                self.location, error.diag.message_primary, way_out, is_upgrade=self.is_behind
+            ) from None
+        self.is_behind = False

@@ -7,6 +7,14 @@ SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'reins_format' AND pg_table_
 -- name: lock_for_migration
 SELECT set_config('idle_in_transaction_session_timeout', '60s', true), pg_advisory_xact_lock(1919248750, 0)
 
+-- name: enter_own_schema
+-- The tables may be in a later schema of the path than the one where new things would be made.
+SELECT set_config('search_path', CAST(CAST(relnamespace AS regnamespace) AS text), true)
+FROM pg_class WHERE relname = 'reins_format' AND pg_table_is_visible(oid)
+
+-- name: encoding
+SELECT current_setting('server_encoding')
+
 -- name: commit
 CALL reins_commit(CAST(:batch AS jsonb), :bodies, :now, NULL)
 

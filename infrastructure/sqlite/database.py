@@ -9,29 +9,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
-from ..database import migrations, sql
+from ...domain.errors import DatabaseError, DatabaseUnavailableError
+from ..database import migrations, platforms, sql
 from ..database.base import Claim, Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
 from ..database.clock import Clock
 from ..database.pool import Pool
 from ..database.wakeups import NEW_WORK, WORK
 from ..database.writes import Conflict, Row, Write, notice_rows
-from . import batches, maintenance
+from . import batches, connecting, maintenance
+from .connecting import USUAL, Options
 
-_BUSY_SECONDS = 30.0
 _SLOWEST_POLL_SECONDS = 0.05
 
 
 class SQLiteDatabase(Database):
     dialect = "sqlite"
 
-    def __init__(self, path: str, cipher: Cipher, *, may_create: bool) -> None:
-        if path in ("", ":memory:") or "\0" in path:
-            raise ArgumentError(
-                "A sqlite:/// URL needs the path of a file, as in sqlite:///reins.db."
-            )
+    def __init__(
+        self, path: Path, cipher: Cipher, options: Options = USUAL, *, may_create: bool
+    ) -> None:
         self._path = Path(path).absolute()  # The process may change directory before first use.
+        self._options = options
         super().__init__(__package__, str(self._path), Clock(), cipher, may_create=may_create)
         self._pool = Pool(self._connect, close_before_fork=True)
 
@@ -42,7 +41,9 @@ class SQLiteDatabase(Database):
         # A transaction that has read cannot wait its turn to write. This changes no data, and
         # unlike BEGIN IMMEDIATE it works inside a transaction, and needs no table.
         fetch(self.statements["take_write_lock"], {})
-        if not self._is_ready:  # That connection may hold the write lock, so it makes the tables.
+        if self.is_behind or not self._is_ready:  # It may hold the lock, so it makes the tables.
+            platforms.require_sqlite()
+            self.check_encoding(fetch)
             if self.due_scripts(fetch):
                 fetch("SAVEPOINT reins", {})
                 fetch(self.statements["take_write_lock"], {})
@@ -86,6 +87,7 @@ class SQLiteDatabase(Database):
                 connection.executemany(self.statements["hide"], rows)
                 return self._outlook(connection, taken)
 
+        self.before_write()
         return self._use(claim)
 
     def renew(
@@ -99,6 +101,7 @@ class SQLiteDatabase(Database):
                 connection.execute(self.statements["note_worker"], row)
                 connection.execute(self.statements["forget_workers"], {"now": self.clock.seconds()})
 
+        self.before_write()
         self._use(renew)
 
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
@@ -108,7 +111,8 @@ class SQLiteDatabase(Database):
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))
 
-    def _disconnect(self) -> None:
+    def close(self) -> None:
+        super().close()
         self._pool.close()
 
     def _outlook(self, connection: sqlite3.Connection, taken: list[tuple[str, str]]) -> Claim:
@@ -119,7 +123,7 @@ class SQLiteDatabase(Database):
         return Claim(taken, lanes, queues, next_due_at)
 
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]:
-        return self._use(lambda connection: connection.execute(text, parameters).fetchall())
+        return self._use(lambda connection: _fetch(connection, text, parameters))
 
     def _listen(self, channel: str, stop: threading.Event) -> None:
         news = partial(self._query, self.statements["news"], {})
@@ -133,12 +137,16 @@ class SQLiteDatabase(Database):
             raise kind(f"Cannot use the SQLite database {self.location}: {error}.") from error
 
     def _connect(self) -> sqlite3.Connection:
-        may_create = self.may_create and not self._is_ready
-        if not may_create and not self._path.exists():
+        platforms.require_sqlite()
+        path = self._path
+        may_create = self.may_create and not self._is_ready and self._options.mode == "rwc"
+        if not path.parent.is_dir():  # Making it would hide a volume that was never mounted.
+            raise DatabaseError(
+                f"Cannot use the SQLite database {path}: the folder {path.parent} does not exist."
+            )
+        if not may_create and not path.exists():
             raise migrations.no_database(self.location)
-        connection = sqlite3.connect(
-            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
+        connection = connecting.connect(path, self._options)
         try:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
@@ -150,15 +158,29 @@ class SQLiteDatabase(Database):
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        def fetch(text: str, parameters: dict[str, object]) -> list[Any]:
-            return connection.execute(text, parameters).fetchall()
-
+        fetch = partial(_fetch, connection)
+        if not self._is_ready:
+            self.check_encoding(fetch)
         needs_upgrade = self.due_scripts(fetch)  # A newer format is refused before any write.
-        _use_write_ahead_log(connection)
-        if needs_upgrade:
+        try:
+            _use_write_ahead_log(connection, self._options.busy_seconds)
+            if needs_upgrade and self.may_create:
+                self._upgrade_through(connection)
+        except sqlite3.OperationalError as error:
+            has_tables = self.is_behind or not needs_upgrade
+            if not has_tables or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_READONLY:
+                raise
+            connection.rollback()  # It can still be read.
+        self.check_key(fetch)
+
+    def _upgrade(self) -> None:
+        self._use(self._upgrade_through)
+
+    def _upgrade_through(self, connection: sqlite3.Connection) -> None:
+        if self.due_scripts(fetch := partial(_fetch, connection)):
             with _transaction(connection):
                 self._migrate(fetch)
-        self.check_key(fetch)
+            self.is_behind = False
 
     def _migrate(self, fetch: Fetch) -> None:
         for script in self.due_scripts(fetch):  # Another process may have got there first.
@@ -166,9 +188,13 @@ class SQLiteDatabase(Database):
                 fetch(statement, {})
 
 
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+def _fetch(connection: sqlite3.Connection, text: str, parameters: dict[str, object]) -> list[Any]:
+    return connection.execute(text, parameters).fetchall()
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection, busy_seconds: float) -> None:
     """Unlike other statements, this one does not wait when the database is busy."""
-    give_up_at = time.monotonic() + _BUSY_SECONDS
+    give_up_at = time.monotonic() + busy_seconds
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

@@ -1,6 +1,9 @@
 -- name: has_format
 SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'reins_format')
 
+-- name: encoding
+PRAGMA encoding
+
 -- name: load
 SELECT a.key, s.originator_version, s.topic, s.state
 FROM json_each(:after) a CROSS JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0

@@ -16,10 +16,10 @@ WHERE datname = %s AND backend_type = 'client backend'
 
 
 @contextmanager
-def scratch_database(server_url: str) -> Iterator[str]:
+def scratch_database(server_url: str, options: str = "") -> Iterator[str]:
     """Yield the URL of a new database, and drop it afterwards even if it is still in use."""
     name = _new_name()
-    _execute(server_url, f"CREATE DATABASE {name} TEMPLATE template0")
+    _execute(server_url, f"CREATE DATABASE {name} TEMPLATE template0 {options}")
     try:
         yield _with_database(server_url, name)
     finally:
