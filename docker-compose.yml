@@ -14,7 +14,7 @@ services:
     environment:
       POSTGRES_DB: reins
       POSTGRES_USER: reins
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-reins}
+      POSTGRES_PASSWORD: &password ${POSTGRES_PASSWORD:-reins}
     ports:
       - "127.0.0.1:${POSTGRES_PORT:-5432}:5432"
     volumes:
@@ -27,16 +27,40 @@ services:
       retries: 30
     restart: unless-stopped
 
+  # The image reads the password only while its volume is empty, so this sets it at every `up`.
+  password:
+    image: postgres:17
+    user: postgres
+    # The image trusts connections from its own loopback, so the old password is not needed.
+    network_mode: service:postgres
+    environment:
+      PGHOST: 127.0.0.1
+      PGUSER: reins
+      NEW_PASSWORD: *password
+    command:
+      - sh
+      - -c
+      - |
+        psql --set ON_ERROR_STOP=1 <<'END'
+        \getenv password NEW_PASSWORD
+        ALTER ROLE CURRENT_USER PASSWORD :'password';
+        END
+    depends_on:
+      postgres:
+        condition: service_healthy
+
   worker:
     build: .
     command: ["reins", "worker", "examples.research:app"]
     environment: &database
       REINS_DATABASE_URL: postgresql://reins@postgres:5432/reins
       # Outside the URL, where a password would need escaping.
-      PGPASSWORD: ${POSTGRES_PASSWORD:-reins}
-    depends_on:
+      PGPASSWORD: *password
+    depends_on: &database_is_ready
       postgres:
         condition: service_healthy
+      password:
+        condition: service_completed_successfully
     deploy:
       replicas: 2
     healthcheck:
@@ -60,9 +84,7 @@ services:
       REINS_READ_TOKEN: ${REINS_READ_TOKEN:-}
     ports:
       - "127.0.0.1:${REINS_PORT:-8000}:8000"
-    depends_on:
-      postgres:
-        condition: service_healthy
+    depends_on: *database_is_ready
     healthcheck:
       test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
       interval: 15s

@@ -7,12 +7,15 @@ import subprocess
 import sysconfig
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import pytest
 import yaml
 
+from reins import DatabaseError, Reins
 from support.ports import free_port
+from support.sql import execute
 from support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -112,6 +115,28 @@ def test_the_database_health_check_follows_the_server(own_postgres, postgres_bin
     assert subprocess.call(command) == 0
     own_postgres.stop()
     assert subprocess.call(command) != 0
+
+
+def test_a_changed_password_is_set_before_anything_connects(
+    tmp_path, own_postgres, postgres_binaries
+):
+    service, new = SERVICES["password"], 'it\'s a $new \\ "one" :x'
+    execute(own_postgres.url, "CREATE ROLE reins LOGIN PASSWORD 'old'")
+    variables = {"PGPORT": str(own_postgres.port), "PGDATABASE": "postgres", "NEW_PASSWORD": new}
+    variables["PATH"] = os.pathsep.join([str(postgres_binaries), os.defpath])
+    container = Container(tmp_path, own_postgres.url, **service["environment"] | variables)
+
+    assert container.run(service["command"]).returncode == 0
+    ((rules,),) = execute(own_postgres.url, "SHOW hba_file")
+    Path(rules).write_text("host all all 127.0.0.1/32 scram-sha-256")
+    own_postgres.restart()
+    url = own_postgres.url.replace("//postgres@", "//reins:{}@")
+    assert execute(url.format(quote(new)), "SELECT current_user") == [("reins",)]
+    with Reins(url.format("old")) as app, pytest.raises(DatabaseError, match="password auth"):
+        app.find_run("any")
+    for client in (WORKER, SERVICES["web"]):
+        assert client["environment"]["PGPASSWORD"] == service["environment"]["NEW_PASSWORD"]
+        assert client["depends_on"]["password"] == {"condition": "service_completed_successfully"}
 
 
 @pytest.mark.parametrize("service", SERVICES)
