@@ -7,6 +7,7 @@ from typing import Self
 WORKER_LOST = "WorkerLost"
 """The `error_type` of an attempt whose worker's lease ran out."""
 
+_MAX_TYPE_LENGTH = 200
 _MAX_MESSAGE_LENGTH = 2_000
 _MAX_TRACEBACK_LENGTH = 8_000
 
@@ -26,17 +27,29 @@ class Failure:
 
     @classmethod
     def of_exception(cls, error: BaseException, step: str | None) -> Self:
-        report = traceback.TracebackException.from_exception(error)
+        name = _storable(type(error).__name__, _MAX_TYPE_LENGTH)
+        try:
+            report = traceback.TracebackException.from_exception(error)
+            message, lines = str(report), list(report.format())
+        except BaseException:  # noqa: BLE001 (its attributes, notes and causes are the user's code)
+            message, lines = _message_of(error), traceback.format_tb(error.__traceback__)
         return cls(
             "step_failed",
             step,
-            _storable(str(report) or type(error).__name__, _MAX_MESSAGE_LENGTH),
-            type(error).__name__,
-            _storable("".join(report.format()), _MAX_TRACEBACK_LENGTH),
+            _storable(message or name, _MAX_MESSAGE_LENGTH),
+            name,
+            _storable("".join(lines), _MAX_TRACEBACK_LENGTH),
         )
 
     def __str__(self) -> str:
         return f"{self.error_type}: {self.message}" if self.error_type else self.message
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except BaseException:  # noqa: BLE001 (the message says so, as `traceback`'s would)
+        return "<exception str() failed>"
 
 
 def _storable(text: str, max_length: int) -> str:

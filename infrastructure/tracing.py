@@ -5,7 +5,6 @@ A run keeps the context of its dispatch span, so whichever process works on it c
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeVar, TypeVarTuple
 
 from ..domain.failure import Failure
 from ..domain.values import ids
+from .logger import logger
 
 if TYPE_CHECKING:
     from opentelemetry.propagators.textmap import TextMapPropagator
@@ -27,8 +27,6 @@ Attributes = dict[str, str | int | None]
 
 Ids = TypeVar("Ids", str, list[str])
 Ts = TypeVarTuple("Ts")
-
-_logger = logging.getLogger("reins")
 
 
 class Ending(Protocol):
@@ -129,8 +127,8 @@ def _sparing_the_run() -> Iterator[None]:
     """Samplers and processors are the user's code, on threads that a worker cannot lose."""
     try:
         yield
-    except Exception:
-        _logger.exception("A span was lost")
+    except Exception:  # noqa: BLE001 (a span is worth less than a run)
+        logger.exception("A span was lost")
 
 
 def _nanoseconds(at: datetime | None) -> int | None:

@@ -1,6 +1,5 @@
 """Keeping several worker processes alive, so that handlers can use every core."""
 
-import logging
 import multiprocessing
 import os
 import signal
@@ -10,11 +9,11 @@ from collections.abc import Callable
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from ..infrastructure.logger import logger
+
 _QUICKEST_RESTART_SECONDS = 0.1
 _SLOWEST_RESTART_SECONDS = 30.0
 _LOOK_SECONDS = 0.1
-
-_logger = logging.getLogger("reins")
 
 
 def supervise(work: Callable[[], None], count: int) -> None:
@@ -49,7 +48,7 @@ class _Post:
             pause = max(2 * self._pause * was_young, _QUICKEST_RESTART_SECONDS)
             self._pause = min(pause, _SLOWEST_RESTART_SECONDS)
             message = "Process %d ended with status %d. Another starts in %g s."
-            _logger.warning(message, self.process.pid, self.process.exitcode, self._pause)
+            logger.warning(message, self.process.pid, self.process.exitcode, self._pause)
             self.process, self._starts_at = None, now + self._pause
         if not self.process and now >= self._starts_at:
             # A fresh interpreter, since the app's own clients and threads may not survive a fork.
@@ -62,6 +61,7 @@ class _Post:
 
 def _serve(work: Callable[[], None]) -> None:
     os.setpgrp()  # Or Ctrl-C would come twice, and a second signal ends the drain.
+    multiprocessing.set_start_method(None, force=True)  # The app's own processes need not spawn.
     threading.Thread(target=_stop_with_the_supervisor, daemon=True).start()
     work()
 

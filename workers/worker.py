@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -13,6 +14,8 @@ from ..application.reins import Reins, runtime_of
 from ..domain import arguments
 from ..domain.arguments import Duration
 from ..domain.errors import ArgumentError, ReinsError
+from ..infrastructure.logger import logger
+from . import stop_signals
 from .engine.settings import Settings, new_worker_id
 from .engine.worker_loop import WorkerLoop
 from .handlers.launcher import Launcher
@@ -94,9 +97,8 @@ class Worker:
     def _start(self, *, until_idle: bool) -> Future[None]:
         """The loop has its own thread, so this works beside a running one, as in a notebook."""
         ready = threading.Event()
-        done = _in_thread(
-            "reins-loop", lambda: _run_on_new_loop(self._serve(until_idle, ready.set))
-        )
+        context, serving = contextvars.copy_context(), self._serve(until_idle, ready.set)
+        done = _in_thread("reins-loop", lambda: context.run(_run_on_new_loop, serving))
         done.add_done_callback(lambda _: ready.set())
         ready.wait()
         if done.done():
@@ -118,6 +120,13 @@ class Worker:
             lifespan = self._runtime.lifespan
             async with lifespan() if lifespan else contextlib.nullcontext() as deps:
                 await self._work(Launcher(asyncio.get_running_loop(), deps), until_idle, on_ready)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            if self._worker_loop:  # Under `with Worker`, nobody hears of it till the block ends.
+                trace = None if isinstance(error, ReinsError) else error
+                logger.error("The worker has ended: %r", error, exc_info=trace)
+            raise
         finally:
             self._worker_loop = self._grace = None
             self._is_running.release()
@@ -155,20 +164,19 @@ class Worker:
             received.append(number)
             self._stop(self._settings.grace_seconds if self._grace is None else 0)
 
-        is_main = threading.current_thread() is threading.main_thread()
-        earlier = {number: signal.signal(number, stop) for number in signals if is_main}
-        try:
+        with stop_signals.handling(signals, stop):
             yield received
-        finally:
-            for number, handler in earlier.items():
-                if signal.getsignal(number) is stop:  # The program may have set its own since.
-                    signal.signal(number, handler)
 
 
 def _run_on_new_loop(coroutine: Any) -> None:
     # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
     with contextlib.closing(asyncio.new_event_loop()) as loop:
-        loop.run_until_complete(coroutine)
+        main = loop.create_task(coroutine)
+        asyncio._unregister_task(main)  # noqa: SLF001 (a handler may cancel, or await, all tasks)
+        while not main.done():
+            with contextlib.suppress(RuntimeError):  # A handler has stopped the loop.
+                loop.run_until_complete(main)
+        main.result()
         if strays := [task for task in asyncio.all_tasks(loop) if task.cancel()]:
             loop.run_until_complete(asyncio.wait(strays, timeout=_UNWIND_SECONDS))
         loop.run_until_complete(loop.shutdown_asyncgens())

@@ -1,18 +1,16 @@
 """Keeping a worker's leases. It has a thread to itself, so that no handler can starve it."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
+from ...infrastructure.logger import logger
 
 _BEATS_PER_LEASE = 4
 _RETRY_SECONDS = 0.2
 _TRUCE_SECONDS = 1.0
-
-_logger = logging.getLogger("reins")
 
 
 class Heartbeat:
@@ -53,7 +51,7 @@ class Heartbeat:
             self._renew(seconds)
         except DatabaseError as error:
             if not self._is_failing:
-                _logger.warning("The worker's leases were not renewed: %s", error)
+                logger.warning("The worker's leases were not renewed: %s", error)
             self._is_failing = True
             if isinstance(error, DatabaseUnavailableError):
                 return

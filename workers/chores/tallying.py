@@ -1,6 +1,5 @@
 """Keeping the dashboards' tallies up to date, with the time that the process has to spare."""
 
-import logging
 import random
 import threading
 import time
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...domain.errors import DatabaseError
+from ...infrastructure.logger import logger
 from ...infrastructure.statistics import counting
 from ...infrastructure.store import Store
 
@@ -16,8 +16,6 @@ _SLICE_SECONDS = 0.2
 _BUSY_SHARE = 0.25
 """A process whose other threads use more of a core than this is busy."""
 _SHARE_WHEN_BUSY = 0.01
-
-_logger = logging.getLogger("reins")
 
 
 @contextmanager
@@ -46,7 +44,7 @@ def _keep_up(store: Store, stop: threading.Event) -> None:
         try:
             is_level = counting.catch_up(store, 0 if is_busy else _SLICE_SECONDS) or is_busy
         except DatabaseError as error:
-            _logger.warning("The dashboards' tallies were not updated: %s", error)
+            logger.warning("The dashboards' tallies were not updated: %s", error)
         affordable_at = began + (time.thread_time() - cpu_before) / _SHARE_WHEN_BUSY
 
 

@@ -1,18 +1,16 @@
 """Which handlers a worker may start: how many, for which run, and beside which others."""
 
-import logging
 import time
 
 from ...domain.cached import cached_property
 from ...domain.scheduling.crash_isolation import Isolation
+from ...infrastructure.logger import logger
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
 
 _MAX_STREAK = 64
 _MAX_STREAK_SECONDS = 2.0
 _MEMORY_CHECK_SECONDS = 0.01
-
-_logger = logging.getLogger("reins")
 
 
 class Slots:
@@ -37,7 +35,7 @@ class Slots:
 
         used, self._measured_at = psutil.Process().memory_info().rss, time.monotonic()
         if used > limit and not self.is_over_memory:
-            _logger.warning("Taking no new work: %d bytes are in use, of %d allowed.", used, limit)
+            logger.warning("Taking no new work: %d bytes are in use, of %d allowed.", used, limit)
         self.is_over_memory = used > limit
 
 

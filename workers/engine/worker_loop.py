@@ -1,6 +1,5 @@
 """A worker's life on its engine thread: publish, work in rounds, drain."""
 
-import logging
 import time
 from contextlib import ExitStack
 
@@ -8,6 +7,7 @@ from ...application.runtime import Runtime
 from ...domain.errors import DatabaseUnavailableError
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure.database import wakeups
+from ...infrastructure.logger import logger
 from ...infrastructure.projections import presence
 from ...infrastructure.statistics import counting
 from ..chores.heartbeat import Heartbeat
@@ -18,8 +18,6 @@ from .settings import Settings
 
 _OUTAGE_PAUSE_SECONDS = 0.2
 _TRUCE_PAUSE_SECONDS = 0.02
-
-_logger = logging.getLogger("reins")
 
 
 class WorkerLoop:
@@ -64,7 +62,7 @@ class WorkerLoop:
                         return
                 except DatabaseUnavailableError as error:
                     if not self._is_cut_off:
-                        _logger.warning("Waiting for the database: %s", error)
+                        logger.warning("Waiting for the database: %s", error)
                     self._is_cut_off = engine.claims.is_hinted = True
                     time.sleep(_OUTAGE_PAUSE_SECONDS)
 
@@ -85,7 +83,7 @@ class WorkerLoop:
         had_work, has_looked = engine.round(self._capabilities), engine.claims.looks != looks
         if self._is_cut_off and has_looked:
             self._is_cut_off = False
-            _logger.warning("The database is back.")
+            logger.warning("The database is back.")
         if had_work or not (may_end and has_looked):
             return False
         return engine.claims.is_drained or engine.slots.is_over_memory

@@ -1,13 +1,17 @@
 """One call of a handler. It runs on a thread or the loop, and talks to the engine by reports."""
 
 import asyncio
-import contextvars
 import inspect
-from collections.abc import Callable, Iterator
+import os
+import sys
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from dataclasses import replace
+from typing import Any, NoReturn
 
 from ...application.registry.handlers import Handler
+from ...domain import arguments
 from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.definitions.steps.handlers import Undo
@@ -20,7 +24,7 @@ from ...domain.run.step_run import StepRun
 from ...infrastructure import tracing
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
-from . import reports
+from . import exits, reports
 from .context import Context
 from .invocations import Invocation
 from .reports import AttemptState, Report
@@ -40,8 +44,10 @@ class Attempt(AttemptState):
         super().__init__(run.id, ticket, handler, step_run.step.name, timeout)
         self.is_cancelled = False
         self.task: asyncio.Task[Any] | None = None
+        self._exit: BaseException | None = None
         self._invocation = invocation
         self._send = send
+        self._process = os.getpid()
         self._span = AttemptSpan(run, step_run, ticket.task) if tracing.is_on() else None
         self._identity: tuple[int, str, str | None] | None = None
         if "ctx" in handler.parameters:
@@ -51,12 +57,25 @@ class Attempt(AttemptState):
             self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
 
     def run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
-        # As a task has its own context, so that nothing is left on the thread for the next.
-        contextvars.copy_context().run(self._run, deps, loop)
+        if (call := self._prepare(deps)) is None:
+            return
+        try:
+            result = self.handler.function(*call[0], **call[1])
+            if inspect.isawaitable(result):  # A decorator or an object has hidden that it is async.
+                asyncio.run_coroutine_threadsafe(self._await(result), loop)
+                return
+        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
+            self._end(self._failure(error))
+        else:
+            self._end(self._success(result))
 
     async def run_async(self, deps: object) -> None:
         if call := self._prepare(deps):
             await self._await(self._call(*call))
+
+    def give_back(self) -> None:
+        """The handler was never called."""
+        self._send(reports.Deferral(self, 0))
 
     def place(self, amount: int, *, may_wait: bool) -> Future[int]:
         self._send(report := reports.Placement(self, amount, may_wait))
@@ -66,33 +85,31 @@ class Attempt(AttemptState):
         self._send(report := reports.Settlement(self, hold, amount))
         return report.answer
 
-    def _run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
-        if (call := self._prepare(deps)) is None:
-            return
-        try:
-            result = self.handler.function(*call[0], **call[1])
-            if inspect.iscoroutine(result):  # A plain decorator has hidden that it is async.
-                asyncio.run_coroutine_threadsafe(self._await(result), loop)
-                return
-        except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
-            self._end(self._failure(error))
-        else:
-            self._end(self._success(result))
-
     async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         return await self.handler.function(*args, **kwargs)
 
-    async def _await(self, coroutine: Any) -> None:
+    async def _await(self, awaitable: Awaitable[object]) -> None:
         self.task = asyncio.current_task()
+        if self.is_cancelled and self.task:  # It was on its way here from a thread.
+            self.task.cancel()
         try:
-            result = await coroutine
+            result = await awaitable
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
-            self._end(self._failure(error))
+            self._end(self._failure(self._exit or error))
         else:
             self._end(self._success(result))
 
+    def _exit_with(self, error: BaseException) -> None:
+        """Under `asyncio.run`, this would have cancelled the handler and ended the program."""
+        if self.task is None or self.task.done():
+            logs.stray_exit(self.run_id, self.step, error)
+        elif self._exit is None:
+            self._exit = error
+            self.task.cancel()
+
     def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         logs.current_run_id.set(self.run_id)
+        exits.on_exit.set(self._exit_with)
         if self._span:
             self._span.begin()
         if self.is_cancelled:
@@ -118,18 +135,29 @@ class Attempt(AttemptState):
         return reports.Success(self, output)
 
     def _failure(self, error: BaseException) -> Report:
+        if os.getpid() != self._process:
+            _end_forked_child(error)
+        try:
+            return self._report_of(error)
+        except BaseException:  # noqa: BLE001 (an error's attributes are the user's code too)
+            return reports.FailedAttempt(self, Failure.of_exception(error, self.step))
+
+    def _report_of(self, error: BaseException) -> Report:
         errors = list(_with_causes(error))
         for refused in self.refusals:
             if any(refused.error is other for other in errors):
                 return reports.UncaughtRefusal(self, refused)
         if self.made_way_for:
             return reports.Deferral(self, 0, self.made_way_for.gate)
-        if isinstance(error, RetryLater):
-            return reports.Deferral(self, error.after)
+        raised = list(_ungrouped(error))
+        delays = [each.after for each in raised if isinstance(each, RetryLater)]
+        if len(delays) == len(raised):
+            return reports.Deferral(self, arguments.seconds(max(delays), "RetryLater's delay"))
         failure = Failure.of_exception(error.with_traceback(_below_us(error)), self.step)
-        return reports.FailedAttempt(
-            self, failure, may_retry=not isinstance(error, NonRetryableError)
-        )
+        final = next((each for each in raised if isinstance(each, NonRetryableError)), None)
+        if final is not None and final is not error:
+            failure = replace(Failure.of_exception(final, self.step), traceback=failure.traceback)
+        return reports.FailedAttempt(self, failure, may_retry=final is None)
 
     def _final_failure(self, error: BaseException) -> Report:
         if isinstance(error, PayloadError):
@@ -156,8 +184,30 @@ def _with_causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseEx
             yield from _with_causes(inner, depth + 1)
 
 
+def _ungrouped(error: BaseException) -> Iterator[BaseException]:
+    pending = [error]
+    while pending:
+        if isinstance(each := pending.pop(), BaseExceptionGroup):
+            pending += reversed(each.exceptions)
+        else:
+            yield each
+
+
 def _below_us(error: BaseException) -> Any:
-    traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_globals is globals():
-        traceback = traceback.tb_next
-    return traceback
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_globals is globals():
+        entry = entry.tb_next
+    return entry
+
+
+def _end_forked_child(error: BaseException) -> NoReturn:
+    """As a script would end. The child of `os.fork` has no worker to go back to."""
+    status = (error.code or 0) if isinstance(error, SystemExit) else error
+    try:
+        if isinstance(status, BaseException):
+            traceback.print_exception(status)
+        elif not isinstance(status, int):
+            sys.stderr.write(f"{status}\n")
+        sys.stdout.flush()
+    finally:
+        os._exit(status if isinstance(status, int) else 1)

@@ -1,10 +1,15 @@
 """Where handlers run: async ones on the worker's loop, and sync ones on threads."""
 
 import asyncio
+import contextvars
+import decimal
 import threading
+from contextlib import closing
 from queue import SimpleQueue
 
+from . import exits
 from .attempt import Attempt
+from .thread_loops import ThreadLoop
 
 
 class Launcher:
@@ -13,7 +18,9 @@ class Launcher:
         self._deps = deps
         self._queue: SimpleQueue[Attempt | None] = SimpleQueue()
         self._threads = 0
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Attempt] = {}
+        self._context = contextvars.copy_context()
+        exits.guard(loop)
 
     def launch(self, attempts: list[Attempt], in_flight: int) -> None:
         """`in_flight` counts these attempts, and all earlier ones that have not returned."""
@@ -44,11 +51,31 @@ class Launcher:
             await asyncio.wait(self._tasks, timeout=patience_seconds)
 
     def _work(self) -> None:
-        while attempt := self._queue.get():
-            attempt.run(self._deps, self._loop)
-            del attempt  # Or an idle thread would keep its last state alive.
+        with closing(ThreadLoop()) as own_loop:
+            while attempt := self._queue.get():
+                own_loop.provide()
+                self._new_context().run(attempt.run, self._deps, self._loop)
+                del attempt  # Or an idle thread would keep its last state alive.
 
     def _spawn(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
-            self._tasks.add(task := self._loop.create_task(attempt.run_async(self._deps)))
-            task.add_done_callback(self._tasks.discard)
+            work = attempt.run_async(self._deps)
+            task = self._loop.create_task(work, context=self._new_context())
+            self._tasks[task] = attempt
+            task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        attempt = self._tasks.pop(task)
+        if task.cancelled() and not attempt.task:  # By a stranger, before its first step.
+            attempt.give_back()
+
+    def _new_context(self) -> contextvars.Context:
+        """What was set when the worker started. Nothing that one handler sets reaches another."""
+        context = self._context.copy()
+        context.run(_copy_decimal_settings)
+        return context
+
+
+def _copy_decimal_settings() -> None:
+    """Unlike other variables, these are changed in place."""
+    decimal.setcontext(decimal.getcontext().copy())

@@ -9,13 +9,12 @@ from ...domain.events.code import Blocked
 from ...domain.events.lifecycle import BudgetExceeded, Cancelled, Completed, Failed
 from ...domain.events.tasks import AttemptFailed
 from ...domain.run.aggregate import Run, RunEvent
+from ...infrastructure.logger import logger
 from . import spans
 
 _ENDINGS = frozenset({BudgetExceeded, Cancelled, Completed, Failed})
 _TOLD = _ENDINGS | {AttemptFailed, Blocked}
 
-_logger = logging.getLogger("reins")
-_logger.addHandler(logging.NullHandler())
 
 current_run_id = ContextVar("reins_run_id", default="-")
 
@@ -37,16 +36,21 @@ def note(run: Run, events: list[RunEvent]) -> None:
         if type(event) in _TOLD:
             has_ending |= type(event) in _ENDINGS
             level = logging.INFO if isinstance(event, Completed | Cancelled) else logging.WARNING
-            if _logger.isEnabledFor(level):
-                _logger.log(level, "Run %s %s", run.id, _what(event), extra={"run_id": run.id})
+            if logger.isEnabledFor(level):
+                logger.log(level, "Run %s %s", run.id, _what(event), extra={"run_id": run.id})
     if has_ending and run.has_ended:
         spans.report_end(run)
 
 
-def set_aside(run_id: str, error: Exception) -> None:
+def stray_exit(run_id: str, step: str, error: BaseException) -> None:
+    message = "Run %s left a task or a callback behind at %r, which tried to exit"
+    logger.error(message, run_id, step, exc_info=error, extra={"run_id": run_id})
+
+
+def set_aside(run_id: str, error: BaseException) -> None:
     trace = None if isinstance(error, DatabaseError) else error
     extra = {"run_id": run_id}
-    _logger.error("Run %s was set aside: %s", run_id, error, exc_info=trace, extra=extra)
+    logger.error("Run %s was set aside: %s", run_id, error, exc_info=trace, extra=extra)
 
 
 def _what(event: RunEvent) -> str:

@@ -13,6 +13,7 @@ import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from ....application.reins import runtime_of
+from ....workers import stop_signals
 from ....workers.supervisor import supervise
 from ....workers.worker import Worker
 from .. import terminal
@@ -91,8 +92,8 @@ def _prepared(
     target: str, db: str | None, log_level: str, options: dict[str, Any]
 ) -> Iterator[tuple[Worker, str]]:
     # Until the worker takes the signal over, there is nothing to drain.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with load_app(target, db) as app:
+    exiting = stop_signals.handling([signal.SIGTERM], lambda *_: sys.exit(0))
+    with exiting, load_app(target, db) as app:
         handler = logging.StreamHandler()
         handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)-7s %(message)s"))
         logging.basicConfig(level=log_level.upper(), handlers=[handler])

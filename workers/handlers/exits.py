@@ -1,0 +1,51 @@
+"""Keeping `sys.exit`, in a task or a callback that a handler started, to that handler's attempt.
+
+asyncio lets `SystemExit` and `KeyboardInterrupt` end the whole loop, which may be the caller's own.
+It has no hook for them, but every callback and every step of a task is scheduled through these
+methods, with the context of whoever started it. Nobody else's callbacks are touched.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+OnExit = Callable[[BaseException], None]
+
+on_exit: ContextVar[OnExit] = ContextVar("reins_on_exit")
+
+_CALLBACK_POSITIONS = {
+    "call_soon": 0,
+    "call_soon_threadsafe": 0,
+    "call_at": 1,
+    "call_later": 1,
+    "add_reader": 1,
+    "add_writer": 1,
+}
+
+_guarded_loops: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
+
+def guard(loop: asyncio.AbstractEventLoop) -> None:
+    """For the rest of the loop's life, since a handler's tasks can outlive the worker."""
+    if loop not in _guarded_loops:
+        _guarded_loops.add(loop)
+        for name, position in _CALLBACK_POSITIONS.items():
+            setattr(loop, name, partial(_schedule, getattr(loop, name), position))
+
+
+def _schedule(method: Callable[..., Any], at: int, /, *args: Any, **options: Any) -> Any:
+    context = options.get("context")
+    tell = on_exit.get(None) if context is None else context.get(on_exit)
+    if tell is None or len(args) <= at:
+        return method(*args, **options)
+    return method(*args[:at], _call, tell, *args[at:], **options)
+
+
+def _call(tell: OnExit, callback: Callable[..., object], *args: object) -> None:
+    try:
+        callback(*args)
+    except (SystemExit, KeyboardInterrupt) as error:
+        tell(error)
