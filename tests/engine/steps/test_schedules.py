@@ -5,7 +5,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from reins import ArgumentError, BudgetExceededError, Worker, WorkflowNotFoundError
-from reins.domain.scheduling.cron import next_tick
 
 HOUR = 3600
 NEW_YORK = ZoneInfo("America/New_York")
@@ -113,20 +112,3 @@ def test_a_schedule_that_could_not_work_is_refused_at_once(app, report, sandbox)
 
     with pytest.raises(ArgumentError, match="no schedule 's'"):
         app.unschedule("s")
-
-
-@pytest.mark.parametrize(
-    ("macro", "tick"),
-    [
-        ("@hourly", (2026, 3, 4, 11)),
-        ("@daily", (2026, 3, 5)),
-        ("@midnight", (2026, 3, 5)),
-        ("@weekly", (2026, 3, 8)),
-        ("@monthly", (2026, 4, 1)),
-        ("@yearly", (2027, 1, 1)),
-        ("@annually", (2027, 1, 1)),
-    ],
-)
-def test_a_macro_ticks_at_the_start_of_its_period(macro, tick):
-    wednesday = datetime(2026, 3, 4, 10, 30, tzinfo=NEW_YORK)
-    assert next_tick(macro, NEW_YORK.key, wednesday) == datetime(*tick, tzinfo=NEW_YORK)

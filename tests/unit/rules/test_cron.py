@@ -1,6 +1,7 @@
 """The ticks of a schedule."""
 
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -10,6 +11,8 @@ from reins.domain.errors import ArgumentError
 from reins.domain.scheduling.cron import next_tick
 
 from .vocabulary import START, after, run_id
+
+NEW_YORK = ZoneInfo("America/New_York")
 
 
 def ticks(cron, since, zone="UTC"):
@@ -45,3 +48,20 @@ def test_ticks_that_were_missed_start_one_run_in_all():
     late = Setting("id", setting.new_event, after(5.5 * 3600))
     settings.tick(late, late.latest, run_id(1))
     assert late.new_event.next_tick_at == after(6 * 3600)
+
+
+@pytest.mark.parametrize(
+    ("macro", "tick"),
+    [
+        ("@hourly", (2026, 3, 4, 11)),
+        ("@daily", (2026, 3, 5)),
+        ("@midnight", (2026, 3, 5)),
+        ("@weekly", (2026, 3, 8)),
+        ("@monthly", (2026, 4, 1)),
+        ("@yearly", (2027, 1, 1)),
+        ("@annually", (2027, 1, 1)),
+    ],
+)
+def test_a_macro_ticks_at_the_start_of_its_period(macro, tick):
+    wednesday = datetime(2026, 3, 4, 10, 30, tzinfo=NEW_YORK)
+    assert next_tick(macro, NEW_YORK.key, wednesday) == datetime(*tick, tzinfo=NEW_YORK)
