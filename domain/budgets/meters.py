@@ -19,7 +19,11 @@ STALLED = "stalled"
 OWN_COST = "max_cost_units:"
 """Names a run's own budget in a gate. Its stream fences that, so no meter is kept for it."""
 
+MISSING = 0
+"""The ceiling of a budget that this database lacks. No limit that can be set is so low."""
+
 _UNLIMITED = 2**62
+_BUDGETS = (TREE_COST, TREE_WORKFLOWS, SHARED)
 
 
 def meter(kind: str, owner: str) -> str:
@@ -34,6 +38,14 @@ def stalled(budget: str, run_id: str) -> str:
 def kind_and_owner(name: str) -> tuple[str, str]:
     kind, _, owner = name.partition(":")
     return kind, owner
+
+
+def witnesses(name: str) -> tuple[str, ...]:
+    """If a budget exists, one of these has a ceiling. A tree may have either of its two limits."""
+    kind, owner = kind_and_owner(name)
+    if kind in (TREE_COST, TREE_WORKFLOWS):
+        return meter(TREE_COST, owner), meter(TREE_WORKFLOWS, owner)
+    return (name,) if kind == SHARED else ()
 
 
 class Amounts(NamedTuple):
@@ -80,8 +92,8 @@ class Gate:
         """The error, if this is a budget and what has been spent leaves too little."""
         kind, owner = kind_and_owner(self.meter)
         needed = reading.amounts.spent + self.amount
-        if kind in (TREE_COST, TREE_WORKFLOWS, SHARED) and needed > (reading.ceiling or needed):
-            return BudgetExceededError(kind, reading.ceiling or 0, needed, owner)
+        if kind in _BUDGETS and reading.ceiling is not None and needed > reading.ceiling:
+            return BudgetExceededError(kind, reading.ceiling, needed, owner)
         return None
 
     def is_hopeless(self, reading: Reading) -> bool:

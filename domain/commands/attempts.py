@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..budgets.meters import Amounts, Gate
 from ..definitions.steps.base import Done
+from ..definitions.steps.gathering import Gathering
 from ..definitions.steps.handlers import Undo
 from ..events.code import StepRequested
 from ..events.steps import StepCompleted
@@ -18,13 +19,17 @@ from ..events.tasks import (
     ItemCompleted,
 )
 from ..failure import WORKER_LOST, Failure
+from ..retries import RetryLater
 from ..run.aggregate import Run
 from ..run.meter_readings import MeterReadings
 from ..run.step_run import StepRun
 from ..scheduling.crash_isolation import Isolation, Neighbours, isolation_of, loss_message
 from ..scheduling.due_work import affordable_tasks
 from ..values.state import Update
-from . import progression
+from . import charges, progression
+
+MAX_HASTY_RETRIES = 5_000
+_HASTY_SECONDS = 0.1
 
 
 class Ticket(NamedTuple):
@@ -107,7 +112,8 @@ def _passes_gates(run: Run, step_run: StepRun, index: int, readings: MeterReadin
     if not (budgets or call.is_grouped):
         return True
     readings.follow(run)
-    gates = [Gate(name, call.cost_units) for name in budgets if call.cost_units]
+    cost = step_run.cost_due(index)
+    gates = [Gate(name, cost) for name in budgets if cost]
     work = None if step_run.running else step_run.step.work(step_run)
     for gate in gates + [
         Gate(name, work.cost_units) for name in budgets if work and work.cost_units
@@ -147,12 +153,14 @@ def succeed(run: Run, ticket: Ticket, output: Update | bytes) -> None:
             return
         if not run.definition.code:
             run.progress.budget.admit_state(step_run.step.size_with(step_run, run.progress, output))
+        if isinstance(step_run.step, Gathering):
+            step_run.step.check_total(step_run, len(output))
         run.record_at(
             step_run,
             ItemCompleted,
             index=ticket.task,
             encoded_output=output,
-            cost_units=step_run.call(ticket.task).cost_units,
+            cost_units=step_run.cost_due(ticket.task),
         )
     except progression.REFUSALS as refusal:
         progression.refuse(run, step_run, refusal)
@@ -176,20 +184,28 @@ def fail(run: Run, ticket: Ticket, failure: Failure, *, may_retry: bool = True) 
         attempt=attempt,
         failure=failure,
         retry_at=retry_at,
-        cost_units=call.cost_units if run.definition.code and not retry_at else 0,
+        cost_units=charges.failure_cost(run, step_run, ticket.task),
     )
     progression.advance_step(run, step_run)
 
 
 def defer(run: Run, ticket: Ticket, seconds: float, gate: Gate | None = None) -> None:
-    if step_run := _ending(run, ticket):
-        run.record_at(
-            step_run,
-            AttemptDeferred,
-            index=ticket.task,
-            retry_at=run.now + timedelta(seconds=seconds),
-            gate=gate,
+    if (step_run := _ending(run, ticket)) is None:
+        return
+    is_hasty = gate is None and seconds < _HASTY_SECONDS
+    streak = step_run.running[ticket.task].streak + 1 if is_hasty else 0
+    if streak > MAX_HASTY_RETRIES:
+        message = (
+            f"{step_run.call(ticket.task).handler!r} passed the limit of {MAX_HASTY_RETRIES:,} "
+            f"retries in a row with a delay under {_HASTY_SECONDS:g} s. Ask for a longer delay."
         )
+        failure = Failure("step_failed", step_run.step.name, message, RetryLater.__name__)
+        fail(run, ticket, failure, may_retry=False)
+        return
+    retry_at = run.now + timedelta(seconds=seconds)
+    run.record_at(
+        step_run, AttemptDeferred, index=ticket.task, retry_at=retry_at, gate=gate, streak=streak
+    )
 
 
 def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:

@@ -6,6 +6,7 @@ from ..budgets import meters
 from ..budgets.budget import Work
 from ..budgets.meters import Gate
 from ..definitions.steps.children import ChildWait, Starter
+from ..definitions.steps.gathering import Gathering
 from ..events.steps import ChildEnded, WorkflowsStarted
 from ..failure import Failure
 from ..run.aggregate import Run
@@ -55,6 +56,8 @@ def hear(run: Run, child_id: str, child: Run | None) -> None:
                 _check_depth(output, child_id)
                 if not run.definition.code:
                     run.progress.budget.admit_state(step.size_with(step_run, run.progress, output))
+                if isinstance(step, Gathering):
+                    step.check_total(step_run, len(output) * len(step_run.child_indexes[child_id]))
                 run.record_at(step_run, ChildEnded, child_id=child_id, output=output)
             except progression.REFUSALS as refusal:
                 progression.refuse(run, step_run, refusal)

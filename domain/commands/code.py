@@ -17,7 +17,7 @@ from ..events.code import (
 from ..failure import Failure
 from ..run.aggregate import Run
 from ..values.state import Update
-from . import progression
+from . import charges, progression
 
 
 def request(run: Run, step: AnyStep, given: dict[str, bytes]) -> None:
@@ -26,7 +26,7 @@ def request(run: Run, step: AnyStep, given: dict[str, bytes]) -> None:
 
 def abandon(run: Run, number: int, step: str) -> None:
     step_run = run.progress.step_runs.get(number)
-    cost = progression.running_cost(step_run) if step_run else 0
+    cost = charges.running_cost(step_run) if step_run else 0
     run.record(StepAbandoned, step=step, visit=number, cost_units=cost)
 
 

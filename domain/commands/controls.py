@@ -6,7 +6,6 @@ from ..budgets.budget import RUN_LIMITS, TREE_LIMITS, way_out
 from ..errors import ArgumentError, RunEndedError, RunStateError
 from ..events.lifecycle import (
     BudgetRaised,
-    CompensationStarted,
     Paused,
     Resumed,
     Retried,
@@ -40,7 +39,7 @@ def _begin_cancelling(run: Run, reason: str) -> None:
     if progress.mismatch:  # No worker can run this function, and so none can unwind it.
         progression.end(run, cause)
     elif progress.phase is Status.RUNNING and run.definition.code and progress.step_run_count:
-        run.record(CompensationStarted, cause=cause)
+        progression.compensate(run, cause)
     elif progress.phase is Status.RUNNING:
         progression.stop(run, cause)
     else:  # It is being undone already, and only a pause could keep it from ending.

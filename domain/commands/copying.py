@@ -23,9 +23,8 @@ def import_run(run: Run, events: Sequence[RunEvent], now: datetime) -> None:
 
 def lineage_of(source: Run, descendants: tuple[int, int]) -> Lineage:
     """`descendants` is what the children so far, and theirs, have spent and have started."""
-    budget, seed = source.progress.budget, source.progress.origin.lineage.seed or source.id
-    usage = (budget.cost_units, budget.started_workflows)
-    return Lineage(source.id, source.version, seed, *usage, *descendants)
+    seed = source.progress.origin.lineage.seed or source.id
+    return Lineage(source.id, source.version, seed, *source.progress.inheritance(), *descendants)
 
 
 def fork(

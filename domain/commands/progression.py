@@ -25,6 +25,7 @@ from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
 from ..status import Status
+from . import charges
 
 REFUSALS = (BudgetExceededError, PayloadError, StepFailedError)
 Refusal = BudgetExceededError | PayloadError | StepFailedError
@@ -138,13 +139,9 @@ def complete(run: Run, step_run: StepRun, done: Done) -> None:
         step_run,
         StepCompleted,
         used_signals=done.used_signals,
-        cost_units=running_cost(step_run),
+        cost_units=charges.running_cost(step_run),
         **effect,
     )
-
-
-def running_cost(step_run: StepRun) -> int:
-    return sum([step_run.call(index).cost_units for index in step_run.running])
 
 
 def refuse(run: Run, step_run: StepRun, refusal: Refusal) -> None:
@@ -175,11 +172,15 @@ def _fail_step(run: Run, step_run: StepRun, failure: Failure) -> None:
     except BudgetExceededError as error:
         exceed(run, name, error)
     else:
-        cost = running_cost(step_run)
+        cost = charges.running_cost(step_run)
         run.record_at(step_run, StepFailed, failure=failure, cost_units=cost)
 
 
-def exceed(run: Run, step: str | None, error: BudgetExceededError) -> None:
+def exceed(
+    run: Run, step: str | None, error: BudgetExceededError, *, refused_token: int = 0
+) -> None:
+    """`refused_token` is that of the attempt whose hold did not fit, and which so did no work."""
+    charges.charge_open_attempts(run, but=refused_token)
     figures = {"limit": error.limit, "allowed": error.allowed, "needed": error.needed}
     run.record(BudgetExceeded, step=step, owner=error.owner, **figures)
     if not run.has_ended:
@@ -189,9 +190,14 @@ def exceed(run: Run, step: str | None, error: BudgetExceededError) -> None:
 def stop(run: Run, cause: Failure) -> None:
     """End a run that cannot complete, once what it had started has been undone."""
     if run.progress.to_undo:
-        run.record(CompensationStarted, cause=cause)
+        compensate(run, cause)
     else:
         end(run, cause)
+
+
+def compensate(run: Run, cause: Failure) -> None:
+    charges.charge_open_attempts(run)
+    run.record(CompensationStarted, cause=cause)
 
 
 def conclude(run: Run) -> None:
@@ -203,6 +209,7 @@ def conclude(run: Run) -> None:
 
 
 def end(run: Run, cause: Failure) -> None:
+    charges.charge_open_attempts(run)
     if cause.kind == "cancelled":
         run.record(Cancelled, reason=cause.message)
     else:

@@ -64,7 +64,7 @@ def _obstacles(
     run: Run, ticket: Ticket, step_run: StepRun, amount: int, readings: MeterReadings
 ) -> Iterator[Refused | KeptOut]:
     progress, budget = run.progress, run.progress.budget
-    own_holds, declared = _own_holds(run, ticket), step_run.call(ticket.task).cost_units
+    own_holds, declared = _own_holds(run, ticket), step_run.cost_due(ticket.task)
 
     def kept_out(name: str, allowed: int, amounts: Amounts) -> KeptOut:
         gate = Gate(name, declared + own_holds + amount, is_tentative=True)
@@ -118,7 +118,7 @@ def settle(
         # An earlier overrun may have fitted only because this hold was still open.
         budget.require("max_cost_units", budget.cost_units + budget.reserved)
         if amount > held:
-            declared = step_run.call(ticket.task).cost_units if step_run else 0
+            declared = step_run.cost_due(ticket.task) if step_run else 0
             _require_meters(run, declared + _own_holds(run, ticket), readings)
     except BudgetExceededError as error:
         progression.exceed(run, step, error)
@@ -137,5 +137,5 @@ def let_escape(run: Run, ticket: Ticket, refused: Refused) -> None:
     if step_run is None or refused.gate:
         attempts.defer(run, ticket, 0, refused.gate)
     else:
-        progression.exceed(run, step_run.step.name, refused.error)
+        progression.exceed(run, step_run.step.name, refused.error, refused_token=ticket.token)
         attempts.drain(run, ticket)

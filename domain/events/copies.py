@@ -22,12 +22,13 @@ class Forked(RunEvent):
         # What was in flight is the original's to pay for, and what it did is its to undo.
         for hold in tuple(progress.holds):
             progress.settle(hold, 0)
+        progress.budget.cost_units, _ = progress.inheritance()
         progress.to_undo.clear()
         progress.state = progress.state.changed(self.put, {}, ())
         for step_run in tuple(progress.step_runs.values()):
             progress.interrupt(step_run, self.timestamp)
             step_run.afresh(self.timestamp)
-            step_run.gates = {}
+            step_run.gates, step_run.paid = {}, set()
             if not run.definition.code:
                 self._give_new_state(progress, step_run)
         progress.is_paused = progress.is_imported = False

@@ -32,14 +32,19 @@ class AttemptFailed(TaskEvent):
     retry_at: datetime | None = None
     """Absent when the task has given up."""
     cost_units: int = 0
-    """In code, where the failure can be caught, a task that gives up is charged."""
+    """The task's declared cost, at its first failure, if the work can go on without it."""
 
     def apply(self, run: Run) -> None:
         step_run = run.progress.step_runs[self.visit]
         task = run.progress.end_attempt(step_run, self.index)
         run.progress.budget.cost_units += self.cost_units
+        if self.cost_units:
+            step_run.paid.add(self.index)
         if self.retry_at is None:
             step_run.failures[self.index] = self.failure
+            if self.index in step_run.paid and not run.can_go_on_from(step_run):
+                step_run.paid_failures.add(self.index)
+            step_run.paid.discard(self.index)
         else:
             losses = task.losses + (self.failure.error_type == WORKER_LOST)
             step_run.put_back(
@@ -52,13 +57,26 @@ class AttemptDeferred(TaskEvent):
 
     retry_at: datetime
     gate: Gate | None = None
+    streak: int = 0
+    """How many times in a row the task has now asked to be called again at once."""
 
     def apply(self, run: Run) -> None:
         step_run = run.progress.step_runs[self.visit]
         task = run.progress.end_attempt(step_run, self.index)
-        step_run.put_back(self.index, task.put_off(self.retry_at))
+        step_run.put_back(self.index, task.put_off(self.retry_at, self.streak))
         if self.gate:
             step_run.hold_back(self.index, self.gate)
+
+
+class AttemptCharged(TaskEvent):
+    """A child run is about to stop with this attempt open, and its parent may go on."""
+
+    cost_units: int
+
+    def apply(self, run: Run) -> None:
+        run.progress.step_runs[self.visit].paid.add(self.index)
+        run.progress.budget.reserved -= self.cost_units
+        run.progress.budget.cost_units += self.cost_units
 
 
 class AttemptDrained(RunEvent):
@@ -91,6 +109,7 @@ class ItemCompleted(TaskEvent):
         step_run = run.progress.step_runs[self.visit]
         run.progress.end_attempt(step_run, self.index)
         run.progress.budget.cost_units += self.cost_units
+        step_run.paid.discard(self.index)
         step_run.add_output(self.index, self.encoded_output)
 
 

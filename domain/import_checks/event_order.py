@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 from .. import arguments
-from ..commands import progression
+from ..commands import charges
 from ..definitions.definition import Definition
 from ..definitions.steps.children import Starter
 from ..definitions.steps.handlers import Then, Undo
@@ -93,11 +93,9 @@ def _check_next(event: RunEvent, run: Run) -> None:
         _require(step_run and step_run.step.name == event.step, "the run was not at that step")
     lineage = run.progress.origin.lineage
     if run.version == lineage.version:
-        budget = run.progress.budget
         _require(isinstance(event, copies.Forked), "Forked should come here")
         _require(
-            (lineage.cost_units, lineage.started_workflows)
-            == (budget.cost_units, budget.started_workflows),
+            (lineage.cost_units, lineage.started_workflows) == run.progress.inheritance(),
             "the usage that the fork inherits is not that of the events before it",
         )
     _admit(event, run)
@@ -119,7 +117,7 @@ def _check_start(run: Run, step_run: StepRun, index: int) -> None:
     step_run.step.check(step_run, run.progress)
     budget.require("max_transitions", budget.transitions + budget.underway)
     _require(index in step_run.running and index < step_run.size, "that task was not due")
-    if step_run.call(index).cost_units:
+    if step_run.cost_due(index):
         _require_room(run, 0)
 
 
@@ -160,30 +158,37 @@ def _(event: tasks.HoldPlaced, run: Run) -> None:
 
 @_admit.register
 def _(event: tasks.ItemCompleted, run: Run) -> None:
-    _require_charge(
-        event.cost_units, run.progress.step_runs[event.visit].call(event.index).cost_units
-    )
+    _require_charge(event.cost_units, run.progress.step_runs[event.visit].cost_due(event.index))
 
 
 @_admit.register
 def _(event: tasks.AttemptFailed, run: Run) -> None:
-    is_charged = run.definition.code and event.retry_at is None
-    cost = run.progress.step_runs[event.visit].call(event.index).cost_units
-    _require_charge(event.cost_units, cost if is_charged else 0)
+    # Release 0.1 charged no failure but a task's last, and that only in code.
+    if event.cost_units or (run.definition.code and event.retry_at is None):
+        step_run = run.progress.step_runs[event.visit]
+        _require_charge(event.cost_units, charges.failure_cost(run, step_run, event.index))
+
+
+@_admit.register
+def _(event: tasks.AttemptCharged, run: Run) -> None:
+    step_run = run.progress.step_runs[event.visit]
+    _require(event.index in step_run.running, "that attempt was not open")
+    _require(charges.pays_for_every_call(run, step_run), "that run does not pay for it")
+    _require_charge(event.cost_units, step_run.cost_due(event.index))
 
 
 @_admit.register
 def _(event: steps.StepCompleted, run: Run) -> None:
     step_run = run.progress.step_runs[event.visit]
     _require(_can_complete(step_run, run, event), "the step had not finished")
-    _require_charge(event.cost_units, progression.running_cost(step_run))
+    _require_charge(event.cost_units, charges.running_cost(step_run))
     _require_tails(run.progress.state, event.extend)
 
 
 @_admit.register
 def _(event: code.StepFailed | code.StepAbandoned, run: Run) -> None:
     step_run = run.progress.step_runs.get(event.visit)
-    _require_charge(event.cost_units, progression.running_cost(step_run) if step_run else 0)
+    _require_charge(event.cost_units, charges.running_cost(step_run) if step_run else 0)
 
 
 @_admit.register

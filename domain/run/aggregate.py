@@ -67,6 +67,10 @@ class Run(BaseAggregate[str]):
         for call in step.calls():
             self.is_metered |= call.is_grouped
 
+    def can_go_on_from(self, step_run: StepRun) -> bool:
+        """Whether the run may outlive the failure of one of this step's tasks."""
+        return bool(self.definition.code) or step_run.step.tolerates_failures()
+
     def at(self, now: datetime) -> Self:
         """Set the time for the next commands. A history's timestamps never go backwards."""
         self.now = max(now, self._modified_on)

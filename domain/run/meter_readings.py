@@ -15,12 +15,11 @@ def shares(run: Run) -> dict[str, Amounts]:
     budget, taken = progress.budget, {}
     origin, usage = progress.origin, (budget.cost_units, budget.started_workflows)
     for head in origin.trees:
-        lineage = origin.lineage
-        cost, started = (lineage.tree_usage if head == run.id else lineage.own_usage)(*usage)
+        cost, started = origin.lineage.tree_usage(*usage) if head == run.id else own_usage(run)
         taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(started)
         taken[meters.meter(meters.TREE_COST, head)] = Amounts(cost, budget.reserved, budget.held)
     if name := origin.routing.charge_to:
-        cost, _ = origin.lineage.own_usage(*usage)
+        cost, _ = own_usage(run)
         taken[meters.meter(meters.SHARED, name)] = Amounts(cost, budget.reserved, budget.held)
     for step_run in progress.step_runs.values():
         if not (step_run.running and any(call.is_grouped for call in step_run.step.calls())):
@@ -32,6 +31,17 @@ def shares(run: Run) -> dict[str, Amounts]:
                         Amounts(0, gate.amount)
                     )
     return taken
+
+
+def own_usage(run: Run) -> tuple[int, int]:
+    """Its cost and its children, less what a fork's original has paid for."""
+    budget, lineage = run.progress.budget, run.progress.origin.lineage
+    if run.version <= lineage.version:
+        return 0, 0
+    return (
+        budget.cost_units - lineage.cost_units,
+        budget.started_workflows - lineage.started_workflows,
+    )
 
 
 def difference(before: dict[str, Amounts], after: dict[str, Amounts]) -> dict[str, Amounts]:
@@ -68,5 +78,12 @@ class MeterReadings:
 
     def __getitem__(self, name: str) -> Reading:
         if name not in self._readings:
-            self._readings[name] = self._read(name)
+            self._readings[name] = reading = self._read(name)
+            if reading.ceiling is None and self._is_missing(name):
+                reading.ceiling = meters.MISSING
         return self._readings[name]
+
+    def _is_missing(self, name: str) -> bool:
+        """An imported run can name a budget that is not here. That allows nothing."""
+        witnesses = meters.witnesses(name)
+        return bool(witnesses) and not any(self[witness].ceiling for witness in witnesses)

@@ -28,13 +28,6 @@ class Lineage:
             started_workflows + self.descendants_started_workflows,
         )
 
-    def own_usage(self, cost_units: int, started_workflows: int) -> tuple[int, int]:
-        """What it puts on any other meter, where the original has paid for the copied events."""
-        return (
-            max(cost_units - self.cost_units, 0),
-            max(started_workflows - self.started_workflows, 0),
-        )
-
 
 NO_LINEAGE = Lineage("", 0, "")
 

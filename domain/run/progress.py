@@ -88,7 +88,7 @@ class Progress:
             self.to_undo.append(undo)
         self.begin(step_run)
         step_run.start(index, now, worker, token)
-        self.budget.reserved += step_run.call(index).cost_units
+        self.budget.reserved += step_run.cost_due(index)
 
     def close(self, number: int, now: datetime) -> StepRun:
         step_run = self.step_runs.pop(number)
@@ -99,7 +99,7 @@ class Progress:
     def end_attempt(self, step_run: StepRun, index: int) -> Task:
         """Give back what was reserved. A hold that was never settled is charged in full."""
         task = step_run.running.pop(index)
-        self.budget.reserved -= step_run.call(index).cost_units
+        self.budget.reserved -= step_run.cost_due(index)
         for number, hold in tuple(self.holds.items()):
             if hold.token == task.token:
                 self.settle(number, hold.amount)
@@ -115,6 +115,15 @@ class Progress:
     def settle(self, number: int, amount: int) -> None:
         self.budget.held -= self.holds.pop(number).amount
         self.budget.cost_units += amount
+
+    def inheritance(self) -> tuple[int, int]:
+        """A fork starts from this cost and these children. It pays anew for unfinished tasks."""
+        prepaid = sum(
+            step_run.call(index).cost_units
+            for step_run in self.step_runs.values()
+            for index in step_run.paid | step_run.paid_failures
+        )
+        return self.budget.cost_units - prepaid, self.budget.started_workflows
 
     def end(self, phase: Status, failure: Failure | None, now: datetime) -> None:
         self.phase, self.failure, self.is_paused = phase, failure, False

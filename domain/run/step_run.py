@@ -24,10 +24,12 @@ class Task(NamedTuple):
     worker: str | None = None
     token: int = 0
     """The version of the event that opened the attempt. A result counts only if it bears this."""
+    streak: int = 0
+    """How many times in a row it has asked to be called again at once."""
 
-    def put_off(self, until: datetime) -> "Task":
+    def put_off(self, until: datetime, streak: int = 0) -> "Task":
         """Its attempt has ended without counting."""
-        return Task(until, self.failures, self.last_error, self.losses)
+        return Task(until, self.failures, self.last_error, self.losses, streak=streak)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,6 +45,8 @@ class StepRun(StepProgress):
     running: dict[int, Task] = field(default_factory=dict)
     waiting: dict[int, Task] = field(default_factory=dict)
     waiting_order: list[tuple[datetime, int]] = field(default_factory=list)
+    paid_failures: set[int] = field(default_factory=set)
+    """The charged tasks whose failure ended the run. A retry does not charge them again."""
 
     @property
     def has_tasks_left(self) -> bool:
@@ -51,6 +55,10 @@ class StepRun(StepProgress):
     def call(self, index: int) -> Call:
         calls = self.step.calls()
         return calls[index % len(calls)]
+
+    def cost_due(self, index: int) -> int:
+        """What an attempt of this task reserves: its declared cost, until that is charged."""
+        return 0 if index in self.paid else self.call(index).cost_units
 
     def next_tasks(self) -> Iterator[tuple[int, datetime | None]]:
         """The index and earliest time of each handler's next task, without walking every item."""
@@ -72,7 +80,7 @@ class StepRun(StepProgress):
                 self.put_back(passed_over, Task(self.entered_at))
             self.untouched_from = index + 1
             self.running[index] = Task(at, 0, None, 0, worker, token)
-        if self.gates and not self.has_tasks_left:
+        if self.gates and self.untouched_from >= self.size and self.waiting.keys() <= self.paid:
             self.gates = {}
 
     def hold_back(self, index: int, gate: Gate) -> None:
@@ -90,6 +98,7 @@ class StepRun(StepProgress):
         self.waiting = dict.fromkeys(indexes, Task(now))
         self.waiting_order = sorted((now, index) for index in indexes)
         self.failures = {}
+        self.paid, self.paid_failures = self.paid | self.paid_failures, set()
         self.entered_at = now
 
     def copy(self) -> "StepRun":
@@ -100,4 +109,6 @@ class StepRun(StepProgress):
             waiting_order=self.waiting_order.copy(),
             outputs=self.outputs.copy(),
             failures=self.failures.copy(),
+            paid=self.paid.copy(),
+            paid_failures=self.paid_failures.copy(),
         )

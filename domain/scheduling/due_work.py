@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from ..budgets import meters
 from ..budgets.meters import Gate
-from ..definitions.call import Call
 from ..definitions.steps.handlers import Undo
 from ..definitions.steps.signals import SignalWait
 from ..events.code import MAX_UNFIT_WORKERS
@@ -126,15 +126,19 @@ def affordable_tasks(run: Run, step_run: StepRun) -> Iterator[tuple[int, datetim
             yield from step_run.next_tasks()
     elif step_run.has_begun or budget.has_transition_left():
         for index, at in step_run.next_tasks():
-            call = step_run.call(index)
-            if budget.has_room(call.cost_units) and not (
-                step_run.gates and budget.held and _awaits_own_budget(run, step_run, call)
-            ):
+            if not budget.has_room(step_run.cost_due(index)):
+                if index in step_run.waiting and step_run.paid and not step_run.running:
+                    yield from _first_paid(step_run)  # It would be stuck behind this one.
+            elif not (step_run.gates and budget.held and _awaits_own_budget(run, step_run, index)):
                 yield index, at
 
 
-def _awaits_own_budget(run: Run, step_run: StepRun, call: Call) -> bool:
-    gate = step_run.gates.get(call.handler)
+def _first_paid(step_run: StepRun) -> Iterator[tuple[int, datetime]]:
+    return islice(((i, at) for at, i in step_run.waiting_order if i in step_run.paid), 1)
+
+
+def _awaits_own_budget(run: Run, step_run: StepRun, index: int) -> bool:
+    gate = step_run.gates.get(step_run.call(index).handler)
     if gate is None or gate.meter != meters.OWN_COST:
         return False
     return not run.progress.budget.has_room(gate.amount)

@@ -61,8 +61,7 @@ class Replay:
 
     @property
     def own_cost_units(self) -> int:
-        progress = self.run.progress
-        return progress.origin.lineage.own_usage(progress.budget.cost_units, 0)[0]
+        return meter_readings.own_usage(self.run)[0]
 
     def meter_shares(self) -> Iterator[tuple[str, int, Amounts]]:
         """What it has on each meter. A shared budget may have periods, so there the time counts."""

@@ -150,6 +150,9 @@ class _Moment:
         self._charge(event.step, event.cost_units)
         self.attempt_ended(event)
 
+    def open_attempt_charged(self, event: tasks.AttemptCharged) -> None:
+        self._charge(event.step, event.cost_units)
+
     def attempt_ended(self, event: TaskEvent) -> None:
         self._charge_holds(lambda hold: (hold.visit, hold.task) == (event.visit, event.index))
 
@@ -250,6 +253,7 @@ _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     tasks.AttemptStarted: _Moment.attempt_started,
     tasks.AttemptFailed: _Moment.attempt_failed,
     tasks.AttemptDeferred: _Moment.attempt_ended,
+    tasks.AttemptCharged: _Moment.open_attempt_charged,
     tasks.ItemCompleted: _Moment.attempt_charged,
     tasks.HoldPlaced: _Moment.hold_placed,
     tasks.HoldSettled: _Moment.hold_settled,

@@ -73,7 +73,7 @@ class DebugCall:
     def _context(self, deps: object) -> Context:
         run, step = self.run, self.step_run.step
         # Others' holds would have been waited for, and here they would never be settled.
-        reserved = self.step_run.call(self.index).cost_units
+        reserved = self.step_run.cost_due(self.index)
         budget = replace(run.progress.budget, held=0, reserved=reserved)
         account = LocalAccount(budget, run.progress.state.size)
         original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None

@@ -54,6 +54,10 @@ class Step(Frozen):
         """
         raise NotImplementedError
 
+    def tolerates_failures(self) -> bool:
+        """Whether it can complete though some of its tasks or runs have failed."""
+        return False
+
     def unusable_outputs(self, progress: StepProgress) -> set[int]:
         """The tasks that a retry must run again, though they returned."""
         return set()

@@ -25,6 +25,9 @@ class Gathering(Step):
             return size
         return min(size, 1) if self.mode == "first_success" else self.quorum or 0
 
+    def tolerates_failures(self) -> bool:
+        return self.mode != "all"
+
     def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
         needed = self.successes_needed(progress.size)
         if progress.size - len(progress.failures) < needed:
@@ -40,6 +43,11 @@ class Gathering(Step):
     def size_with(self, progress: StepProgress, run: RunView, output: bytes) -> int:
         size = cbor.head_size(len(progress.outputs) + 1) + progress.outputs_size + len(output)
         return run.state.size_with({self.result_key: size})
+
+    def check_total(self, progress: StepProgress, more_bytes: int) -> None:
+        """The outputs are kept together until the step ends, in the state or not."""
+        what = f"The list of the results of {self.name!r}"
+        codec.check_size(progress.outputs_size + more_bytes, what, codec.MAX_STATE_BYTES)
 
     def blame(self, index: int, failure: Failure) -> Failure:
         """The step's failure, given the one that put success out of reach."""

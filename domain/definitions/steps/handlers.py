@@ -34,7 +34,7 @@ class Then(Step):
         progress.size = 1
 
     def work(self, progress: StepProgress) -> Work | None:
-        return Work(self.call.cost_units)
+        return Work(0 if progress.paid else self.call.cost_units)
 
     def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
         if progress.failures:
@@ -68,9 +68,10 @@ class ForEach(Gathering):
 
     def work(self, progress: StepProgress) -> Work:
         if self.mode == "best_effort":
-            return Work(progress.unresolved * self.call.cost_units)
-        missing = self.successes_needed(progress.size) - len(progress.outputs)
-        return Work(max(missing, 0) * self.call.cost_units)
+            missing = progress.unresolved
+        else:
+            missing = self.successes_needed(progress.size) - len(progress.outputs)
+        return Work(max(missing - len(progress.paid), 0) * self.call.cost_units)
 
 
 class Parallel(Step):
@@ -84,7 +85,8 @@ class Parallel(Step):
         progress.size = len(self.branches)
 
     def work(self, progress: StepProgress) -> Work:
-        left = (call for index, call in enumerate(self.branches) if index not in progress.outputs)
+        charged = progress.outputs.keys() | progress.paid
+        left = (call for index, call in enumerate(self.branches) if index not in charged)
         return Work(sum(call.cost_units for call in left))
 
     def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:

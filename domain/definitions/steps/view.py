@@ -23,6 +23,8 @@ class StepProgress:
     outputs: dict[int, bytes] = field(default_factory=dict)
     outputs_size: int = 0
     failures: dict[int, Failure] = field(default_factory=dict)
+    paid: set[int] = field(default_factory=set)
+    """The unresolved tasks whose declared cost has been charged. Their attempts cost no more."""
 
     child_ids: list[str] | None = None
     child_indexes: dict[str, list[int]] = field(default_factory=dict)

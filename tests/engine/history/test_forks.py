@@ -38,7 +38,8 @@ def test_a_fork_at_any_event_does_just_the_work_that_was_left(app, specimens, ki
         assert status.idempotency_key is None
         # What an unfinished task had already cost stays spent, and the task runs again.
         again = 3 * (copied.count("HoldSettled") - copied.count("ItemCompleted"))
-        again += history[at - 1].cost_units if copied[-1] == "AttemptFailed" else 0
+        has_given_up = copied[-1] == "AttemptFailed" and history[at - 1].retry_at is None
+        again += history[at - 1].cost_units if has_given_up else 0
         assert status.budget["cost_units"] == ending.budget["cost_units"] + again
         assert status.budget["transitions"] == ending.budget["transitions"]
         items = [call for call in specimens.calls[fork] if call in STATE["words"]]

@@ -34,13 +34,13 @@ def test_first_success_cancels_the_rest_and_charges_those_that_had_started(fan_o
 
     assert (status.status, status.state["out"]) == ("completed", ["A"])
     assert calls == ["hang", "fail", "a", "cancelled"]
-    assert (status.budget["cost_units"], status.budget["transitions"]) == (4, 1)
+    assert (status.budget["cost_units"], status.budget["transitions"]) == (6, 1)
 
 
 def test_first_success_starts_only_as_many_items_as_can_be_paid_for(fan_out, settled, calls):
-    status = settled(fan_out("fail", "a", "b", "c", mode="first_success", max_cost_units=3))
+    status = settled(fan_out("fail", "a", "b", "c", mode="first_success", max_cost_units=4))
 
-    assert (status.state["out"], status.budget["cost_units"]) == (["A"], 2)
+    assert (status.state["out"], status.budget["cost_units"]) == (["A"], 4)
     assert calls == ["fail", "a"]
 
 
@@ -73,7 +73,7 @@ def test_a_quorum_that_cannot_be_reached_or_paid_for_starts_nothing(fan_out, set
 def test_best_effort_lists_successes_and_failures_in_item_order(fan_out, settled):
     status = settled(fan_out("fail", "b", "fail", "a", mode="best_effort", failures_key="errors"))
 
-    assert (status.state["out"], status.budget["cost_units"]) == (["B", "A"], 4)
+    assert (status.state["out"], status.budget["cost_units"]) == (["B", "A"], 8)
     assert status.state["errors"] == [
         {"index": index, "error_type": "NonRetryableError", "message": "no good"}
         for index in (0, 2)

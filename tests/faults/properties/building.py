@@ -73,8 +73,10 @@ class Builder:
                 account.is_exact = False
             try:
                 yield next_act(ctx), account
-            except BaseException:
-                ledger.fail(account, ctx)
+            except BaseException as error:
+                is_failure = isinstance(error, OSError | NonRetryableError)
+                if not (is_failure and step.options.get("mode", "all") != "all"):
+                    ledger.fail(account, ctx)
                 raise
 
         def in_thread(state, ctx, index=0):

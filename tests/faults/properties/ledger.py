@@ -11,7 +11,10 @@ class Account:
     limits: dict[str, int]
     spent: int = 0
     costs: dict[str, int] = field(default_factory=dict)
-    """By `ctx.key`: the calls that are running or have succeeded."""
+    """By `ctx.key`: the calls that are running, have succeeded, or have failed and are charged."""
+    called: set[str] = field(default_factory=set)
+    maybe_paid: set[str] = field(default_factory=set)
+    """The keys that were called before a restart, and so may be part of what it began from."""
     visits: set[str] = field(default_factory=set)
     to_undo: dict[str, None] = field(default_factory=dict)
     undone: dict[str, None] = field(default_factory=dict)
@@ -25,6 +28,7 @@ class Account:
     def restart_from(self, cost_units):
         """A failed run is not charged for results that it refused, so its count can be lower."""
         self.spent, self.costs, self.is_exact = cost_units, {}, False
+        self.maybe_paid |= self.called
 
 
 class Ledger:
@@ -41,7 +45,8 @@ class Ledger:
 
     def start(self, account, ctx, state, cost_units, *, is_item, opens_visit):
         with self._lock:
-            account.costs[ctx.key] = cost_units
+            account.costs[ctx.key] = 0 if ctx.key in account.maybe_paid else cost_units
+            account.called.add(ctx.key)
             if opens_visit:
                 account.visits.add(ctx.key)
             if ctx.run_id in self.stopped:
