@@ -8,7 +8,8 @@ from ....domain.errors import ArgumentError
 from ..site_state import App, prefix_of
 from .answers import RunReference, RunReferences
 from .bodies import Batch, Decision, Dispatch, Fork, Limits, Reason, Signal
-from .reading import Key, RunId, new_router
+from .idempotency_keys import Key, for_dispatch, for_signal
+from .reading import RunId, new_router
 
 router = new_router("Commands")
 
@@ -34,6 +35,7 @@ def dispatch(
     app: App, body: Dispatch, request: Request, response: Response, key: Key = None
 ) -> RunReference:
     """Start a run. It is durable when this answers. A used key gives the original run."""
+    key = for_dispatch(app, key)
     return _made(app.dispatch(body.workflow, body.state, key, **body.options()), request, response)
 
 
@@ -55,19 +57,19 @@ def import_run(
 @router.post("/runs/{run_id}/signal", status_code=204)
 def signal(app: App, run_id: RunId, body: Signal, key: Key = None) -> None:
     """Send a signal. An early one is kept until a wait uses it."""
-    app.signal(run_id, body.name, body.payload, key)
+    app.signal(run_id, body.name, body.payload, for_signal(app, run_id, key))
 
 
 @router.post("/runs/{run_id}/approve", status_code=204)
 def approve(app: App, run_id: RunId, body: Decision = _NO_DATA, key: Key = None) -> None:
     """Approve the decision that the run is waiting for."""
-    app.approve(run_id, body.data, step=body.step, idempotency_key=key)
+    app.approve(run_id, body.data, step=body.step, idempotency_key=for_signal(app, run_id, key))
 
 
 @router.post("/runs/{run_id}/reject", status_code=204)
 def reject(app: App, run_id: RunId, body: Decision = _NO_DATA, key: Key = None) -> None:
     """Reject the decision that the run is waiting for. The run goes on."""
-    app.reject(run_id, body.data, step=body.step, idempotency_key=key)
+    app.reject(run_id, body.data, step=body.step, idempotency_key=for_signal(app, run_id, key))
 
 
 @router.post("/runs/{run_id}/pause", status_code=204)

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
-from pydantic import AfterValidator
 
 from ... import json_text
 
@@ -32,14 +31,4 @@ def new_router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=_Route)
 
 
-def _as_utf8(header: str | None) -> str | None:
-    """A key must equal the one that Python code gives, and servers read headers as Latin-1."""
-    return header and header.encode("latin-1").decode()
-
-
 RunId = Annotated[str, Path(json_schema_extra={"format": "uuid"})]
-Key = Annotated[
-    str | None,
-    Header(alias="Idempotency-Key", description="A repeat with this key changes nothing."),
-    AfterValidator(_as_utf8),
-]
