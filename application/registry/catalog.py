@@ -74,10 +74,16 @@ class Catalog:
             raise WorkflowNotFoundError(
                 f"The definition {definition_hash} is of {definition.name!r}, not of {name!r}."
             )
+        routings = {
+            blueprint.definition.hash: blueprint.routing
+            for blueprint in self._registry.workflows
+            if blueprint.definition.name == name
+        }
+        routing = routings.get(definition_hash) or [Routing(), *routings.values()][-1]
         self._store.change_setting(
             _stream_id(name),
             lambda setting: settings.set_current(
-                setting, self._publications(name), definition, reason
+                setting, self._publications(name), definition, reason, routing
             ),
         )
 
@@ -117,7 +123,8 @@ def find(log: LogReader, registry: Registry, name: str, version: str | None) -> 
     at = "" if version is None else f" at the version {version!r}"
     raise WorkflowNotFoundError(
         f"There is no workflow named {name!r}{at}. "
-        "Register it with app.register, and start a worker, which publishes it."
+        "Register it with app.register, and start a worker, which publishes it. "
+        "If its runs were imported, choose a definition with set_current."
     )
 
 

@@ -89,10 +89,16 @@ def publish(
 
 
 def set_current(
-    setting: Setting, earlier: Sequence[DefinitionPublished], definition: Definition, reason: str
+    setting: Setting,
+    earlier: Sequence[DefinitionPublished],
+    definition: Definition,
+    reason: str,
+    first_routing: Routing,
 ) -> None:
     """It goes back to the routing that it was last published with."""
-    if earlier[-1].definition_hash != definition.hash:
+    if not earlier:  # The name is known only from an import.
+        _publish(setting, definition, first_routing, reason)
+    elif earlier[-1].definition_hash != definition.hash:
         own = (e.routing for e in reversed(earlier) if e.definition_hash == definition.hash)
         _publish(setting, definition, next(own, earlier[-1].routing), reason)
 
