@@ -35,7 +35,8 @@ class BudgetExceededError(ReinsError):
 
     def __init__(self, limit: str, allowed: int, needed: int, owner: str | None = None) -> None:
         subject = f"the shared budget {owner!r}" if limit == "shared_budget" else limit
-        super().__init__(f"{subject} allows {allowed}, and it needs {needed}.")
+        absence = "" if allowed else " That budget is not in this database."
+        super().__init__(f"{subject} allows {allowed}, and it needs {needed}.{absence}")
         self.limit = limit
         self.allowed = allowed
         self.needed = needed

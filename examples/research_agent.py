@@ -10,16 +10,18 @@ reins workflow approve ID
 reins workflow status ID
 """
 
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel, Field
-from pydantic_ai import Agent, ModelMessage, ModelResponse, ModelSettings
+from pydantic_ai import Agent, ModelMessage, ModelResponse, ModelSettings, RunContext
 from pydantic_ai.messages import ModelMessagesTypeAdapter
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
-from reins import END, Context, Reins
+from reins import END, Context, Hold, NonRetryableError, Reins
 
 MAX_OUTPUT_TOKENS = 1_000
 PROVIDER_OVERHEAD_TOKENS = 500
@@ -42,15 +44,48 @@ class MeteredModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        tools = [*model_request_parameters.function_tools, *model_request_parameters.output_tools]
+        async with self._hold(messages, model_request_parameters) as hold:
+            settings = capped(model_settings)
+            response = await super().request(messages, settings, model_request_parameters)
+            settle(hold, response)
+        return response
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        async with self._hold(messages, model_request_parameters) as hold:
+            async with super().request_stream(
+                messages, capped(model_settings), model_request_parameters, run_context
+            ) as stream:
+                yield stream
+            settle(hold, stream.get())
+
+    async def compact_messages(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NonRetryableError("Compaction takes no cap on its output, so it cannot be metered.")
+
+    async def batch_create(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NonRetryableError("A batch outlives the step that sends it, so it cannot be metered.")
+
+    def _hold(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> Hold:
+        tools = [*parameters.function_tools, *parameters.output_tools]
         # A token of text is at least one byte. Images and files would need a bound of their own.
         prompt = len(ModelMessagesTypeAdapter.dump_json(messages)) + len(repr(tools).encode())
-        settings: ModelSettings = {**(model_settings or {}), "max_tokens": MAX_OUTPUT_TOKENS}
-        async with self.ctx.spend(prompt + PROVIDER_OVERHEAD_TOKENS + MAX_OUTPUT_TOKENS) as hold:
-            response = await super().request(messages, settings, model_request_parameters)
-            if response.usage.total_tokens:  # With no figure, the whole hold is charged.
-                hold.settle(response.usage.total_tokens)
-        return response
+        return self.ctx.spend(prompt + PROVIDER_OVERHEAD_TOKENS + MAX_OUTPUT_TOKENS)
+
+
+def capped(settings: ModelSettings | None) -> ModelSettings:
+    return {**(settings or {}), "max_tokens": MAX_OUTPUT_TOKENS}
+
+
+def settle(hold: Hold, response: ModelResponse) -> None:
+    """With no figure, or only that of a stream which was cut short, the whole hold is charged."""
+    if response.state == "complete" and response.usage.total_tokens:
+        hold.settle(response.usage.total_tokens)
 
 
 class Brief(BaseModel):

@@ -35,14 +35,14 @@ def pause(runtime: Runtime, run_id: RunId, reason: str) -> None:
 
 def resume(runtime: Runtime, run_id: RunId, reason: str) -> None:
     reason = arguments.reason(reason)
-    _require_its_shared_budget(runtime, runtime.load(run_id))
+    runtime.catalog.require_budgets_of(runtime.load(run_id))
     runtime.change(run_id, lambda run: controls.resume(run, reason))
 
 
 def retry(runtime: Runtime, run_id: RunId, reason: str) -> None:
     reason, run = arguments.reason(reason), runtime.load(run_id)
     controls.check_retry(run)
-    _require_its_shared_budget(runtime, run)
+    runtime.catalog.require_budgets_of(run)
     # Children go first, or their parent would hear again that they had failed.
     for descendant_id in reversed(_failed_beneath(runtime, run)):
         with suppress(RunStateError):  # Its parent will then fail again, and say why.
@@ -54,7 +54,7 @@ def raise_budget(runtime: Runtime, run_id: RunId, reason: str, limits: Mapping[s
     reason, limits = arguments.reason(reason), options.limits(limits)
     if not limits:
         raise ArgumentError("Name at least one limit to raise, such as max_cost_units.")
-    _require_its_shared_budget(runtime, runtime.load(run_id))
+    runtime.catalog.require_budgets_of(runtime.load(run_id))
     run = runtime.change(run_id, lambda run: controls.raise_budget(run, limits, reason))
     if tree_limits := limits.keys() & TREE_LIMITS:
         _continue_tree(runtime, run, tree_limits, reason)
@@ -62,11 +62,6 @@ def raise_budget(runtime: Runtime, run_id: RunId, reason: str, limits: Mapping[s
 
 def purge(runtime: Runtime, run_id: RunId) -> None:
     purging.purge(runtime.store, runtime.inbox.process_for(run_id))
-
-
-def _require_its_shared_budget(runtime: Runtime, run: Run) -> None:
-    """An imported run may name one that this database lacks, and would go on with no cap."""
-    runtime.catalog.require_shared_budget(run.progress.origin.routing.charge_to)
 
 
 def _continue_tree(runtime: Runtime, head: Run, limits: set[str], reason: str) -> None:

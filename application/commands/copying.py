@@ -52,7 +52,7 @@ def fork(runtime: Runtime, run_id: RunId, at: int | None, state: object) -> str:
     at = None if at is None else arguments.count(at, "at")
     history = History.of(runtime, run_id).up_to(at)
     source, events, now = history.run(), history.events, store.clock.now()
-    runtime.catalog.require_shared_budget(source.progress.origin.routing.charge_to)
+    runtime.catalog.require_budgets_of(source)
     lineage = copying.lineage_of(source, _usage_beneath(runtime, source, events))
     fork_id = ids.new_run_id(now, secrets.randbits(62))
     run = copying.fork(fork_id, source.definition, events, lineage, update, now)

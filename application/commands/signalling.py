@@ -1,7 +1,7 @@
 """Sending signals and decisions."""
 
 from ...domain import arguments
-from ...domain.commands import signals
+from ...domain.commands import signal_limits, signals
 from ...domain.run.aggregate import Run
 from ...domain.values import codec, ids
 from ...domain.values.ids import RunId
@@ -63,6 +63,7 @@ def _post_signal(
     encoded = _encoded(name, payload)
     if tracked and not has_commands:
         signal_models.check(tracked.run.at(now), name, encoded, runtime.registry)
+        signal_limits.require_room(tracked.run, name, encoded, key)
     command = inbox_commands.InboxSignal(
         kind="signal", name=name, payload=encoded, idempotency_key=key, sent_at=now
     )

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-from ...domain.budgets.meters import SHARED
+from ...domain.budgets.meters import MISSING, SHARED, TREE_COST, meter
 from ...domain.commands import settings
 from ...domain.definitions.definition import Definition
 from ...domain.definitions.routing import Routing
 from ...domain.errors import ArgumentError, WorkflowNotFoundError
 from ...domain.events.settings import DefinitionPublished, SharedBudgetSet
+from ...domain.run.aggregate import Run
 from ...domain.values import ids
 from ...infrastructure.event_log.reader import LogReader
+from ...infrastructure.projections import meter_table
 from ...infrastructure.store import Store
 from .blueprint import Blueprint
 from .registry import Registry
@@ -101,6 +103,17 @@ class Catalog:
         if name is not None and name not in self._shared_budgets:
             require_shared_budget(self._store, name)
             self._shared_budgets.add(name)
+
+    def require_budgets_of(self, run: Run) -> None:
+        """An imported run may name budgets that this database lacks, and would stop on them."""
+        self.require_shared_budget(run.progress.origin.routing.charge_to)
+        readings = meter_table.readings(self._store.database)
+        for head in run.progress.origin.trees:
+            if readings[meter(TREE_COST, head)].ceiling == MISSING:
+                raise ArgumentError(
+                    f"Run {run.id} is under the tree limits of run {head}, which is not in this "
+                    "database. Import that run first, with: reins workflow import"
+                )
 
     def _publications(self, name: str) -> list[DefinitionPublished]:
         return self._store.stream(_stream_id(name), DefinitionPublished)

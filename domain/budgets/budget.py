@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..errors import BudgetExceededError, PayloadError
 from ..values import codec
+from .meters import MISSING
 
 RUN_LIMITS = (
     "max_transitions",
@@ -88,11 +89,14 @@ def check_item_count(count: int) -> None:
         raise PayloadError(f"{count:,} items are more than the limit of {codec.MAX_ITEMS:,}.")
 
 
-def way_out(run_id: str, limit: str, needed: int, owner: str | None) -> str:
-    """The command that lets a run go on after this limit stopped it."""
+def way_out(run_id: str, error: BudgetExceededError) -> str:
+    """The command that lets a run go on after this refusal stopped it."""
+    limit, needed, owner = error.limit, error.needed, error.owner
     if limit == "shared_budget":
         return (
             f"reins budget set {shlex.quote(owner or '')} --max-cost-units {needed}"
             f" && reins workflow retry {run_id}"
         )
+    if error.allowed == MISSING:
+        return f"reins workflow import {owner}.json && reins workflow retry {run_id}"
     return f"reins workflow raise-budget {owner or run_id} --{limit.replace('_', '-')} {needed}"

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from ..budgets.budget import RUN_LIMITS, TREE_LIMITS, way_out
-from ..errors import ArgumentError, RunEndedError, RunStateError
+from ..errors import ArgumentError, BudgetExceededError, RunEndedError, RunStateError
 from ..events.lifecycle import (
     BudgetRaised,
     Paused,
@@ -65,7 +65,8 @@ def check_retry(run: Run) -> None:
         raise RunStateError(f"Run {run.id} is {run.status}; only a failed run can be retried.")
     _require_not_compensated(run)
     if failure.limit in RUN_LIMITS and (failure.needed or 0) > limits[failure.limit]:
-        command = way_out(run.id, failure.limit, failure.needed or 0, None)
+        error = BudgetExceededError(failure.limit, limits[failure.limit], failure.needed or 0)
+        command = way_out(run.id, error)
         raise RunStateError(f"Run {run.id} would break {failure.limit} again. Use: {command}")
 
 

@@ -123,11 +123,13 @@ def unschedule(setting: Setting, name: str) -> None:
     setting.declare(ScheduleSet, **setting.latest.rules() | {"next_tick_at": None})
 
 
-def tick(setting: Setting, standing: ScheduleSet, started_run_id: str | None) -> None:
+def tick(
+    setting: Setting, standing: ScheduleSet, started_run_id: str | None, refusal: str | None = None
+) -> None:
     """The next tick is the first from now, so ticks that were missed start one run in all."""
     next_tick_at = cron.next_tick(standing.cron, standing.timezone, setting.now)
     rules = standing.rules() | {"next_tick_at": next_tick_at}
-    setting.record(ScheduleSet, started_run_id=started_run_id, **rules)
+    setting.record(ScheduleSet, started_run_id=started_run_id, refusal=refusal, **rules)
 
 
 def leave_tombstone(setting: Setting, **sums: Any) -> Event:

@@ -13,7 +13,7 @@ from ..run.aggregate import Run
 from ..run.step_run import StepRun
 from ..status import Status
 from ..values import notes
-from . import progression
+from . import progression, signal_limits
 
 
 def is_repeat(run: Run, idempotency_key: str | None) -> bool:
@@ -22,6 +22,7 @@ def is_repeat(run: Run, idempotency_key: str | None) -> bool:
 
 def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, nonce: int) -> None:
     require_listening(run)
+    signal_limits.require_room(run, name, payload, idempotency_key)
     run.record(
         Signaled, name=name, encoded_payload=payload, idempotency_key=idempotency_key, nonce=nonce
     )

@@ -175,7 +175,7 @@ class BudgetExceeded(RunEvent):
         where = "" if self.step is None else f" at {self.step!r}"
         message = f"Run {run.id} stopped{where}: {error}"
         if not progress.to_undo and progress.phase is Status.RUNNING:
-            message += f" Continue it with: {way_out(run.id, self.limit, self.needed, self.owner)}"
+            message += f" Continue it with: {way_out(run.id, error)}"
         progress.failure = Failure(
             "budget_exceeded", self.step, message, None, None, self.limit, self.allowed, self.needed
         )

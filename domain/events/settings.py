@@ -47,11 +47,13 @@ class ScheduleSet(Event):
     next_tick_at: datetime | None = None
     """Absent once the schedule has been removed."""
     started_run_id: str | None = None
+    refusal: str | None = None
+    """Why this tick started no run."""
 
     def rules(self) -> dict[str, Any]:
         """The fields that carry over to the next event."""
-        own = type(self).model_fields.keys() - Event.model_fields.keys() - {"started_run_id"}
-        return {name: getattr(self, name) for name in own}
+        own = type(self).model_fields.keys() - Event.model_fields.keys()
+        return {name: getattr(self, name) for name in own - {"started_run_id", "refusal"}}
 
 
 class SharedBudgetSet(Event):

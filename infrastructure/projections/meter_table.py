@@ -40,6 +40,10 @@ def read(database: Database, name: str, now: float | None = None) -> Meter:
     return Meter(reading, per, timezone)
 
 
+def readings(database: Database) -> meter_readings.MeterReadings:
+    return meter_readings.MeterReadings(lambda name: read(database, name).reading)
+
+
 def owners(database: Database, kind: str) -> list[str]:
     rows = database.fetch("meter_names", low=f"{kind}:", high=f"{kind};")
     return [name.partition(":")[2] for (name,) in rows]

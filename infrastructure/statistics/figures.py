@@ -1,16 +1,20 @@
 """Figures across all runs. Those over time, and those on limits, trail the log."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from ...domain.budgets import meters
+from ...domain.errors import DamagedStreamError
+from ...domain.events.settings import ScheduleSet
 from ...domain.scheduling.due_work import LEASE
 from ...domain.status import Status
 from ..database import sql
 from ..database.base import Database
 from ..database.sql import plain
+from ..event_log.reader import LogReader
 from ..projections import lanes, presence
 
 _STATEMENTS = sql.statements(__package__, "figures.sql")
@@ -103,6 +107,16 @@ def shared_budgets(database: Database, most: int) -> list[Allowance]:
     names = {"low": f"{meters.SHARED}:", "high": f"{meters.SHARED};"}
     rows = _rows(database, "shared_budgets", now=database.clock.seconds(), most=most, **names)
     return [Allowance(meters.kind_and_owner(name)[1], *rest) for name, *rest in rows]
+
+
+def refused_schedules(log: LogReader) -> list[ScheduleSet]:
+    """Those whose last tick started no run, by name. One that is damaged cannot say."""
+    found = []
+    for (stream_id,) in log.reader.query(_STATEMENTS["schedules"], {"slot": lanes.TICK}):
+        with suppress(DamagedStreamError):
+            if (latest := log.latest(stream_id, ScheduleSet)) and latest.refusal:
+                found.append(latest)
+    return sorted(found, key=lambda latest: latest.schedule)
 
 
 def near_limits(database: Database, share: float, most: int) -> list[NearLimit]:

@@ -25,6 +25,9 @@ SELECT name, spent, ceiling, in_flight, per FROM (
     FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL
 ) budgets ORDER BY 1.0 * spent / ceiling DESC, name LIMIT :most
 
+-- name: schedules
+SELECT CAST(stream_id AS text) FROM reins_work WHERE slot = :slot
+
 -- name: near_limits
 SELECT CAST(run_id AS text), workflow, limit_name, used, allowed FROM reins_run_limits
 WHERE share >= :share ORDER BY share DESC, run_id DESC LIMIT :most

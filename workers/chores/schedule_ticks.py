@@ -4,7 +4,7 @@ import logging
 
 from ...application.runtime import Runtime
 from ...domain.commands import settings
-from ...domain.errors import BudgetExceededError
+from ...domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
 from ...domain.events.settings import ScheduleSet
 from ...infrastructure import tracing
 from ...infrastructure.database.writes import Write
@@ -25,22 +25,21 @@ def tick(stream_id: str, runtime: Runtime) -> None:
         write.expect(stream_id, latest.version)
         project(write, latest)
     else:
-        settings.tick(setting, latest, _start(latest, runtime, write, traced))
+        try:
+            settings.tick(setting, latest, _start(latest, runtime, write, traced))
+        except (ArgumentError, BudgetExceededError, WorkflowNotFoundError) as refusal:
+            _logger.error("The schedule %r started no run: %s", latest.schedule, refusal)
+            settings.tick(setting, latest, None, str(refusal))
         store.save_setting(setting, write)
     if store.writer.commit(write) is None:
         for span in traced.spans:
             tracing.end(span)
 
 
-def _start(
-    schedule: ScheduleSet, runtime: Runtime, write: Write, traced: DispatchSpans
-) -> str | None:
+def _start(schedule: ScheduleSet, runtime: Runtime, write: Write, traced: DispatchSpans) -> str:
     entry = runtime.catalog.resolve(schedule.workflow, schedule.definition_hash, schedule.routing)
+    runtime.catalog.require_shared_budget(entry.routing.charge_to)
     origin = {"tags": {"schedule": schedule.schedule}, "default_limits": schedule.default_limits}
-    try:
-        tracked = traced.new_run(entry, schedule.state, runtime.clock.now(), **origin)
-    except BudgetExceededError as error:
-        _logger.error("The schedule %r started no run: %s", schedule.schedule, error)
-        return None
+    tracked = traced.new_run(entry, schedule.state, runtime.clock.now(), **origin)
     tracked.save(write)
     return tracked.run.id

@@ -65,7 +65,7 @@ class Engine:
         began = time.monotonic()
         if self._in_doubt:  # The very same writes go again, since the first may have landed.
             self._commit(self._in_doubt, began=0.0)
-        readings = MeterReadings(lambda name: meter_table.read(self._store.database, name).reading)
+        readings = meter_table.readings(self._store.database)
         has_claimed = self._claim(capabilities, readings)
         if not self.agenda.due:
             return has_claimed

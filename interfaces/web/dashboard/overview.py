@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ....application.runtime import Runtime
+from ....domain.events.settings import ScheduleSet
 from ....domain.scheduling.due_work import Capabilities
 from ....domain.status import RunSummary, Status
 from ....infrastructure.database.base import Database
@@ -60,6 +61,7 @@ class Overview:
     versions: dict[figures.Version, Counter[Status]] | None
     queues: list[figures.Queue] | None
     near_limits: list[figures.NearLimit] | None
+    refused_schedules: list[ScheduleSet] | None
 
     @property
     def unfinished(self) -> Counter[Status]:
@@ -67,7 +69,7 @@ class Overview:
 
     @property
     def is_whole(self) -> bool:
-        parts = self.versions, self.queues, self.near_limits
+        parts = self.versions, self.queues, self.near_limits, self.refused_schedules
         return not self.uncounted_events and None not in parts
 
 
@@ -78,12 +80,19 @@ class Overviews:
             name: CachedFigure(partial(_trends, runtime, it)) for name, it in WINDOWS.items()
         }
         self._near = CachedFigure(lambda: figures.near_limits(runtime.database, _NEAR_SHARE, _ROWS))
+        self._refused = CachedFigure(lambda: figures.refused_schedules(runtime.store))
 
     def latest(self, window: WindowName) -> Overview:
         site, store = self._site, self._site.runtime.store
         failures = list(site.app.list_workflows(status=Status.FAILED, limit=_ROWS))
         is_caught_up = counting.catch_up(store, seconds=_CATCH_UP_SECONDS)
-        for cached in (self._trends[window], site.unfinished, site.queues, self._near):
+        for cached in (
+            self._trends[window],
+            site.unfinished,
+            site.queues,
+            self._near,
+            self._refused,
+        ):
             cached.recount()
         return Overview(
             uncounted_events=0 if is_caught_up else counting.lag(store),
@@ -95,6 +104,7 @@ class Overviews:
             versions=site.unfinished.if_any(),
             queues=site.queues.if_any(),
             near_limits=self._near.if_any(),
+            refused_schedules=self._refused.if_any(),
         )
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from pydantic_ai import ModelRequest
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.test import TestModel
 
 from reins.testing import Sandbox
@@ -76,3 +78,38 @@ def test_a_spent_budget_stops_requests_before_they_are_made_until_it_is_raised(e
     app.retry(run_id)
     assert (work_on(app, run_id).status, len(bill)) == ("completed", 6)
     assert app.shared_budget("acme").cost_units == sum(bill) + 5
+
+
+@pytest.fixture
+def streaming(example):
+    """A workflow whose step streams from the metered model and notes what it hears."""
+    heard = []
+
+    @example.app.step
+    async def speak(state, ctx):
+        model = example.MeteredModel("test", ctx)
+        request = [ModelRequest.user_text_prompt("What is a hold?")]
+        async with model.request_stream(request, None, ModelRequestParameters()) as stream:
+            async for event in stream:
+                heard.append(event)
+                if state.get("is_impatient"):
+                    break
+        return {"tokens": stream.get().usage.total_tokens}
+
+    return example.app.workflow("speak").then(speak), heard
+
+
+def test_a_stream_is_refused_if_it_does_not_fit_and_else_charged_as_reported(example, streaming):
+    (workflow, heard), app = streaming, example.app
+    status = work_on(app, workflow.max_cost_units(10).dispatch())
+    assert (status.failure.limit, heard) == ("max_cost_units", [])
+
+    app.raise_budget(status.id, max_cost_units=10_000)
+    status = work_on(app, status.id)
+    assert status.budget["cost_units"] == status.state["tokens"] + 1 > 10
+
+
+def test_a_stream_that_is_left_unfinished_is_charged_its_whole_hold(example, streaming):
+    status = work_on(example.app, streaming[0].dispatch({"is_impatient": True}))
+    (held,) = (event for event in example.app.history(status.id) if event.type == "HoldPlaced")
+    assert status.budget["cost_units"] == held.cost_units + 1

@@ -1,0 +1,36 @@
+"""A run keeps its unread signals and their keys in memory, so there is a limit to each."""
+
+from ..definitions.steps.signals import SignalWait
+from ..errors import PayloadError
+from ..run.aggregate import Run
+from ..values import codec
+
+MAX_UNREAD = 100_000
+MAX_UNREAD_BYTES = 64 * codec.MIB
+MAX_KEYS = 250_000
+
+
+def require_room(run: Run, name: str, payload: bytes, idempotency_key: str | None) -> None:
+    progress = run.progress
+    if idempotency_key is not None and len(progress.signal_keys) >= MAX_KEYS:
+        raise PayloadError(
+            f"Run {run.id} has reached the limit of {MAX_KEYS:,} idempotency keys for signals. "
+            "Send this one with no key, or to a new run."
+        )
+    if not progress.signals or _is_awaited(run, name):
+        return
+    sizes = [len(signal.payload) for unread in progress.signals.values() for signal in unread]
+    if len(sizes) >= MAX_UNREAD or sum(sizes) + len(payload) > MAX_UNREAD_BYTES:
+        raise PayloadError(
+            f"Run {run.id} has no room for the signal {name!r}. It has {len(sizes):,} unread "
+            f"signals of {sum(sizes):,} bytes in all, and the limit is {MAX_UNREAD:,} signals or "
+            f"{MAX_UNREAD_BYTES // codec.MIB} MiB. Send it again when the run has read some."
+        )
+
+
+def _is_awaited(run: Run, name: str) -> bool:
+    """Other signals must not keep out the one that would let the run go on and read them."""
+    steps = (step_run.step for step_run in run.progress.step_runs.values())
+    return name not in run.progress.signals and any(
+        isinstance(step, SignalWait) and name in step.signal_names() for step in steps
+    )
