@@ -11,6 +11,7 @@ from ...infrastructure import fork_safety
 from .. import options
 from .annotations import Converter
 from .blueprint import Blueprint, Function
+from .direct_calls import DirectCalls
 from .handlers import Handler
 
 HandlerRef = Callable[..., Any] | str
@@ -26,6 +27,7 @@ class Registry:
         """By workflow, signal and JSON Schema."""
         self.revision = 0
         """Grows with each handler and workflow, so that a running worker notices them."""
+        self.direct_calls = DirectCalls()
         self._names: dict[Hashable, str] = {}
         self._lock = fork_safety.Lock()
 
@@ -43,6 +45,7 @@ class Registry:
             if not isinstance(function, Hashable) or function in self._names:
                 function = functools.update_wrapper(functools.partial(function), function)
             self.handlers[name], self._names[function] = handler, name
+            self.direct_calls.add_handler(handler.function, name)
             self.revision += 1
         return function
 

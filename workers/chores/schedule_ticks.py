@@ -1,17 +1,14 @@
 """A schedule's tick. Its run and the schedule's next event are one write."""
 
-import logging
-
 from ...application.runtime import Runtime
 from ...domain.commands import settings
 from ...domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
 from ...domain.events.settings import ScheduleSet
 from ...infrastructure import tracing
 from ...infrastructure.database.writes import Write
+from ...infrastructure.logger import logger
 from ...infrastructure.projections.settings import project
 from ..telemetry.spans import DispatchSpans
-
-_logger = logging.getLogger("reins")
 
 
 def tick(stream_id: str, runtime: Runtime) -> None:
@@ -28,7 +25,7 @@ def tick(stream_id: str, runtime: Runtime) -> None:
         try:
             settings.tick(setting, latest, _start(latest, runtime, write, traced))
         except (ArgumentError, BudgetExceededError, WorkflowNotFoundError) as refusal:
-            _logger.error("The schedule %r started no run: %s", latest.schedule, refusal)
+            logger.error("The schedule %r started no run: %s", latest.schedule, refusal)
             settings.tick(setting, latest, None, str(refusal))
         store.save_setting(setting, write)
     if store.writer.commit(write) is None:

@@ -205,7 +205,10 @@ class Execution:
 
     def _drain(self) -> None:
         try:
-            self.loop.drain()
+            if self.loop.is_live:
+                self.registry.direct_calls.watch(self.loop.drain, self.workflow, self.run_id)
+            else:
+                self.loop.drain()
         except (NotDurableError, SystemExit, KeyboardInterrupt) as error:
             self.fault = self.fault or error
 
