@@ -74,6 +74,12 @@ class _Fuller(_Hashed):
             {} if is_usual else {"x-keys": self.generate_inner(keys)}
         )
 
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        return {} if _has_own_form(schema) else super().function_before_schema(schema)
+
+    def function_wrap_schema(self, schema: Any) -> JsonSchemaValue:
+        return {} if _has_own_form(schema) else super().function_wrap_schema(schema)
+
     def model_fields_schema(self, schema: Any) -> JsonSchemaValue:
         return _aliased(super().model_fields_schema(schema), schema["fields"])
 
@@ -83,6 +89,17 @@ class _Fuller(_Hashed):
     def dataclass_args_schema(self, schema: Any) -> JsonSchemaValue:
         fields = {field["name"]: field for field in schema["fields"]}
         return _aliased(super().dataclass_args_schema(schema), fields)
+
+
+def _has_own_form(schema: Any) -> bool:
+    """Whether a serialiser of the user's writes the value, for this validator to read."""
+    for each in schema, schema["schema"]:
+        serialiser = each.get("serialization", {})
+        module = getattr(serialiser.get("function"), "__module__", None) or "builtins"
+        is_always_used = "json" not in serialiser.get("when_used", "")
+        if "function" in serialiser and is_always_used and not module.startswith("pydantic."):
+            return True
+    return False
 
 
 def _limited(described: JsonSchemaValue, schema: Any) -> JsonSchemaValue:

@@ -50,6 +50,8 @@ class Restoring:
                     return self._record(owner, data, notes | own, path, is_final)
                 with suppress(PayloadError):  # Later steps may have left the subclass behind.
                     return self._record(owner, data, notes | own, path, is_final)
+        if chosen and not _is_sole(chosen, options):
+            is_final = True  # Or validation would choose again, by contents that it had to coerce.
         contents = self._contents(data, notes, (chosen,) if chosen else options, path, is_final)
         if not chosen and is_final and names == ["tuple"] and _keeps_tuples(options, path):
             return tuple(contents)

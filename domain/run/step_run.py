@@ -10,6 +10,7 @@ from ..budgets.meters import Gate
 from ..definitions.call import Call
 from ..definitions.steps import AnyStep
 from ..definitions.steps.view import StepProgress
+from ..values import notes
 
 
 class Task(NamedTuple):
@@ -93,7 +94,7 @@ class StepRun(StepProgress):
     def afresh(self, now: datetime) -> None:
         """Forget every failure, and keep every output that can be used."""
         unusable = self.step.unusable_outputs(self)
-        self.outputs_size -= sum(len(self.outputs.pop(index)) for index in unusable)
+        self.outputs_size -= sum(notes.size(self.outputs.pop(index)) for index in unusable)
         indexes = [*self.waiting, *self.failures, *unusable] if self.step.calls() else []
         self.waiting = dict.fromkeys(indexes, Task(now))
         self.waiting_order = sorted((now, index) for index in indexes)

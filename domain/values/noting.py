@@ -78,8 +78,17 @@ class Noting:
                 notes.setdefault(OMITTED, name)
         return notes
 
-    def _stands_for(self, stored: Any, value: object) -> bool:
+    def _stands_for(self, stored: Any, value: Any) -> bool:
         """False if a serialiser has put something else in the value's place."""
+        if type(stored) is list and isinstance(value, list | tuple):
+            return len(stored) == len(value) and all(map(self._stands_for, stored, value))
+        if type(stored) is dict and isinstance(value, Mapping):
+            is_alike = self._stands_for([*stored], [*value])
+            return is_alike and self._stands_for([*stored.values()], [*value.values()])
+        if isinstance(value, RootModel) and self._stands_for(stored, value.root):
+            return True
+        if type(stored) is dict and records.is_record(type(value)):
+            return True  # Its own notes will say which of its fields do not.
         with suppress(Exception):
             return self._encoded(value) == cbor2.dumps(stored)
         return False

@@ -70,10 +70,10 @@ def _with_subclass_fields(value: Any, dumped: Any, *, is_dumped_as_itself: bool 
     if isinstance(value, list | tuple):
         is_alike = isinstance(dumped, list | tuple) and len(dumped) == len(value)
         return list(map(_with_subclass_fields, value, dumped)) if is_alike else dumped
-    if type(dumped) is not dict or not (isinstance(value, Mapping) or is_record(kind)):
+    if not isinstance(dumped, dict) or not (isinstance(value, Mapping) or is_record(kind)):
         return dumped
     held = value if isinstance(value, Mapping) else fields_of(value)
-    if not is_dumped_as_itself and held is not value and _is_dumped_as_a_base(kind, dumped):
+    if not is_dumped_as_itself and held is not value and _is_dumped_as_a_base(value, dumped):
         whole = _dump(value) if isinstance(value, BaseModel) else held
         dumped = dumped | {key: part for key, part in whole.items() if key not in dumped}
     return {
@@ -82,9 +82,11 @@ def _with_subclass_fields(value: Any, dumped: Any, *, is_dumped_as_itself: bool 
     }
 
 
-def _is_dumped_as_a_base(kind: type, dumped: dict[Any, Any]) -> bool:
+def _is_dumped_as_a_base(record: object, dumped: dict[Any, Any]) -> bool:
     """What a serialiser has left out on purpose must stay out."""
-    return any(dumped.keys() >= least and dumped.keys() <= most for least, most in _bases(kind))
+    keys = dumped.keys() - (getattr(record, "__pydantic_extra__", None) or ())
+    kind: type = type(record)
+    return any(least <= keys <= most for least, most in _bases(kind))
 
 
 @lru_cache(maxsize=1024)

@@ -15,7 +15,7 @@ from ...domain.definitions.definition import Definition
 from ...domain.events import code, copies, lifecycle, steps, tasks
 from ...domain.events.base import TaskEvent
 from ...domain.run.aggregate import RunEvent
-from ...domain.values import cbor, ids
+from ...domain.values import cbor, ids, notes
 
 DURATION_BOUNDS = (
     *(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
@@ -104,7 +104,7 @@ class Trail:
         for key, value in put.items():
             has_length = cbor.BYTES <= cbor.major_type(value) <= cbor.MAP
             length = cbor.split(value)[0] if has_length else 0
-            self.entries[crc32(key.encode())] = cbor.key_size(key) + len(value), length
+            self.entries[crc32(key.encode())] = cbor.key_size(key) + notes.size(value), length
         for key, tail in extend.items():
             size, length = self.entries.get(checksum := crc32(key.encode()), (0, 0))
             more, contents = cbor.split(tail)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ...errors import StepFailedError
 from ...failure import Failure
-from ...values import cbor, codec
+from ...values import cbor, codec, notes
 from ...values.state import Update
 from .base import Done, Step
 from .view import RunView, StepProgress
@@ -41,7 +41,9 @@ class Gathering(Step):
         return Done(Update(put))
 
     def size_with(self, progress: StepProgress, run: RunView, output: bytes) -> int:
-        size = cbor.head_size(len(progress.outputs) + 1) + progress.outputs_size + len(output)
+        size = (
+            cbor.head_size(len(progress.outputs) + 1) + progress.outputs_size + notes.size(output)
+        )
         return run.state.size_with({self.result_key: size})
 
     def check_total(self, progress: StepProgress, more_bytes: int) -> None:

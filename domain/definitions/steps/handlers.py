@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from ...budgets.budget import Work
 from ...errors import StepFailedError
-from ...values import cbor, codec
+from ...values import cbor, codec, notes
 from ...values.state import State, Update
 from ..call import Call
 from .base import Done, Step, list_length
@@ -100,7 +100,7 @@ class Parallel(Step):
         return Done(_combined(progress.outputs[index] for index in range(progress.size)))
 
     def size_with(self, progress: StepProgress, run: RunView, output: bytes) -> int:
-        is_last, at_most = progress.unresolved == 1, progress.outputs_size + len(output)
+        is_last, at_most = progress.unresolved == 1, progress.outputs_size + notes.size(output)
         if not is_last and run.budget.has_room_for_state(at_most):
             return at_most  # Merging them at every arrival would take quadratic time.
         # A branch that has yet to end may drop any key, so till then only the new ones count.
@@ -120,7 +120,7 @@ def branch_output(update: Update) -> bytes:
 
 
 def _update(output: bytes) -> Update:
-    return Update.of_result(codec.decode(output), "A branch's result")
+    return Update.of_result(codec.decode(output), "A branch's result", notes.notes_of(output))
 
 
 def _clashes(outputs: dict[int, bytes]) -> Iterator[tuple[int, int, str]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ...budgets.budget import Budget
 from ...failure import Failure
+from ...values import notes
 from ...values.state import State
 
 
@@ -35,7 +36,7 @@ class StepProgress:
 
     def add_output(self, index: int, output: bytes) -> None:
         self.outputs[index] = output
-        self.outputs_size += len(output)
+        self.outputs_size += notes.size(output)
 
     def await_runs(self, run_ids: list[str]) -> None:
         self.child_ids, self.size, self.child_indexes = run_ids, len(run_ids), {}
