@@ -290,7 +290,8 @@ class Reins:
     def purge(self, run_id: RunId) -> None:
         """Erase an ended run and its descendants, all or nothing. What they spent stays counted.
 
-        Their idempotency keys can then be used again.
+        Their idempotency keys can then be used again. Of a chain that goes on, only this link is
+        erased. A run that is too damaged to be cancelled need not have ended.
         """
         controlling.purge(self._runtime, run_id)
 

@@ -9,6 +9,7 @@ from ...domain.commands import children, controls
 from ...domain.errors import ArgumentError, RunNotFoundError, RunStateError
 from ...domain.run.aggregate import Run
 from ...domain.status import Status
+from ...domain.values import ids
 from ...domain.values.ids import RunId
 from ...infrastructure.maintenance import purging
 from .. import options
@@ -61,7 +62,8 @@ def raise_budget(runtime: Runtime, run_id: RunId, reason: str, limits: Mapping[s
 
 
 def purge(runtime: Runtime, run_id: RunId) -> None:
-    purging.purge(runtime.store, runtime.inbox.process_for(run_id))
+    runtime.inbox.process_readable([checked := ids.run_id(run_id)])
+    purging.purge(runtime.store, checked)
 
 
 def _continue_tree(runtime: Runtime, head: Run, limits: set[str], reason: str) -> None:

@@ -1,20 +1,30 @@
-"""Which runs may be purged: whole trees that have ended, and that nothing unfinished needs."""
+"""Which runs may be purged: trees that have ended, and the ended links of chains that go on.
 
-from collections.abc import Iterator, Mapping
+Nothing unfinished may need them. A damaged run goes only when it is asked for by id.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from ...domain.definitions.steps.children import ChildWait
-from ...domain.errors import DamagedStreamError, ReinsError, RunNotFoundError, RunStateError
+from ...domain.errors import (
+    DamagedStreamError,
+    DatabaseError,
+    ReinsError,
+    RunNotFoundError,
+    RunStateError,
+    WorkflowNotFoundError,
+)
 from ...domain.events.steps import ChildEnded
-from ...domain.run.aggregate import Run
-from ...domain.status import Status
 from ...domain.values import ids
 from ..database.sql import plain
 from ..event_log import paging
-from ..event_log.run_repository import not_found
+from ..inbox import inbox_commands
 from ..projections import lanes
 from ..store import Store
+from .families import Family, Member
 from .reading import read
 from .replays import Replay
 from .tombstones import Removal
@@ -28,20 +38,32 @@ class Tree(NamedTuple):
     run_ids: set[str]
     changed_at: float
     refusal: ReinsError | None = None
+    spared: frozenset[str] = frozenset()
+    """The children of these runs through which a chain goes on."""
 
 
 def purgeable(store: Store, run_id: str) -> Tree:
-    """Raises unless the run and its descendants could be purged just now."""
-    tree = _tree(store, run_id, _waiters(store))
+    """Raises unless the run and what goes with it could be purged just now."""
+    family, is_stuck = Family(store.database, run_id), partial(_is_stuck, store)
+    members, spared = family.members, list[Member]()
+    if family.is_ended_link(family.root):
+        members, spared = family.split(family.root)
+        for (ancestor_id,) in read(store.database, "unfinished_ancestors", id=run_id):
+            raise RunStateError(
+                f"Run {run_id} cannot be purged: its chain goes on, and cancelling the unfinished "
+                f"run {ancestor_id} above it would then no longer stop the chain."
+            )
+    tree = _tree(members, spared, _waiters(store), is_stuck)
     if tree.refusal:
         raise tree.refusal
-    _require_unneeded_by_parent(store, store.runs.get(run_id).run)
+    if not is_stuck(run_id):
+        _require_unneeded_by_parent(store, family.root)
     return tree
 
 
 def purge(store: Store, run_id: str) -> None:
     for _ in range(_MOST_RACES):
-        if _remove(store, {run_id: purgeable(store, run_id)}):
+        if _remove(store, {run_id: purgeable(store, run_id)}, takes_damaged=True):
             return
     raise RunStateError(
         f"Run {run_id} cannot be purged: it keeps changing, or its tables do not match its "
@@ -50,7 +72,7 @@ def purge(store: Store, run_id: str) -> None:
 
 
 def old_trees(store: Store, before: float) -> Iterator[dict[str, Tree]]:
-    """Whole trees, by root, whose last event came before this time, in groups that go together."""
+    """What had its last event before this time, by root, in groups that go together."""
     after = ids.LOWEST
     while roots := read(store.database, "ended_roots", after=after, limit=_ROOTS_AT_ONCE):
         after, group, size = roots[-1][0], dict[str, Tree](), 0
@@ -58,7 +80,7 @@ def old_trees(store: Store, before: float) -> Iterator[dict[str, Tree]]:
         waiters = _waiters(store) if old else {}
         for root_id in old:
             with suppress(RunNotFoundError):  # Another purge has taken it.
-                tree = _tree(store, root_id, waiters)
+                tree = _old_part(Family(store.database, root_id), before, waiters)
                 if tree.refusal or tree.changed_at < before:
                     group[root_id], size = tree, size + len(tree.run_ids)
             if size >= _RUNS_AT_ONCE:
@@ -78,8 +100,12 @@ def purge_group(store: Store, group: Mapping[str, Tree]) -> dict[str, Tree]:
         try:
             if not _remove(store, {root_id: tree}):
                 raise RunStateError(f"Run {root_id} changed while it was being purged.")
-        except (RunStateError, DamagedStreamError) as refusal:
+        except RunStateError as refusal:
             outcome[root_id] = tree._replace(refusal=refusal)
+        except DamagedStreamError as damage:
+            way_out = f"Restore it from a backup, or erase it with: reins purge {root_id}"
+            refused = DatabaseError(f"{str(damage).rstrip('.')}. {way_out}")
+            outcome[root_id] = tree._replace(refusal=refused)
     return outcome
 
 
@@ -88,43 +114,89 @@ def _waiters(store: Store) -> dict[str, str]:
     return {lanes.subject(slot): waiter_id for slot, waiter_id in endings}
 
 
-def _tree(store: Store, root_id: str, waiters: Mapping[str, str]) -> Tree:
-    if not (rows := read(store.database, "tree", id=root_id)):
-        raise not_found(root_id)
-    tree = Tree({row[0] for row in rows}, max(plain(row[2]) for row in rows))
-    for run_id, status, _ in rows:
-        if not Status(status).has_ended:
-            return tree._replace(refusal=_unfinished(root_id, run_id, status))
-        if run_id in waiters:
-            return tree._replace(refusal=_needed(root_id, waiters[run_id], run_id))
+def _tree(
+    members: list[Member],
+    spared: list[Member],
+    waiters: Mapping[str, str],
+    is_stuck: Callable[[str], bool] = lambda run_id: False,
+) -> Tree:
+    root_id, run_ids = members[0].id, {member.id for member in members}
+    changed_at = max(member.changed_at for member in members)
+    tree = Tree(run_ids, changed_at, spared=frozenset(member.id for member in spared))
+    for member in members:
+        if not member.status.has_ended and not is_stuck(member.id):
+            return tree._replace(refusal=_unfinished(root_id, member.id, member.status))
+        if waiters.get(member.id, root_id) not in run_ids and not is_stuck(member.id):
+            return tree._replace(refusal=_needed(root_id, waiters[member.id], member.id))
     return tree
 
 
-def _remove(store: Store, trees: Mapping[str, Tree]) -> bool:
+def _old_part(family: Family, before: float, waiters: Mapping[str, str]) -> Tree:
+    """The whole tree, or else a chain's links from its first up to one that must stay."""
+    if not family.is_ended_link(family.root):
+        return _tree(family.members, [], waiters)
+    members, spared, ahead = list[Member](), list[Member](), [family.root]
+    while ahead:
+        if family.is_ended_link(link := ahead.pop()):
+            own, following = family.split(link)
+            tree = _tree(own, following, waiters)
+            if not tree.refusal and tree.changed_at < before:
+                members += own
+                ahead += following
+                continue
+        spared.append(link)
+    return _tree(members, spared, waiters) if members else tree
+
+
+def _is_stuck(store: Store, run_id: str) -> bool:
+    """It cannot be loaded, so it can neither be cancelled nor tell anyone how it ended."""
+    try:
+        store.runs.find(run_id)
+        inbox_commands.oldest(store.database, [run_id])
+    except (DamagedStreamError, WorkflowNotFoundError):
+        return True
+    return False
+
+
+def _remove(store: Store, trees: Mapping[str, Tree], *, takes_damaged: bool = False) -> bool:
     """False if a tree is no longer as it was found."""
     removal, now = Removal(store), store.clock.seconds()
     for root_id, tree in trees.items():
         has_started_runs = False
         for run_id in tree.run_ids:
-            replay = Replay.of(store, run_id, now)
-            if replay is None or replay.run.modified_on.timestamp() > tree.changed_at + 1e-5:
-                return False
-            if not replay.run.has_ended:
-                raise _unfinished(root_id, run_id, replay.run.status)
-            has_started_runs |= bool(replay.run.progress.budget.started_workflows)
-            removal.add(replay)
+            try:
+                replay = Replay.of(store, run_id, now)
+                if replay is None or replay.run.modified_on.timestamp() > tree.changed_at + 1e-5:
+                    return False
+                if not replay.run.has_ended:
+                    inbox_commands.oldest(store.database, [run_id])  # Raises if one is damaged.
+                    raise _unfinished(root_id, run_id, replay.run.status)
+            except DamagedStreamError:
+                if not takes_damaged:
+                    raise
+                if not removal.add_damaged(run_id, tree.changed_at):
+                    return False
+                has_started_runs = True  # For all that can be told.
+            else:
+                has_started_runs |= bool(replay.run.progress.budget.started_workflows)
+                removal.add(replay)
         # From here on, a run that starts another changes its version, which the commit checks.
-        if has_started_runs and len(read(store.database, "tree", id=root_id)) != len(tree.run_ids):
+        if has_started_runs and not _has_the_same_runs(store, root_id, tree):
             return False
     return removal.commit()
 
 
-def _require_unneeded_by_parent(store: Store, child: Run) -> None:
+def _has_the_same_runs(store: Store, root_id: str, tree: Tree) -> bool:
+    rows = read(store.database, "tree", id=root_id)
+    found = {row[0] for row in rows if row[0] == root_id or row[1] in tree.run_ids}
+    return found - tree.spared == tree.run_ids
+
+
+def _require_unneeded_by_parent(store: Store, child: Member) -> None:
     """A parent that can wait for runs may yet ask how this one ended, unless it has been told."""
-    parent_id = child.progress.origin.parent_id
-    tracked = parent_id and store.runs.find(parent_id)[0]
-    if not tracked or (parent := tracked.run).has_ended:
+    if not child.parent_id or not read(store.database, "unfinished", id=child.parent_id):
         return
+    parent = store.runs.get(child.parent_id).run
     definition = parent.definition
     if not (definition.code or any(isinstance(step, ChildWait) for step in definition.steps)):
         return

@@ -60,11 +60,32 @@ SELECT id, expires_at FROM reins_workers
 
 -- name: tree
 WITH RECURSIVE tree AS (
-    SELECT id, status, updated_at FROM reins_runs WHERE id = :id
+    SELECT id, parent_id, name, status, updated_at FROM reins_runs WHERE id = :id
     UNION ALL
-    SELECT r.id, r.status, r.updated_at FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+    SELECT r.id, r.parent_id, r.name, r.status, r.updated_at FROM tree JOIN reins_runs r ON r.parent_id = tree.id
 )
-SELECT CAST(id AS text), status, updated_at FROM tree
+SELECT CAST(id AS text), CAST(parent_id AS text), name, status, updated_at FROM tree
+
+-- name: unfinished
+SELECT 1 FROM reins_runs WHERE id = :id AND status NOT IN ('completed', 'failed', 'cancelled')
+
+-- name: unfinished_ancestors
+WITH RECURSIVE line AS (
+    SELECT id, parent_id, status FROM reins_runs WHERE id = :id
+    UNION ALL
+    SELECT r.id, r.parent_id, r.status FROM line JOIN reins_runs r ON r.id = line.parent_id
+)
+SELECT CAST(id AS text) FROM line WHERE status NOT IN ('completed', 'failed', 'cancelled')
+
+-- name: remains
+-- What can be known of a run without reading its events.
+SELECT idempotency_key, tags, updated_at,
+    (SELECT coalesce(max(originator_version), 0) FROM reins_events WHERE originator_id = :id),
+    (SELECT count(*) FROM reins_events WHERE originator_id = :id)
+FROM reins_runs WHERE id = :id
+
+-- name: watched_by
+SELECT CAST(run_id AS text) FROM reins_watches WHERE watcher_id = :id
 
 -- name: ended_roots
 SELECT CAST(id AS text), updated_at FROM reins_runs r

@@ -1,6 +1,7 @@
 """Removing runs, and leaving in their place a tombstone with what they had spent."""
 
-from collections import Counter, defaultdict
+import json
+from collections import defaultdict
 from uuid import uuid4
 
 from ...domain.commands import settings
@@ -8,43 +9,60 @@ from ...domain.commands.settings import Setting
 from ...domain.events.settings import RunsPurged
 from ...domain.model import Event
 from ...domain.values import ids
+from ..database.sql import plain
 from ..database.writes import Row
 from ..event_log import mapper
+from ..projections import lanes
 from ..statistics import counting
-from ..statistics.tallies import Tallies, storable
+from ..statistics.tallies import storable
 from ..store import Store
 from .reading import read
 from .replays import Replay
+from .write_offs import Sums, write_off
 
 
 class Removal:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._sections: defaultdict[str, list[Row]] = defaultdict(list)
-        self._tallies = Tallies()
-        self._spent = Counter[tuple[str, int]]()
-        self._ceilings: dict[str, int] = {}
+        self._sums = Sums()
+        self._damaged: set[str] = set()
 
     def add(self, replay: Replay) -> None:
-        run, sections = replay.run, self._sections
-        origin = run.progress.origin
-        sections["streams"].append({"id": run.id, "version": run.version})
-        if origin.idempotency_key is not None:
-            sections["stray_keys"].append({"key": origin.idempotency_key, "run_id": run.id})
-        for tag, value in origin.tags.items():
-            sections["stray_tags"].append({"tag": tag, "value": value, "run_id": run.id})
-        self._tallies.update(replay.tallies)
+        run, sums, origin = replay.run, self._sums, replay.run.progress.origin
+        self._add_rows(run.id, origin.idempotency_key, origin.tags, run.version, run.version)
+        sums.tallies.update(replay.tallies)
         for meter, minute, amounts in replay.meter_shares():
-            self._spent[meter, minute] += amounts.spent
-        self._ceilings |= replay.ceilings()
+            sums.spent[meter, minute] += amounts.spent
+        sums.ceilings |= replay.ceilings()
+
+    def add_damaged(self, run_id: str, changed_at: float) -> bool:
+        """Those that wait for it are told. False if it has gone, or has changed since then."""
+        database, sections = self._store.database, self._sections
+        database.check_key(database.query)  # Or it was encrypted since we connected, and is sound.
+        if not (remains := read(database, "remains", id=run_id)):
+            return False
+        ((key, tags, updated_at, version, events),) = remains
+        if plain(updated_at) > changed_at:
+            return False
+        self._damaged.add(run_id)
+        self._add_rows(run_id, key, json.loads(tags or "{}"), version, events)
+        sections["stray_trails"].append({"run_id": run_id})
+        slot, now = lanes.child_ended_slot(run_id), self._store.clock.seconds()
+        sections["ended_runs"].append({"id": run_id, "slot": slot, "now": now})
+        for (watched_id,) in read(database, "watched_by", id=run_id):
+            sections["stray_watches"].append({"run_id": watched_id, "watcher_id": run_id})
+        return True
 
     def commit(self) -> bool:
         """All or nothing. False if one of the runs has changed since it was replayed."""
         store, database, sections = self._store, self._store.database, self._sections
         # The tallies never read a tombstone, so they must have had the events that it sums up.
         counting.catch_up(store)
+        if self._damaged:
+            write_off(store, self._damaged, self._sums, sections)
         run_ids = {row["id"] for row in sections["streams"]}
-        sections["stray_watches"] = [
+        sections["stray_watches"] += [
             {"run_id": run_id, "watcher_id": watcher_id}
             for run_id, watcher_id in read(database, "idle_watches")
             if watcher_id in run_ids
@@ -55,12 +73,21 @@ class Removal:
         # After a lost connection, it may be the first try that has removed them.
         return is_done or store.latest(tombstone.originator_id, RunsPurged) is not None
 
+    def _add_rows(
+        self, run_id: str, key: str | None, tags: dict[str, str], version: int, events: int
+    ) -> None:
+        self._sections["streams"].append({"id": run_id, "version": version, "events": events})
+        if key is not None:
+            self._sections["stray_keys"].append({"key": key, "run_id": run_id})
+        for tag, value in tags.items():
+            self._sections["stray_tags"].append({"tag": tag, "value": value, "run_id": run_id})
+
     def _tombstone(self, run_ids: list[str]) -> Event:
         stream = Setting(ids.stream_id("purge", uuid4().hex), None, self._store.clock.now())
         return settings.leave_tombstone(
             stream,
             run_ids=run_ids,
-            tallies=[(*tally, amount) for tally, amount in storable(self._tallies).items()],
-            spent=[(*key, amount) for key, amount in self._spent.items() if amount],
-            ceilings=self._ceilings,
+            tallies=[(*tally, amount) for tally, amount in storable(self._sums.tallies).items()],
+            spent=[(*key, amount) for key, amount in self._sums.spent.items() if amount],
+            ceilings=self._sums.ceilings,
         )

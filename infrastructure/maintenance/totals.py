@@ -54,18 +54,34 @@ class Totals:
         yield from self._lost_permits()
         yield from self._wrong_tallies()
 
+    def meters(self) -> Iterator[Row]:
+        """Each as the log has it, and as it is stored."""
+        self.add("meters", self._moment.rows("meters"))
+        for row in map(dict, self._file.execute(_STATEMENTS["meters"])):
+            ends_at = row["stored_period_ends_at"]
+            yield row | {"has_lapsed": ends_at is not None and ends_at <= self._moment.now}
+
+    def surplus_tallies(self) -> Tallies:
+        found = self._unlike_tallies()
+        return +Tallies({tally: stored - replayed for tally, replayed, stored in found})
+
     def _flush_tallies(self) -> None:
         self.add("tallies", ((*tally, sum_, 0) for tally, sum_ in storable(self._tallies).items()))
         self._tallies.clear()
 
-    def _wrong_tallies(self) -> Iterator[Finding]:
+    def _unlike_tallies(self) -> Iterator[tuple[Tally, int, int]]:
         self._flush_tallies()
         rows = self._moment.rows("tallies")
         self.add("tallies", ((*map(plain, key), 0, amount) for *key, amount in rows))
-        for *key, replayed, stored in self._file.execute(_STATEMENTS["wrong_tallies"]):
+        for measure, since, *key, replayed, stored in self._file.execute(
+            _STATEMENTS["wrong_tallies"]
+        ):
+            yield Tally(measure, int(since), *key), replayed, stored
+
+    def _wrong_tallies(self) -> Iterator[Finding]:
+        for tally, replayed, stored in self._unlike_tallies():
             if self.is_partial and stored > replayed:
                 continue
-            tally = Tally(*key)
             since = f"{datetime.fromtimestamp(tally.since, UTC):%Y-%m-%d %H:%M}"
             subject = " / ".join(filter(None, (tally.measure, since, *tally[2:])))
             detail = unlike({"amount": stored}, {"amount": replayed})
@@ -75,8 +91,7 @@ class Totals:
             )
 
     def _meters(self) -> Iterator[Finding]:
-        self.add("meters", self._moment.rows("meters"))
-        for row in map(dict, self._file.execute(_STATEMENTS["meters"])):
+        for row in self.meters():
             if (finding := self._meter(row)).differences:
                 yield finding
 
@@ -84,8 +99,6 @@ class Totals:
         finding, name = Finding("correct"), row["meter"]
         settings = {column: row[f"stored_{column}"] for column in _SETTINGS}
         amounts = {column: row[f"stored_{column}"] for column in _AMOUNTS}
-        ends_at = settings["period_ends_at"]
-        row["has_lapsed"] = ends_at is not None and ends_at <= self._moment.now
         if row["has_lapsed"]:  # The next commit that charges it would begin the new period.
             settings["period_ends_at"], amounts["spent"] = row["period_ends_at"], 0
         if row["spent"] <= amounts["spent"] <= row["most_spent"]:

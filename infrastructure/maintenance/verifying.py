@@ -6,7 +6,7 @@ in the order of the streams' ids, so memory holds one run at a time.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from itertools import chain, groupby
 from operator import itemgetter
@@ -19,6 +19,7 @@ from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.status import Status
 from ...domain.values import ids
+from ..database.base import Scan
 from ..database.sql import plain
 from ..database.writes import Row, Stored, Write
 from ..event_log import snapshots
@@ -54,24 +55,36 @@ def examine(
 ) -> None:
     """Report each finding as it is made."""
 
-    def at(moment: Moment) -> None:
-        with closing(Totals(moment)) as totals:
-            for finding in chain(_Streams(moment, totals).findings(progress), totals.findings()):
-                report(finding)
+    def compare(moment: Moment, totals: Totals) -> None:
+        for finding in chain(Streams(moment, totals).findings(progress), totals.findings()):
+            report(finding)
 
-    store.database.at_one_moment(lambda scan: at(Moment(store.database, scan)))
+    at_one_moment(store, compare)
 
 
-class _Streams:
-    def __init__(self, moment: Moment, totals: Totals) -> None:
+def at_one_moment(store: Store, action: Callable[[Moment, Totals], None]) -> None:
+    def act(scan: Scan) -> None:
+        with closing(Totals(moment := Moment(store.database, scan))) as totals:
+            action(moment, totals)
+
+    store.database.at_one_moment(act)
+
+
+class Streams:
+    """Going through their findings adds each stream to the totals."""
+
+    def __init__(self, moment: Moment, totals: Totals, left_out: Collection[str] = ()) -> None:
+        self._left_out = left_out
         self._moment = moment
         self._totals = totals
         self._log = LogReader(moment)
         self._leases = dict(read(moment, "worker_leases"))
 
-    def findings(self, progress: Progress) -> Iterator[Finding]:
+    def findings(self, progress: Progress = lambda done, total: None) -> Iterator[Finding]:
         sources = [*map(self._stored, rows.TABLES), self._commands(), self._entries(progress)]
         for stream_id, items in groupby(heapq.merge(*sources, key=itemgetter(0)), itemgetter(0)):
+            if stream_id in self._left_out:
+                continue
             stored, entries = _parted(items)
             try:
                 yield from filter(lambda f: f.differences, self._stream(stream_id, stored, entries))

@@ -50,6 +50,17 @@ CREATE OR REPLACE FUNCTION reins_drop_strays(document jsonb) RETURNS void LANGUA
 $$;
 
 
+CREATE OR REPLACE FUNCTION reins_add_amounts(amounts jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO reins_meters (name)
+    SELECT meter FROM jsonb_to_recordset(amounts) a(meter text) ON CONFLICT DO NOTHING;
+    UPDATE reins_meters m SET reserved = m.reserved + a.reserved, held = m.held + a.held,
+        spent = m.spent + CASE WHEN m.period_ends_at > a.period_ends_at THEN 0 ELSE a.spent END
+    FROM jsonb_to_recordset(amounts)
+        a(meter text, spent bigint, reserved bigint, held bigint, period_ends_at float8)
+    WHERE m.name = a.meter;
+$$;
+
+
 -- Count a stretch of the log, unless another follower has. What a crash loses is counted again.
 CREATE OR REPLACE PROCEDURE reins_tally(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
@@ -91,13 +102,7 @@ BEGIN
         ) WHERE m.name = c.meter AND m.ceiling IS NOT DISTINCT FROM c.stored_ceiling
             AND m.period_ends_at IS NOT DISTINCT FROM c.stored_period_ends_at;
 
-        INSERT INTO reins_meters (name)
-        SELECT meter FROM jsonb_to_recordset(document -> 'amounts') a(meter text) ON CONFLICT DO NOTHING;
-        UPDATE reins_meters m SET reserved = m.reserved + a.reserved, held = m.held + a.held,
-            spent = m.spent + CASE WHEN m.period_ends_at > a.period_ends_at THEN 0 ELSE a.spent END
-        FROM jsonb_to_recordset(document -> 'amounts')
-            a(meter text, spent bigint, reserved bigint, held bigint, period_ends_at float8)
-        WHERE m.name = a.meter;
+        PERFORM reins_add_amounts(document -> 'amounts');
     END IF;
     COMMIT;
 END $$;
@@ -163,6 +168,7 @@ END $$;
 
 -- The events are the bulk of it, and no commit touches them, so they go before the log is locked.
 -- Any that are there afterwards were added meanwhile; too few mean that another purge came first.
+-- With a position, damaged runs are among them. Writing those off counts as a correction.
 CREATE OR REPLACE PROCEDURE reins_purge(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -170,8 +176,16 @@ DECLARE
     expected bigint;
     deleted bigint;
 BEGIN
-    SELECT array_agg(id), sum(version) INTO ids, expected
-    FROM jsonb_to_recordset(document -> 'streams') s(id uuid, version bigint);
+    IF document ? 'position' THEN
+        is_done := (reins_lock_tallies()).corrections = (document #>> '{position,0,corrections}')::bigint;
+        IF NOT is_done THEN RETURN; END IF;
+        UPDATE reins_tally_position SET corrections = corrections + 1;
+        DELETE FROM reins_trails t
+        USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid) WHERE t.run_id = s.run_id;
+    END IF;
+
+    SELECT array_agg(id), sum(events) INTO ids, expected
+    FROM jsonb_to_recordset(document -> 'streams') s(id uuid, events bigint);
     DELETE FROM reins_events WHERE originator_id = ANY (ids);
     GET DIAGNOSTICS deleted = ROW_COUNT;
 
@@ -184,6 +198,15 @@ BEGIN
         RETURN;
     END IF;
     PERFORM reins_drop_strays(document);
+    IF document ? 'position' THEN
+        PERFORM reins_add_amounts(document -> 'amounts'), pg_notify('reins_work', '');
+        WITH told AS (
+            DELETE FROM reins_watches
+            USING jsonb_to_recordset(document -> 'ended_runs') e(id uuid, slot text, now float8)
+            WHERE run_id = e.id RETURNING watcher_id, e.slot, e.now
+        )
+        INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM told ON CONFLICT DO NOTHING;
+    END IF;
     DELETE FROM reins_snapshots WHERE originator_id = ANY (ids);
     DELETE FROM reins_runs WHERE id = ANY (ids);
     DELETE FROM reins_work WHERE stream_id = ANY (ids);

@@ -2,13 +2,13 @@
 -- statement, the section for each of whose rows it runs, and what it does. They run in this order.
 -- A statement that objects and finds a row undoes the whole routine.
 
--- name: tally+correct.position.begin
+-- name: tally+correct+purge.position.begin
 INSERT OR IGNORE INTO reins_tally_position VALUES (1, 0, 0)
 
 -- name: tally.position.object
 SELECT 1 FROM reins_tally_position WHERE position <> :after
 
--- name: correct.position.object
+-- name: correct+purge.position.object
 SELECT 1 FROM reins_tally_position WHERE corrections <> :corrections
 
 -- name: repair+purge.streams.object
@@ -19,7 +19,7 @@ SELECT 1 WHERE :version <> (
 -- name: tally.position.move
 UPDATE reins_tally_position SET position = :up_to
 
--- name: correct.position.count
+-- name: correct+purge.position.count
 UPDATE reins_tally_position SET corrections = corrections + 1
 
 -- name: tally+correct.tallies.add
@@ -30,7 +30,7 @@ ON CONFLICT DO UPDATE SET amount = amount + :amount
 DELETE FROM reins_tallies WHERE amount = 0
     AND (measure, since, workflow, step, tenant, label) = (:measure, :since, :workflow, :step, :tenant, :label)
 
--- name: tally.stray_trails.delete
+-- name: tally+purge.stray_trails.delete
 DELETE FROM reins_trails WHERE run_id = :run_id
 
 -- name: repair.stray_trails.delete
@@ -52,7 +52,7 @@ ON CONFLICT DO UPDATE SET ceiling = :ceiling, per = :per, timezone = :timezone,
     period_ends_at = :period_ends_at, spent = CASE WHEN :has_lapsed THEN 0 ELSE spent END
 WHERE ceiling IS :stored_ceiling AND period_ends_at IS :stored_period_ends_at
 
--- name: correct.amounts.add
+-- name: correct+purge.amounts.add
 INSERT INTO reins_meters (name, spent, reserved, held) VALUES (:meter, :spent, :reserved, :held)
 ON CONFLICT DO UPDATE SET reserved = reserved + :reserved, held = held + :held,
     spent = spent + CASE WHEN period_ends_at > :period_ends_at THEN 0 ELSE :spent END
@@ -95,6 +95,13 @@ DELETE FROM reins_paused_queues WHERE queue = :queue
 
 -- name: repair.paused_queues.put
 INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
+
+-- name: purge.ended_runs.tell
+INSERT OR IGNORE INTO reins_work
+SELECT watcher_id, :now, NULL, 0, :slot, '' FROM reins_watches WHERE run_id = :id
+
+-- name: purge.ended_runs.forget
+DELETE FROM reins_watches WHERE run_id = :id
 
 -- name: purge.streams.events
 DELETE FROM reins_events WHERE originator_id = :id

@@ -104,10 +104,8 @@ def purge(
 def _purge_named(app: Reins, run_ids: list[str], tally: Counter[str], *, dry_run: bool) -> None:
     """All are checked before the first goes. A parent's id sorts first, and takes its children."""
     store, seen = runtime_of(app).store, set[str]()
-    trees = {
-        run_id: purging.purgeable(store, runtime_of(app).inbox.process_for(run_id))
-        for run_id in run_ids
-    }
+    runtime_of(app).inbox.process_readable(run_ids)
+    trees = {run_id: purging.purgeable(store, run_id) for run_id in run_ids}
     for run_id in sorted(trees):
         if run_id in seen:
             continue
@@ -145,7 +143,9 @@ def _verdict(by_table: Counter[str]) -> str:
     damaged, others = by_table[LOG], by_table.total() - by_table[LOG]
     sentences = []
     if damaged:
-        sentences += [f"{counted(damaged, 'stream')} cannot be replayed, and must be restored."]
+        sentences += [
+            f"{counted(damaged, 'stream')} cannot be replayed, and must be restored or purged."
+        ]
     if others:
         differences = counted(others, "difference")
         sentences += [f"Found {differences}. Put that right with: reins projections rebuild"]
