@@ -158,6 +158,9 @@ class Streams:
             "watches": stored["watches"],  # One too many does no harm.
         }
         stored["work"] = [row for row in stored["work"] if not rows.is_note(row)]
+        for row in stored["trails"]:
+            if counting.read_trail(row["trail"]) is None:
+                del row["trail"]  # It is passed over, so it is sound.
         return [rows.compare(run.id, run.version, stored, due, now), _trail_against_run(replay)]
 
     def _sound(self, stored: list[Row], run: Run) -> list[Row]:

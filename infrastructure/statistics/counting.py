@@ -7,7 +7,6 @@ together, and only if the position has not moved, so each event is counted exact
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
@@ -82,6 +81,14 @@ def trail_row(run_id: str, trail: Trail) -> Row:
     }
 
 
+def read_trail(stored: str) -> Trail | None:
+    """One that is damaged, or in an older form, is made again at its run's next event."""
+    try:
+        return _adapter().validate_json(stored)
+    except ValidationError:
+        return None
+
+
 def tally_rows(tallies: Tallies) -> list[Row]:
     return [tally._asdict() | {"amount": amount} for tally, amount in storable(tallies).items()]
 
@@ -115,9 +122,8 @@ def _recall(store: Store, entry: Entry, stored: str | None) -> Trail | None:
     """The trail just before this event. An ended run keeps none, and may yet be retried."""
     if entry.version == 1:
         return None
-    with suppress(ValidationError):
-        if stored and (kept := _adapter().validate_json(stored)).version == entry.version - 1:
-            return kept
+    if stored and (kept := read_trail(stored)) and kept.version == entry.version - 1:
+        return kept
     trail, entries = None, paging.stream(store.database, entry.stream_id)
     for earlier in takewhile(lambda earlier: earlier.version < entry.version, entries):
         trail = _follow(store, trail, earlier, Tallies())

@@ -8,8 +8,10 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any, NamedTuple, Self
-from zlib import crc32
+
+from pydantic import with_config
 
 from ...domain.definitions.definition import Definition
 from ...domain.events import code, copies, lifecycle, steps, tasks
@@ -48,6 +50,11 @@ def storable(tallies: Tallies) -> Tallies:
     return Tallies({tally: amount for tally, amount in found.items() if amount})
 
 
+def _digest(key: str) -> str:
+    """It is long enough that no two keys share one."""
+    return blake2b(key.encode(), digest_size=16).hexdigest()
+
+
 class _Hold(NamedTuple):
     step: str
     visit: int
@@ -55,6 +62,7 @@ class _Hold(NamedTuple):
     amount: int
 
 
+@with_config(extra="forbid")  # The first release's trails have `entries` in place of `sizes`.
 @dataclass(slots=True)
 class Trail:
     workflow: str
@@ -70,8 +78,8 @@ class Trail:
     visits: dict[int, tuple[int, bool]] = field(default_factory=dict)
     """The microsecond from which each open step is timed, and whether that was an attempt's."""
     holds: dict[int, _Hold] = field(default_factory=dict)
-    entries: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """Under max_state_bytes only: each entry's bytes and length, by a checksum of its key."""
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Under max_state_bytes only: each entry's bytes and length, by a digest of its key."""
 
     @classmethod
     def before(cls, event: lifecycle.Dispatched, definition: Definition) -> Self:
@@ -94,7 +102,7 @@ class Trail:
     def state_bytes(self) -> int | None:
         if "max_state_bytes" not in self.limits:
             return None
-        return cbor.head_size(len(self.entries)) + sum(size for size, _ in self.entries.values())
+        return cbor.head_size(len(self.sizes)) + sum(size for size, _ in self.sizes.values())
 
     def resize(
         self, put: dict[str, bytes], extend: dict[str, bytes], drop: Iterable[str] = ()
@@ -104,14 +112,14 @@ class Trail:
         for key, value in put.items():
             has_length = cbor.BYTES <= cbor.major_type(value) <= cbor.MAP
             length = cbor.split(value)[0] if has_length else 0
-            self.entries[crc32(key.encode())] = cbor.key_size(key) + notes.size(value), length
+            self.sizes[_digest(key)] = cbor.key_size(key) + notes.size(value), length
         for key, tail in extend.items():
-            size, length = self.entries.get(checksum := crc32(key.encode()), (0, 0))
+            size, length = self.sizes.get(digest := _digest(key), (0, 0))
             more, contents = cbor.split(tail)
             size += cbor.head_size(length + more) - cbor.head_size(length) + len(contents)
-            self.entries[checksum] = size, length + more
+            self.sizes[digest] = size, length + more
         for key in drop:
-            self.entries.pop(crc32(key.encode()), None)
+            self.sizes.pop(_digest(key), None)
 
 
 @dataclass(slots=True)
