@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import AliasChoices, AliasPath
 
 from ...domain.cached import cached_property
+from ...domain.errors import DefinitionError, PayloadError
 from ...domain.values import codec, records
 from ...domain.values.notes import Notes, notes_of
 from . import validation
@@ -37,7 +38,12 @@ class Converter:
         if not notes:
             return self._validated(data)
         restoring = Restoring(self._what, self._misfit)
-        value = restoring.value(data, notes, self._options, (), is_final=self._adapter is None)
+        try:
+            value = restoring.value(data, notes, self._options, (), is_final=self._adapter is None)
+        except (DefinitionError, PayloadError):
+            raise
+        except Exception as error:  # An enum's lookup or a container's method is the user's code.
+            raise PayloadError(f"{self._misfit}: it raised {codec.described(error)}.") from error
         value = self.given(value)
         restoring.finish()
         return value
@@ -90,7 +96,7 @@ def converter(
         return None
     try:
         hint = resolved(annotation, getattr(_written(function), "__globals__", {}), types)
-    except NameError:
+    except (NameError, AttributeError, TypeError):  # It means something only to type checkers.
         name = getattr(annotation, "__forward_arg__", annotation)
         if str(name).isidentifier():  # Likely a model, where `Mapping[str, int]` is not.
             _logger.warning("%s stays plain data: %s is not defined at run time.", what, name)

@@ -5,6 +5,7 @@ already been through them is put back afterwards. A class is looked for only amo
 annotation names, and their subclasses, so nothing is ever imported.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
@@ -16,10 +17,24 @@ from pydantic import BaseModel, RootModel, TypeAdapter
 
 from ...domain.errors import PayloadError
 from ...domain.values import codec, records
-from ...domain.values.notes import CLASS, EXACT, KEYS, LOST, OMITTED, OWNER, ROOT, Notes
+from ...domain.values.notes import (
+    CLASS,
+    EXACT,
+    FACTORIES,
+    KEYS,
+    LOST,
+    OMITTED,
+    OWNER,
+    ROOT,
+    TUPLE,
+    Notes,
+)
+from ...domain.values.scalars import SCALAR_TYPES
 from . import validation
 from .expected import Expected, Option, expected, fits
 from .validation import Path
+
+_MUST_ACCEPT_ITSELF = "A model is validated each time it is read, so it must accept its own fields."
 
 
 class Restoring:
@@ -37,25 +52,26 @@ class Restoring:
             return data
         names = (notes.get(CLASS) or "").split()
         chosen = self._find(names, data, options, path) if names else None
+        is_sole = chosen is not None and _is_sole(chosen, options)
         is_simple = not _describes_contents({at: notes[at] for at in notes if at != CLASS})
-        if chosen and not is_final and is_simple and _is_sole(chosen, options):
+        if chosen and issubclass(chosen.kind, Enum):
+            is_left = is_sole and not is_final and type(data) in SCALAR_TYPES
+            return data if is_left else _member(chosen.kind, data)
+        if is_sole and is_simple and not is_final:
             return data
         if chosen and chosen.is_record:
+            self._require_stored(chosen.kind, data, notes, path)
             return self._record(chosen, data, notes, path, is_final)
-        if chosen and issubclass(chosen.kind, Enum):
-            return _member(chosen.kind, data)
-        if isinstance(data, dict):
-            for owner, own in self._owners(notes, options, path):
-                if owner.kind in (option.kind for option in options):
-                    return self._record(owner, data, notes | own, path, is_final)
-                with suppress(PayloadError):  # Later steps may have left the subclass behind.
-                    return self._record(owner, data, notes | own, path, is_final)
-        if chosen and not _is_sole(chosen, options):
+        if isinstance(data, dict) and (
+            merged := self._merged(data, notes, options, path, is_final)
+        ):
+            return merged[0]
+        if chosen and not is_sole:
             is_final = True  # Or validation would choose again, by contents that it had to coerce.
         contents = self._contents(data, notes, (chosen,) if chosen else options, path, is_final)
-        if not chosen and is_final and names == ["tuple"] and _keeps_tuples(options, path):
+        if not chosen and is_final and TUPLE in names and _keeps_tuples(options, path):
             return tuple(contents)
-        return _container(chosen.kind, contents) if chosen else contents
+        return _container(chosen.kind, contents, names) if chosen else contents
 
     def finish(self) -> None:
         """Pydantic runs a model's own validators again whenever it is given the model."""
@@ -97,33 +113,50 @@ class Restoring:
 
     def _record(self, option: Option, data: Any, notes: Notes, path: Path, is_final: bool) -> Any:
         kind, adapter = option.kind, _adapter(option.hint, self._what)
-        if notes.get(OMITTED):
-            raise self._lost(kind, (*path, notes[OMITTED]), "its model leaves it out of a dump")
         if issubclass(kind, RootModel):
             parts, places = {"root": data}, {"root": notes.get(ROOT, notes) or {}}
         else:
             parts = dict(dict.items(data)) if isinstance(data, dict) else {}
             places = {name: notes[at] for at, name in enumerate(parts) if notes.get(at)}
-        exact = {}
+        exact, odd = {}, {}
         for name, note in places.items():
-            allowed, place = option.entry(name), (*path, name)
-            if _is_of(kind, note.get(LOST)):
-                raise self._lost(kind, place, "its validator does not undo its serialiser")
-            is_exact = _is_of(kind, note.get(EXACT))
-            value = parts[name] = self.value(parts[name], note, allowed, place, is_exact)
+            allowed, is_exact = option.entry(name), _is_of(kind, note.get(EXACT))
+            value = parts[name] = self.value(parts[name], note, allowed, (*path, name), is_exact)
             if is_exact and fits(value, allowed, is_strict=False):
                 exact[name], parts[name] = value, _containers_copied(value)
+            elif is_exact and type(value) in SCALAR_TYPES:
+                odd[name] = value
         given = parts["root"] if issubclass(kind, RootModel) else parts or data
-        record = validation.validated(adapter, given, self._misfit, path)
-        if isinstance(record, kind):
-            held = records.fields_of(record)
-            settled = {
-                name: exact.get(name, held[name]) for name in held if is_final or name in exact
-            }
-            for name, value in settled.items():
-                records.set_field(record, name, _containers_copied(value))
-                self._settled.append((record, name, value))
+        try:
+            record = validation.validated(adapter, given, self._misfit, path)
+        except PayloadError as error:
+            if not (exact or odd):
+                raise
+            raise PayloadError(f"{error} {_MUST_ACCEPT_ITSELF}") from error.__cause__
+        for name, value in records.fields_of(record).items() if isinstance(record, kind) else ():
+            # A field of another type than it declares is coerced, unless its validator made it so.
+            if name in odd and type(odd[name]) is type(value):
+                exact[name] = odd[name]
+            if is_final or name in exact:
+                self._settle(record, name, exact.get(name, value))
         return record
+
+    def _settle(self, record: object, name: str, value: object) -> None:
+        records.set_field(record, name, _containers_copied(value))
+        self._settled.append((record, name, value))
+
+    def _merged(
+        self, data: Any, notes: Notes, options: Expected, path: Path, is_final: bool
+    ) -> list[Any]:
+        """The record to read a state as, if a model was merged into it."""
+        for owner, own in self._owners(notes, options, path):
+            self._require_stored(owner.kind, data, notes | own, path)
+            try:
+                return [self._record(owner, data, notes | own, path, is_final)]
+            except PayloadError:  # Later steps may have made it another member, or just the base.
+                if _is_sole(owner, options):
+                    raise
+        return []
 
     def _owners(
         self, notes: Notes, options: Expected, path: Path
@@ -155,11 +188,19 @@ class Restoring:
                 return found
         return None
 
-    def _lost(self, kind: type, path: Path, reason: str) -> PayloadError:
-        return PayloadError(
-            f"{self._what} cannot come back as it was given: {validation.shown_path(path)} of "
-            f"{kind.__name__} was not stored, because {reason}. Make it an ordinary field, "
-            "or give a dict of what should be kept."
+    def _require_stored(self, kind: type, data: Any, notes: Notes, path: Path) -> None:
+        places = [(ROOT, "root"), *(enumerate(data) if isinstance(data, dict) else ())]
+        lost = [name for at, name in places if _is_of(kind, (notes.get(at) or {}).get(LOST))]
+        if lost:
+            name, reason = lost[0], "its validator does not undo its serialiser"
+        elif (name := notes.get(OMITTED)) and not (isinstance(data, dict) and name in data):
+            reason = "it is private or excluded"
+        else:
+            return
+        raise PayloadError(
+            f"{self._what} cannot come back as it was given: "
+            f"{validation.shown_path((*path, name))} of {kind.__name__} was not stored, "
+            f"because {reason}. Make it an ordinary field, or give the model's model_dump()."
         )
 
 
@@ -169,7 +210,7 @@ def _describes_contents(notes: Notes | None) -> bool:
 
 
 def _option_named(name: str, options: Expected) -> Option | None:
-    if name == "tuple":
+    if name == TUPLE:
         tuples = [option for option in options if option.kind is tuple]
         return tuples[0] if len(tuples) == 1 else None
     namesake, bare = None, records.bare(name)
@@ -198,10 +239,12 @@ def _is_sole(chosen: Option, options: Expected) -> bool:
     return all(option is chosen or option.kind is NoneType for option in options)
 
 
-def _is_of(kind: type, name: str | None) -> bool:
-    """Whether the class is the one named, or inherits its validators."""
-    own = records.names_of(kind).split()
-    return name is not None and records.bare(name) in map(records.bare, own)
+def _is_of(kind: type, names: str | None) -> bool:
+    """Whether the class is the one named, or shares its validators as a base or a subclass."""
+    if not names:
+        return False
+    ours, theirs = ([*map(records.bare, each.split())] for each in (records.names_of(kind), names))
+    return theirs[0] in ours or ours[0] in theirs
 
 
 def _left_out(option: Option, data: dict[Any, Any]) -> object:
@@ -216,7 +259,7 @@ def _left_out(option: Option, data: dict[Any, Any]) -> object:
 
 
 def _keeps_tuples(options: Expected, path: Path) -> bool:
-    return any(option.kind is tuple or (path and option.kind is Sequence) for option in options)
+    return any(issubclass(each.kind, tuple) or (path and each.kind is Sequence) for each in options)
 
 
 def _member(kind: type[Enum], data: Any) -> Any:
@@ -226,14 +269,16 @@ def _member(kind: type[Enum], data: Any) -> Any:
     return next((each for each in kind if codec.encode_data(each, "A member") == stored), data)
 
 
-def _container(kind: Any, contents: Any) -> Any:
+def _container(kind: Any, contents: Any, names: list[str]) -> Any:
     """No constructor is called, since a subclass's may take anything."""
     if issubclass(kind, tuple) and type(contents) is list:
         is_whole = len(getattr(kind, "_fields", contents)) == len(contents)
         return tuple.__new__(kind, contents) if is_whole else contents
     if not issubclass(kind, type(contents)):
         return contents
-    made = kind.__new__(kind)
+    made: Any = kind.__new__(kind)
+    if isinstance(made, defaultdict):
+        made.default_factory = FACTORIES.get(names[-1])
     if type(contents) is list:
         made.extend(contents)
     else:

@@ -1,5 +1,6 @@
 """Having pydantic validate a value, so that whatever goes wrong is a `PayloadError`."""
 
+from itertools import islice
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -9,6 +10,7 @@ from ...domain.errors import DefinitionError, PayloadError
 from ...domain.values.codec import described
 
 _MAX_PROBLEMS_SHOWN = 5
+_MAX_KEYS_TRIED = 100
 
 Path = tuple[object, ...]
 
@@ -36,7 +38,23 @@ def validated(
         raise
     except BaseException as error:
         problem = f"a validator raised {described(error)}"
-        raise PayloadError(f"{misfit}: {shown_path(path)}: {problem}.") from error
+        place = shown_path((*path, *_culprit(validator, value, type(error))))
+        raise PayloadError(f"{misfit}: {place}: {problem}.") from error
+
+
+def _culprit(validator: TypeAdapter[Any] | SchemaValidator, value: object, raised: type) -> Path:
+    """Pydantic gives no place for such an error, so each key is tried alone."""
+
+    def raises(data: dict[Any, Any]) -> bool:
+        try:
+            validator.validate_python(data, strict=False, by_name=True)
+        except BaseException as error:  # noqa: BLE001 (it is the answer)
+            return type(error) is raised
+        return False
+
+    if not isinstance(value, dict) or raises({}):
+        return ()
+    return next(((key,) for key in islice(value, _MAX_KEYS_TRIED) if raises({key: value[key]})), ())
 
 
 def shown_path(path: Path) -> str:

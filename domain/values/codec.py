@@ -30,7 +30,14 @@ _PLAIN_CONTAINERS = frozenset({dict, list, set})
 def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
     """The bytes of a value, which messages call `what` and place at the path `within`."""
     stored, found = storable_and_notes(value, what, within=within)
-    return notes.noted(_data(stored, what), found)
+    return with_notes(_data(stored, what), found, what)
+
+
+def with_notes(data: bytes, found: Notes | None, what: str) -> bytes:
+    encoded = notes.noted(data, found)
+    if found:
+        check_size(len(encoded), f"{what}, with the notes of its types,", MAX_STATE_BYTES)
+    return encoded
 
 
 def encode_data(value: object, what: str) -> bytes:

@@ -17,9 +17,9 @@ Notes = dict[int, Any]
 CLASS = -1
 """The names of the value's class and then of its bases, with spaces between."""
 EXACT = -2
-"""The class of which this is a field, and whose validation would change it."""
+"""The names of the class of which this is a field, and whose validation would change it."""
 LOST = -3
-"""The class of which this is a field, and whose serialiser did not keep its value."""
+"""The names of the class of which this is a field, and whose serialiser did not keep its value."""
 OMITTED = -4
 """A field that is not stored, and that validation does not bring back."""
 OWNER = -5
@@ -28,6 +28,13 @@ KEYS = -6
 """The notes of a mapping's keys, or of a set's members in their stored order."""
 ROOT = -7
 """The notes of a root model's value."""
+
+TUPLE = "()"
+"""The name of the class `tuple`."""
+FACTORIES: dict[str, Any] = {
+    f"{kind.__name__}()": kind for kind in (list, set, dict, int, float, str)
+}
+"""The last name of a `defaultdict` is one of these."""
 
 _TEXTS = (CLASS, EXACT, LOST, OMITTED)
 _MARK = b"\xf8notes\xff\x01"

@@ -5,6 +5,7 @@ runs a second time, and a union takes its first member that fits. So it is tried
 original is at hand, and each field that comes back otherwise is noted.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -15,7 +16,7 @@ import cbor2
 from pydantic import BaseModel, RootModel, TypeAdapter
 
 from . import records
-from .notes import CLASS, EXACT, KEYS, LOST, OMITTED, ROOT, Notes
+from .notes import CLASS, EXACT, FACTORIES, KEYS, LOST, OMITTED, ROOT, TUPLE, Notes
 from .scalars import SCALAR_TYPES, untagged
 
 _ABSENT = object()
@@ -41,8 +42,8 @@ class Noting:
             notes |= self._keys(value) if _has_enum(value) else {}
         else:
             return {CLASS: records.names_of(kind)} | self._fields(value, stored)
-        if kind is not list and kind is not dict:
-            notes[CLASS] = "tuple" if kind is tuple else records.name_of(kind)
+        if kind is not list and kind is not dict and (names := _container_names(value)):
+            notes[CLASS] = names
         return notes
 
     def _parts(self, values: Iterable[Any], stored: Iterable[Any]) -> Notes:
@@ -67,7 +68,7 @@ class Noting:
         else:
             entries = stored.items() if isinstance(stored, dict) else ()
             places = {name: (at, part) for at, (name, part) in enumerate(entries)}
-        notes, owner = Notes(), records.name_of(kind)
+        notes, owner = Notes(), records.names_of(kind)
         for name in changed:
             at, part = places.get(name, (None, None))
             if at is not None and self._stands_for(part, given[name]):
@@ -95,6 +96,20 @@ class Noting:
 
     def _encoded(self, value: object) -> bytes:
         return cbor2.dumps(self._storable(value))
+
+
+def _container_names(value: object) -> str | None:
+    """None for a subclass that is more than its contents, and so cannot be made from them."""
+    kind: type = type(value)
+    if isinstance(value, tuple):
+        return TUPLE if kind is tuple else f"{records.name_of(kind)} {TUPLE}"
+    if isinstance(value, defaultdict):
+        factories = (name for name, each in FACTORIES.items() if each is value.default_factory)
+        return next((f"{records.name_of(kind)} {name}" for name in factories), None)
+    has_attributes = any(vars(base).get("__slots__") for base in kind.__mro__)
+    if has_attributes or getattr(value, "__dict__", None) or not isinstance(value, list | dict):
+        return None
+    return records.name_of(kind)
 
 
 def _has_enum(keys: Iterable[Any]) -> bool:

@@ -81,7 +81,7 @@ def _encode_entries(
         if key.startswith("_"):
             raise PayloadError(f"{what} has the key {shown(key)}; a leading '_' is reserved.")
         data = cbor2.dumps(value)
-        encoded[key] = notes.noted(data, by_key.get(key))
+        encoded[key] = codec.with_notes(data, by_key.get(key), what)
         size += cbor.key_size(key) + len(data)
     codec.check_size(size, what, codec.MAX_VALUE_BYTES)
     return encoded

@@ -130,7 +130,7 @@ def test_a_validator_that_raises_anything_refuses_only_that_signal(app, url):
     run_ids, bystander = {fault: flow.dispatch() for fault in FAULTS}, flow.dispatch()
     with Reins(url) as without_the_class, Client(without_the_class, url) as client:
         for fault, run_id in run_ids.items():
-            with pytest.raises(PayloadError, match=f"a validator raised .*{fault}"):
+            with pytest.raises(PayloadError, match=f"plan: a validator raised .*{fault}"):
                 app.signal(run_id, "choose", {"plan": fault})
             client.signal(run_id, "choose", {"plan": fault})
         client.signal(bystander, "choose", {"plan": "free"})

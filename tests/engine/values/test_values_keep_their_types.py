@@ -2,7 +2,7 @@
 
 import base64
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     Field,
     PlainSerializer,
     PrivateAttr,
@@ -57,6 +58,10 @@ class Price(BaseModel):
 
 class Mood(Enum):
     GLAD = "glad"
+
+
+class Corner(Enum):
+    ORIGIN = (0, 0)
 
 
 class Masked(BaseModel):
@@ -118,8 +123,10 @@ def returned(app, settle):
         (Price(cents=5), Price),
         (Mood.GLAD, Literal[Mood.GLAD]),
         (Counter("aab"), Counter[str]),
+        (defaultdict(list, a=[1]), defaultdict[str, list[int]]),
+        (Corner.ORIGIN, Corner),
     ],
-    ids=["union", "subclass", "any model", "validator", "literal", "counter"],
+    ids=["union", "subclass", "any model", "validator", "literal", "counter", "default", "enum"],
 )
 def test_a_result_is_what_was_returned(returned, value, hint):
     assert repr(returned(value, hint)) == repr([value] * 2)
@@ -134,6 +141,15 @@ def test_a_field_that_was_kept_out_of_storage_is_named(returned, value):
     failure = returned(value, type(value))
     assert failure.error_type == "PayloadError"
     assert f"token of {type(value).__name__} was not stored" in failure.message
+
+
+def test_a_model_that_refuses_its_own_fields_is_told_so(returned):
+    class Tags(BaseModel):
+        tags: Annotated[list[str], BeforeValidator(lambda text: text.split(","))]
+
+    message = returned(Tags(tags="a,b"), Tags).message
+    assert "tags: a validator raised AttributeError" in message
+    assert "must accept its own fields" in message
 
 
 def test_what_a_model_makes_again_is_not_missed(returned):
