@@ -1,11 +1,16 @@
 """Handlers that take their time, fail, spend and crash as chance has it, and leave a receipt."""
 
+from contextlib import contextmanager
+
 from reins import BudgetExceededError, NonRetryableError, RetryLater
+from reins.workers.handlers.context import Halted
 
 from .ledger import Call
 
 GROUP_LIMIT = 2
 ERRORS = ("OSError", "NonRetryableError", "TimeoutError", "WorkerLost")
+
+_FAILURE_SHARE = 0.06
 
 
 class Launcher:
@@ -24,22 +29,22 @@ class Launcher:
         attempt.is_cancelled = True
 
 
-def new_handler(world, name, *, role="step"):
+def new_handler(world, name, *, role="step", failure_share=_FAILURE_SHARE):
     """`role` is step, item, branch or undo."""
     chance = world.chance
     cost_units, may_spend = chance.randint(1, 3), role != "undo" and chance.random() < 0.35
 
     def handler(ctx, state=None, item=None):
-        call = Call(ctx.run_id, ctx.key, ctx.deps.token, cost_units)
+        call = Call(ctx.run_id, ctx.key, ctx.deps.token, cost_units, is_undoing=role == "undo")
         receipt = world.ledger.note_call(call)
         if "timeout" in options and world.faults.strikes("hung handler"):
             world.scheduler.sleep(options["timeout"] * chance.uniform(1, 1.7))
         elif ctx.attempt > 1:  # So that an earlier attempt's result can come meanwhile.
             world.scheduler.sleep(chance.choice((0, 0.25, 0.7)))
-        if may_spend:
-            for _ in range(chance.choice((1, 1, 2))):
+        with _noting_a_step_back(call):
+            for _ in range(chance.choice((1, 1, 2)) if may_spend else 0):
                 _spend(world, ctx, call)
-        _work(world)
+            _work(world, failure_share)
         if role == "step" and state is not None:
             log = state.get("log", "") + "x" * chance.choice((0, 20, 60))
             return {"receipt": receipt, "log": log, "done": chance.random() < 0.5}
@@ -54,6 +59,15 @@ def new_handler(world, name, *, role="step"):
         options["rate_limit"] = (2, 0.5)
     world.code.step(handler, name=name, cost_units=cost_units, **options)
     return name
+
+
+@contextmanager
+def _noting_a_step_back(call):
+    try:
+        yield
+    except (BudgetExceededError, Halted, RetryLater):
+        call.has_stepped_back = True
+        raise
 
 
 def _spend(world, ctx, call):
@@ -74,7 +88,7 @@ def _spend(world, ctx, call):
             raise
 
 
-def _work(world):
+def _work(world, failure_share=_FAILURE_SHARE):
     chance, strikes = world.chance, world.faults.strikes
     process = world.scheduler.current.process
     if strikes("shutdown"):
@@ -85,9 +99,9 @@ def _work(world):
     if strikes("crash in a handler"):
         world.crash(process)
     luck = chance.random()
-    if luck < 0.06:
+    if luck < failure_share:
         raise OSError("A passing fault.")
-    if luck < 0.07:
+    if luck < failure_share + 0.01:
         raise NonRetryableError("A lasting fault.")
-    if luck < 0.10:
+    if luck < failure_share + 0.04:
         raise RetryLater(chance.choice((0, 0.2)))

@@ -14,6 +14,9 @@ class Call:
     token: int
     """The version of the event that opened the attempt."""
     cost_units: int
+    is_undoing: bool = False
+    has_stepped_back: bool = False
+    """It asked to be called later, or was stopped at a hold, and so did none of its own work."""
     spent: int = 0
     is_recorded: bool = False
 

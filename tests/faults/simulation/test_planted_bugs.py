@@ -4,13 +4,15 @@ import pytest
 
 from reins import DatabaseUnavailableError
 from reins.domain.budgets.budget import Budget
-from reins.domain.commands import attempts
+from reins.domain.commands import attempts, charges
+from reins.domain.definitions.steps.gathering import Gathering
 from reins.infrastructure.commit.writer import Writer
 from reins.infrastructure.event_log import snapshots
 from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite.database import SQLiteDatabase
 
 from .observer import BUDGETS, DURABLE, ONCE
+from .real_spending import BOUNDED
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
 from .seeds import simulate
 
@@ -28,6 +30,14 @@ def a_late_result_is_not_fenced(patch):
 def cost_is_checked_only_after_the_work(patch):
     patch(Budget, "admit", lambda budget, work: budget.require("max_cost_units", budget.cost_units))
     patch(Budget, "has_room", lambda budget, cost_units: True)
+
+
+def a_failure_is_free_unless_code_can_catch_it(patch):
+    patch(Gathering, "tolerates_failures", lambda step: False)
+
+
+def a_child_pays_only_for_its_results(patch):
+    patch(charges, "pays_for_every_call", lambda run, step_run: False)
 
 
 def a_commit_does_not_check_shared_limits_again(patch):
@@ -84,6 +94,8 @@ def _alter_batches(patch, section, alter):
     [
         (a_late_result_is_not_fenced, ONCE),
         (cost_is_checked_only_after_the_work, BUDGETS),
+        (a_failure_is_free_unless_code_can_catch_it, BOUNDED),
+        (a_child_pays_only_for_its_results, BOUNDED),
         (a_commit_does_not_check_shared_limits_again, BUDGETS),
         (a_resent_write_is_not_recognised, KEPT),
         (a_lost_commit_is_taken_for_done, DURABLE),

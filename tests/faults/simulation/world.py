@@ -11,7 +11,7 @@ from reins.infrastructure.store import Store
 from reins.workers.engine.settings import Settings
 from reins.workers.engine.worker_loop import WorkerLoop
 
-from . import reckoning
+from . import real_spending, reckoning
 from .clients import Client
 from .faults import Faults, FaultyDatabase, PlainDatabase
 from .handlers import Launcher
@@ -50,6 +50,8 @@ class World:
     def play(self):
         chance, app = self.chance, self.app
         self.workflows = [new_workflow(self, name) for name in "pq"[: chance.randint(1, 2)]]
+        if chance.random() < 0.2:
+            self.workflows[-1] = real_spending.new_stubborn_workflow(self, "s")
         per = chance.choice((None, None, "day"))
         app.set_shared_budget(SHARED_BUDGET, chance.randint(4, 25), per=per)
         if chance.random() < 0.15:
@@ -59,6 +61,7 @@ class World:
             self._start_worker()
         self._storm()
         self._calm()
+        real_spending.check(self)
         reckoning.reckon(self)
         if self.observer.runs and chance.random() < 0.2:
             self._aftermath()
