@@ -134,7 +134,10 @@ class SQLiteDatabase(Database):
             return self._pool.use(action)
         except sqlite3.Error as error:
             kind = DatabaseUnavailableError if _may_pass(error) else DatabaseError
-            raise kind(f"Cannot use the SQLite database {self.location}: {error}.") from error
+            message = f"Cannot use the SQLite database {self.location}: {error}."
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY_DIRECTORY:
+                message += " Even to read it, SQLite must be able to make files in its folder."
+            raise kind(message) from error
 
     def _connect(self) -> sqlite3.Connection:
         platforms.require_sqlite()
