@@ -48,6 +48,13 @@ class _Hashed(GenerateJsonSchema):
             member.pop("pattern", None)
         return described
 
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        """Some versions of pydantic describe a fraction as text alone."""
+        described = super().generate_inner(schema)
+        if described == {"type": "string", "format": "fraction"}:
+            return {"anyOf": [{"type": "number"}, described]}
+        return described
+
 
 class _Fuller(_Hashed):
     """Adds what JSON Schema has no word for. `schema_check` reads it."""

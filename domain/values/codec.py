@@ -34,9 +34,10 @@ def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> byte
 
 
 def with_notes(data: bytes, found: Notes | None, what: str) -> bytes:
+    if not found:
+        return notes.joined(data, b"")
     encoded = notes.noted(data, found)
-    if found:
-        check_size(len(encoded), f"{what}, with the notes of its types,", MAX_STATE_BYTES)
+    check_size(len(encoded), f"{what}, with the notes of its types,", MAX_STATE_BYTES)
     return encoded
 
 

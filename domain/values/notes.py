@@ -81,6 +81,17 @@ def changes(before: bytes, after: bytes) -> Notes:
     return cleared | {key: note for key, note in new.items() if old.get(key) != note}
 
 
+def changes_nothing(old: bytes, new: bytes) -> bool:
+    """Whether the data is the same, and the new notes add nothing to the old."""
+    is_noted = old.endswith(_MARK) or new.endswith(_MARK)
+    return (
+        is_noted
+        and size(old) == size(new)
+        and data_of(old) == data_of(new)
+        and not changes(old, new)
+    )
+
+
 def is_well_formed(notes: object) -> bool:
     return type(notes) is dict and all(
         type(key) is int

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
+from itertools import chain, starmap
 from typing import Any
 
 import cbor2
@@ -117,7 +118,7 @@ def _has_enum(keys: Iterable[Any]) -> bool:
 
 
 def _attributes(record: Any) -> dict[str, Any]:
-    private = record.__pydantic_private__ if isinstance(record, BaseModel) else None
+    private = record.__pydantic_private__ if BaseModel in type(record).__mro__ else None
     return records.fields_of(record) | (private or {})
 
 
@@ -155,12 +156,21 @@ def _is_same(given: Any, found: Any) -> bool:
         return kind is int and type(found) is float and given == found
     if kind in SCALAR_TYPES:
         return bool(given == found or (given != given and found != found))
+    if given is found:
+        return True
+    if records.is_record(kind):
+        given, found = _attributes(given), _attributes(found)
+        return given.keys() == found.keys() and all(
+            map(_is_same, given.values(), map(found.get, given))
+        )
     if isinstance(given, Mapping):
-        return _is_same([*given], [*found]) and _is_same([*given.values()], [*found.values()])
+        keys, values = (
+            zip(given, found, strict=False),
+            zip(given.values(), found.values(), strict=False),
+        )
+        return len(given) == len(found) and all(starmap(_is_same, chain(keys, values)))
     if isinstance(given, list | tuple):
         return len(given) == len(found) and all(map(_is_same, given, found))
     if kind is set:
         return {(type(each), each) for each in given} == {(type(each), each) for each in found}
-    if records.is_record(kind):
-        return _is_same(_attributes(given), _attributes(found))
     return bool(given == found)

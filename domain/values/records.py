@@ -13,14 +13,14 @@ from .scalars import SCALAR_TYPES
 
 
 def is_record(kind: type) -> bool:
-    return issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind)
+    return BaseModel in kind.__mro__ or hasattr(kind, "__dataclass_fields__")
 
 
 def fields_of(record: Any) -> dict[str, Any]:
-    if isinstance(record, BaseModel):
+    if BaseModel in (kind := type(record)).__mro__:
         held = vars(record)
-        declared = {name: held[name] for name in type(record).model_fields if name in held}
-        return declared | (record.model_extra or {})
+        declared = {name: held[name] for name in kind.__pydantic_fields__ if name in held}
+        return declared | (record.__pydantic_extra__ or {})
     names = (field.name for field in dataclasses.fields(record))
     return {name: getattr(record, name) for name in names if hasattr(record, name)}
 
@@ -65,20 +65,22 @@ def _with_subclass_fields(value: Any, dumped: Any, *, is_dumped_as_itself: bool 
     kind = type(value)
     if kind in SCALAR_TYPES or isinstance(value, Enum):
         return dumped
-    if isinstance(value, RootModel):
+    if RootModel in kind.__mro__:
         return _with_subclass_fields(value.root, dumped)
     if isinstance(value, list | tuple):
         is_alike = isinstance(dumped, list | tuple) and len(dumped) == len(value)
         return list(map(_with_subclass_fields, value, dumped)) if is_alike else dumped
-    if not isinstance(dumped, dict) or not (isinstance(value, Mapping) or is_record(kind)):
+    is_a_record = is_record(kind)
+    if not isinstance(dumped, dict) or not (is_a_record or isinstance(value, Mapping)):
         return dumped
-    held = value if isinstance(value, Mapping) else fields_of(value)
-    if not is_dumped_as_itself and held is not value and _is_dumped_as_a_base(value, dumped):
+    held = fields_of(value) if is_a_record else value
+    if is_a_record and not is_dumped_as_itself and _is_dumped_as_a_base(value, dumped):
         whole = _dump(value) if isinstance(value, BaseModel) else held
         dumped = dumped | {key: part for key, part in whole.items() if key not in dumped}
-    return {
-        key: _with_subclass_fields(held[key], part) if key in held else part
-        for key, part in dumped.items()
+    return dict(dumped) | {
+        key: _with_subclass_fields(part, dumped[key])
+        for key, part in held.items()
+        if type(part) not in SCALAR_TYPES and key in dumped
     }
 
 

@@ -116,7 +116,7 @@ class State:
         put, extend = {}, {}
         for key, new in update.put.items():
             old = self.entries.get(key, b"")
-            if _changes_nothing(old, new) or key in update.drop:
+            if new == old or key in update.drop or notes.changes_nothing(old, new):
                 continue
             if len(old) >= _SMALLEST_WORTH_EXTENDING and (tail := cbor.tail(old, new)):
                 extend[key] = tail
@@ -160,13 +160,6 @@ class State:
     def size_after(self, update: Update) -> int:
         sizes = {key: notes.size(value) for key, value in update.put.items()}
         return self.size_with(sizes, update.drop)
-
-
-def _changes_nothing(old: bytes, new: bytes) -> bool:
-    size = notes.size(new)
-    if size != notes.size(old) or not old.startswith(memoryview(new)[:size]):
-        return False
-    return len(new) == len(old) == size or not notes.changes(old, new)
 
 
 def _entry_size(key: str, value: bytes) -> int:
