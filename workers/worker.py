@@ -6,7 +6,7 @@ import contextvars
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,8 +19,10 @@ from . import stop_signals
 from .engine.settings import Settings, new_worker_id
 from .engine.worker_loop import WorkerLoop
 from .handlers.launcher import Launcher
+from .handlers.loop_watch import LoopWatch
 
 _UNWIND_SECONDS = 1.0
+_BLOCKED_LOOP_SECONDS = 3.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -54,6 +56,7 @@ class Worker:
         self._worker_loop: WorkerLoop | None = None
         self._grace: float | None = None
         self._background: Future[None] | None = None
+        self._deserted: Future[None] = Future()
 
     def run(self) -> None:
         """Work until SIGTERM, Ctrl-C or `stop()`, then drain. A second signal ends the drain."""
@@ -107,7 +110,9 @@ class Worker:
 
     def _wait(self, done: Future[None]) -> None:
         try:
-            done.result()
+            wait([done, self._deserted], return_when=FIRST_COMPLETED)
+            if done.done():
+                done.result()
         except BaseException:
             if not done.done():
                 self._stop(0)
@@ -125,7 +130,7 @@ class Worker:
         except BaseException as error:
             if self._worker_loop:  # Under `with Worker`, nobody hears of it till the block ends.
                 trace = None if isinstance(error, ReinsError) else error
-                logger.error("The worker has ended: %r", error, exc_info=trace)
+                logger.error("The worker has ended: %s", error, exc_info=trace)
             raise
         finally:
             self._worker_loop = self._grace = None
@@ -134,8 +139,9 @@ class Worker:
     async def _work(
         self, launcher: Launcher, until_idle: bool, on_ready: Callable[[], object]
     ) -> None:
+        watch, self._deserted = LoopWatch(self._settings.lease_seconds), Future()
         loop = self._worker_loop = WorkerLoop(
-            self._runtime, replace(self._settings, id=new_worker_id()), launcher
+            self._runtime, replace(self._settings, id=new_worker_id()), launcher, watch
         )
         if self._grace is not None:
             loop.stop(self._grace)
@@ -144,8 +150,11 @@ class Worker:
             loop.begin()
             on_ready()
             loop.work(until_idle=until_idle)
+            if self._grace is not None and not watch.answers_within(_BLOCKED_LOOP_SECONDS):
+                logger.warning("The event loop is blocked. The worker stops without it.")
+                self._deserted.set_result(None)
 
-        done = asyncio.wrap_future(_in_thread("reins-engine", work))
+        done = asyncio.wrap_future(_in_thread("reins-watch", work))
         try:
             await asyncio.shield(done)
         except asyncio.CancelledError:

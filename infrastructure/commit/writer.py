@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database.base import Database
+from ..database.cut_short import CutShortError, WriteKeptOutError, WriteTooLargeError
 from ..database.writes import Conflict, Write, merged
 from ..fork_safety import ForkAware
 from ..projections import meter_table
 
 _MAX_BATCH_BYTES = 32 * 2**20
 _MAX_BATCH_WRITES = 1000
+_MOST_BYTES_OF_A_SMALL_WRITE = 32 * 1024
+_BYTES_PER_ROW = 100
+_TRIES_OF_A_LARGE_WRITE = 2
 _EXCLUSIVE = ("stream", "key")
 
 Verdict = Conflict | DatabaseError | None
@@ -88,7 +92,7 @@ class Writer(ForkAware):
     def _send(self, jobs: list[_Job]) -> None:
         """Finish the jobs that were committed or in conflict. The rest are to be sent again."""
         try:
-            conflicts = self._database.patiently(lambda: self._try([job.write for job in jobs]))
+            conflicts = self._database.patiently(lambda: self._insist([job.write for job in jobs]))
             for job in jobs:
                 if not conflicts:
                     job.finish(None)
@@ -101,6 +105,32 @@ class Writer(ForkAware):
                     job.finish(error)
                 elif not job.is_done:
                     self._send([job])
+
+    def _insist(self, writes: list[Write]) -> list[Conflict]:
+        """Tell a write that the server will never finish from a server that finishes none."""
+        tries, first = 0, writes[0]
+        while True:
+            try:
+                return self._try(writes)
+            except CutShortError as error:
+                cut = error
+            self._database.fetch("takes_writes")
+            if len(writes) > 1:
+                raise WriteTooLargeError(str(cut))
+            if first.snapshots:  # A run can be read without one.
+                first.snapshots = []
+                continue
+            if self._has_landed(first):
+                return []
+            rows = len(first.events) + sum(map(len, first.rows.values()))
+            size = first.size + rows * _BYTES_PER_ROW
+            if size <= _MOST_BYTES_OF_A_SMALL_WRITE:
+                raise WriteKeptOutError(str(cut))
+            if (tries := tries + 1) == _TRIES_OF_A_LARGE_WRITE:
+                raise WriteTooLargeError(
+                    f"{cut}. It takes other writes, but not this one of about {size:,} bytes. "
+                    "Store less at once, or raise the server's timeout."
+                )
 
     def _try(self, writes: list[Write]) -> list[Conflict]:
         batch, now = merged(writes), self._database.clock.seconds()

@@ -6,6 +6,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
+from ..database.cut_short import CutShortError
 
 # Without these, a server that has vanished is noticed only after hours.
 _DEFAULTS = {
@@ -30,6 +31,8 @@ _OTHER_DRIVERS_PARAMETERS = {
 
 # Connection trouble, a lack of resources, a shutdown, a lost race, a lock timeout, and a standby.
 _PASSING_STATES = ("08", "53", "57", "40", "55P03", "25006")
+_CANCELLED = "57014"
+_ENDS_THE_SESSION = ("FATAL", "PANIC")
 
 
 def read_url(url: str) -> tuple[str, str]:
@@ -50,8 +53,13 @@ def read_url(url: str) -> tuple[str, str]:
 
 def translated(error: psycopg.Error, location: str) -> DatabaseError:
     reason = " ".join((error.diag.message_primary or str(error)).split())
-    state = error.sqlstate
-    if state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError):
+    state, severity = error.sqlstate, error.diag.severity_nonlocalized or error.diag.severity
+    passes = (
+        state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError)
+    )
+    if state == _CANCELLED or (severity in _ENDS_THE_SESSION and not passes):
+        return CutShortError(f"The database {location} did not finish a statement: {reason}")
+    if passes:
         return DatabaseUnavailableError(f"Cannot reach the database {location}: {reason}")
     return DatabaseError(f"Cannot use the database {location}: {reason}")
 

@@ -18,6 +18,13 @@ SELECT current_setting('server_encoding')
 -- name: commit
 CALL reins_commit(CAST(:batch AS jsonb), :bodies, :now, NULL)
 
+-- name: takes_writes
+-- It waits for whatever would keep every commit waiting.
+DO $$ BEGIN
+    PERFORM reins_lock_log();
+    LOCK TABLE reins_events, reins_runs, reins_work, reins_meters IN ROW EXCLUSIVE MODE;
+END $$
+
 -- name: dispatch
 CALL reins_dispatch(
     :id, :idempotency_key, :body, :created_at, :name, :version, :definition_hash,

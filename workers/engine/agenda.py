@@ -1,6 +1,7 @@
 """What needs the engine's attention, and when."""
 
 import time
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from ..handlers.attempt import Attempt
@@ -13,7 +14,8 @@ _LEAST_SECONDS_BETWEEN_CHECKS = 0.05
 
 
 class Agenda:
-    def __init__(self, cache: RunCache, slots: Slots) -> None:
+    def __init__(self, cache: RunCache, slots: Slots, abandon: Callable[[Report], None]) -> None:
+        self._abandon = abandon
         self._cache = cache
         self._slots = slots
         self._inbox: SimpleQueue[Report | None] = SimpleQueue()
@@ -27,12 +29,13 @@ class Agenda:
     def send(self, report: Report | None) -> None:
         """Any thread may call this. None only wakes the engine."""
         if report and self._is_abandoned:
-            report.abandon()
+            self._abandon(report)
         else:
             self._inbox.put(report)
 
     def add(self, cached: CachedRun) -> None:
-        self.due[cached.id] = cached
+        if not cached.is_parked:
+            self.due[cached.id] = cached
         if self._later:
             self._later.pop(cached.id, None)
 
@@ -71,7 +74,7 @@ class Agenda:
         self._is_abandoned = True
         while not self._inbox.empty():
             if report := self._inbox.get():
-                report.abandon()
+                self._abandon(report)
 
     def _receive(self, report: Report | None) -> None:
         if report is None:

@@ -1,6 +1,7 @@
 """All that a worker decides for one run in one round. Nothing here is durable yet."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from ...application.runtime import Runtime
 from ...domain.commands import attempts, children, controls, progression
@@ -15,6 +16,7 @@ from ...infrastructure.tracing import Ending
 from ..chores import child_runs
 from ..handlers.reports import Placement, Report
 from .run_cache import CachedRun
+from .shifts import Shift
 from .slots import IsolatedTasks
 
 _MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
@@ -26,6 +28,11 @@ class Decision:
     cached: CachedRun
     run: Run
     reports: list[Report]
+    claimed: frozenset[str]
+    is_cautious: bool
+    """It is about one report, and starts nothing."""
+    is_late: bool = False
+    """Its thread was left behind meanwhile, so it starts nothing."""
     write: Write = field(default_factory=Write)
     tickets: list[Ticket] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
@@ -40,12 +47,15 @@ class Decider:
     readings: MeterReadings
     paused_queues: set[str]
     isolated: IsolatedTasks
+    shift: Shift
 
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
         is_cautious = cached.conflicts >= _CONFLICTS_BEFORE_CAUTION and bool(cached.reports)
         is_cautious = is_cautious and bool(run.progress.origin.cost_meters())
-        decision = Decision(cached, run, cached.reports[: 1 if is_cautious else None])
+        is_cautious = is_cautious or (cached.is_heavy and bool(cached.reports))
+        reports = cached.reports[: 1 if is_cautious else None]
+        decision = Decision(cached, run, reports, frozenset(cached.claimed), is_cautious)
         self.readings.include(run)
         # Holds come last, so that they see what the others settled, or that the run has ended.
         for report in decision.reports:
@@ -57,6 +67,8 @@ class Decider:
                 report.weigh_waiting(run, self.readings, decision.write)
         if cached.claimed:
             self._take_notes(decision)
+        if cached.abort:
+            cached.abort(run)
         if is_cautious:
             progression.advance(run)
         elif self._advance(decision) and slots > 0:
@@ -69,7 +81,7 @@ class Decider:
 
     def _advance(self, decision: Decision) -> bool:
         """Go as far as no handler is needed, and say whether this worker may start one."""
-        run, cached, runtime = decision.run, decision.cached, self.runtime
+        run, runtime = decision.run, self.runtime
         progress, code = run.progress, run.definition.code_key
         queue = progress.origin.routing.queue
         is_ours = queue not in self.paused_queues and self.capabilities.can_take(
@@ -77,8 +89,7 @@ class Decider:
         )
         for _ in range(_MAX_PASSES):
             if code and is_ours:
-                is_ours = cached.driver.drive(run, runtime, self.capabilities.worker)
-                cached.is_contended |= cached.driver.expects_conflicts
+                is_ours = self._drive(decision)
             progression.advance(run)
             version = run.version
             decision.spans += child_runs.start_due(run, runtime, self.readings, decision.write)
@@ -86,6 +97,14 @@ class Decider:
                 return is_ours
         progression.advance(run)
         return False
+
+    def _drive(self, decision: Decision) -> bool:
+        cached, driver = decision.cached, decision.cached.driver
+        drive = partial(driver.drive, decision.run, self.runtime, self.capabilities.worker)
+        is_ours = self.shift.visit(driver, cached, drive)
+        cached.is_contended |= driver.expects_conflicts
+        decision.is_late = self.shift.left_behind is not None
+        return is_ours and not decision.is_late
 
     def _take_notes(self, decision: Decision) -> None:
         """Act on the claimed work that tells of something outside the run."""

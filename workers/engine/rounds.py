@@ -14,23 +14,29 @@ from datetime import datetime
 
 from ...application.runtime import Runtime
 from ...domain.commands import attempts
-from ...domain.errors import DamagedStreamError, DatabaseError, DatabaseUnavailableError
+from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure import tracing
 from ...infrastructure.commit.writer import Verdict
+from ...infrastructure.database.cut_short import WriteKeptOutError, WriteTooLargeError
 from ...infrastructure.database.writes import Conflict, Stored, turn_after
 from ...infrastructure.projections import lanes, meter_table
 from ..chores import schedule_ticks
 from ..handlers.attempt import Attempt
 from ..handlers.launcher import Launcher
 from ..telemetry import logs
+from . import large_writes
 from .agenda import Agenda
 from .claims import Claims
 from .decisions import Decider, Decision
+from .late_settlements import LateSettlements
+from .left_behind import LeftBehind
+from .parking import Outcome, Parking
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
+from .shifts import Relieved, Shift
 from .slots import IsolatedTasks, Slots, has_had_its_turn
 
 _LEAST_RUNS_PER_ROUND = 32
@@ -46,13 +52,15 @@ class Engine:
         self._launcher = launcher
         self.cache = RunCache()
         self.slots = Slots(settings)
-        self.agenda = Agenda(self.cache, self.slots)
+        self._late = LateSettlements(runtime)
+        self.agenda = Agenda(self.cache, self.slots, self._late.abandon)
+        self.parking = Parking(self.agenda)
         self.claims = Claims(self._store.database, settings)
-        self._in_doubt: list[Decision] = []
+        self._uncommitted: list[Decision] = []
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
     def next_round_at(self) -> float:
-        if self._in_doubt:
+        if self._uncommitted:
             return 0.0
         return (
             float("inf")
@@ -60,11 +68,12 @@ class Engine:
             else self.claims.due_at(self.slots.free, is_busy=False)
         )
 
-    def round(self, capabilities: Capabilities) -> bool:
+    def round(self, capabilities: Capabilities, shift: Shift) -> bool:
         """Returns whether there was anything to do."""
         began = time.monotonic()
-        if self._in_doubt:  # The very same writes go again, since the first may have landed.
-            self._commit(self._in_doubt, began=0.0)
+        self._unpark()
+        if self._uncommitted:  # The very same writes go again, since the first may have landed.
+            self._commit(self._uncommitted, began=0.0)
         readings = meter_table.readings(self._store.database)
         has_claimed = self._claim(capabilities, readings)
         if not self.agenda.due:
@@ -72,7 +81,7 @@ class Engine:
         self._load()
         isolated = IsolatedTasks(self.cache)
         decider = Decider(
-            self._runtime, capabilities, readings, self.claims.paused_queues, isolated
+            self._runtime, capabilities, readings, self.claims.paused_queues, isolated, shift
         )
         decisions = self._decide(decider)
         self._commit(decisions, began)
@@ -82,10 +91,42 @@ class Engine:
         """Whether anything is in flight that matters, which a handler that timed out does not."""
         return any(map(_is_working, self.cache.in_hand.values()))
 
+    def leave_behind(self, left_behind: LeftBehind) -> None:
+        """Called between two shifts. The next one commits what this round had decided."""
+        for decision in self._uncommitted if left_behind.cached else ():
+            self.agenda.remove(decision.cached)
+        self.parking.wait_for(left_behind)
+
+    def unwind(self, shift: Shift) -> None:
+        while self.cache.to_unwind:
+            driver = self.cache.to_unwind.popleft()
+            shift.visit(driver, None, driver.close)
+            self._end_if_relieved(shift, None)
+
     def abandon_all(self) -> None:
-        for cached in self.cache.in_hand.values():
+        in_hand = self.cache.in_hand.values()
+        self.parking.give_up()
+        for cached in in_hand:
             self._abandon(cached)
         self.cache.forget_idle()
+        self.agenda.abandon_late_reports()
+        self._late.wait_for([each for cached in in_hand for each in cached.attempts.values()])
+
+    def _end_if_relieved(self, shift: Shift, outcome: Outcome) -> None:
+        if shift.left_behind:
+            self.parking.hand_in(shift.left_behind, outcome)
+            raise Relieved
+
+    def _unpark(self) -> None:
+        for cached, outcome in self.parking.take_ready():
+            if isinstance(outcome, Decision):
+                self._uncommitted.append(outcome)
+            elif outcome is None or isinstance(outcome, DatabaseUnavailableError):
+                self.cache.drop_function(cached)
+                cached.roll_back()
+                self.agenda.add(cached)
+            else:
+                self._set_aside(cached, outcome)
 
     def _claim(self, capabilities: Capabilities, readings: MeterReadings) -> bool:
         self.slots.measure_memory()
@@ -109,7 +150,9 @@ class Engine:
             if slot == lanes.TICK:
                 try:
                     schedule_ticks.tick(stream_id, self._runtime)
-                except DamagedStreamError as error:
+                except DatabaseUnavailableError:
+                    raise
+                except DatabaseError as error:
                     logs.set_aside(stream_id, error)
         if with_commands:
             self.claims.is_hinted = True
@@ -137,7 +180,7 @@ class Engine:
                 cached.unlaunched = []
 
     def _decide(self, decider: Decider) -> list[Decision]:
-        due, decisions = list(self.agenda.due.values()), list[Decision]()
+        due, decisions = list(self.agenda.due.values()), self._uncommitted
         # Half of a full worker's runs at a time: the other half's handlers run during the commit.
         due, others = due[: self._most_per_round], due[self._most_per_round :]
         free, now, ticked = self.slots.free, self._store.clock.now(), time.monotonic()
@@ -146,17 +189,23 @@ class Engine:
             promised -= cached.share
             must_yield = has_had_its_turn(cached, ticked) and self.claims.has_backlog
             slots = 0 if must_yield else min(max(free - promised, cached.share), free)
+            outcome: Outcome
             try:
-                decisions.append(decision := self._decide_for(cached, decider, now, slots))
-            except DatabaseUnavailableError:
-                cached.driver.close()  # It stopped at a point from which it cannot go back.
+                outcome = self._decide_for(cached, decider, now, slots)
+            except BaseException as error:  # noqa: BLE001 (one run must not stop the others)
+                outcome = error
+            self._end_if_relieved(decider.shift, outcome)
+            if isinstance(outcome, Decision):
+                decisions.append(outcome)
+                free -= len(outcome.tickets)
+            elif isinstance(outcome, DatabaseUnavailableError):
+                self.cache.drop_function(cached)  # It stopped where it cannot go back from.
                 for undecided in due[: due.index(cached) + 1]:
                     undecided.roll_back()
-                raise
-            except Exception as error:  # noqa: BLE001 (one run's trouble must not stop the others)
-                self._set_aside(cached, error)
+                decisions.clear()
+                raise outcome
             else:
-                free -= len(decision.tickets)
+                self._set_aside(cached, outcome)
         self.agenda.due = {cached.id: cached for cached in others}
         return decisions
 
@@ -167,11 +216,11 @@ class Engine:
         assert tracked is not None
         cached.backup = tracked.copy() if cached.is_contended else None
         decision = decider.decide(cached, tracked.edit().at(now), slots)
-        if decision.run.new_events or cached.claimed:
+        if decision.run.new_events or decision.claimed:
             turn = turn_after(cached.conflicts, self._settings.id, now.timestamp())
             lease = self._settings.lease_seconds
             decision.events = tracked.save(
-                decision.write, claimed=cached.claimed, lease_seconds=lease, turn=turn
+                decision.write, claimed=decision.claimed, lease_seconds=lease, turn=turn
             )
         return decision
 
@@ -183,15 +232,20 @@ class Engine:
             verdicts = {d.cached.id: answer for d, answer in zip(writing, answers, strict=True)}
         # After a long stall, another worker may have taken over what was just opened.
         is_prompt = time.monotonic() - began < self._settings.lease_seconds / 2
-        self._in_doubt, outage, opened = [], None, list[Attempt]()
+        self._uncommitted, outage, opened = [], None, list[Attempt]()
         for decision in decisions:
             match verdict := verdicts.get(decision.cached.id):
                 case None:
                     opened += self._confirm(decision, is_prompt=is_prompt)
                 case Conflict():
                     self._retry(decision.cached, verdict)
+                case WriteKeptOutError():
+                    logs.set_aside(decision.cached.id, verdict)
+                    self.parking.put_off(decision)
+                case WriteTooLargeError() if not decision.cached.abort:
+                    self._lighten(decision, verdict)
                 case DatabaseUnavailableError():
-                    self._in_doubt.append(decision)
+                    self._uncommitted.append(decision)
                     outage = verdict
                 case _:
                     self._set_aside(decision.cached, verdict)
@@ -204,16 +258,18 @@ class Engine:
         for span in decision.spans:
             tracing.end(span)
         logs.note(run, decision.events)
-        cached.claimed.clear()
+        cached.claimed -= decision.claimed
         cached.conflicts, cached.backup, cached.share = 0, None, 0
         cached.driver.confirm()
         self._cancel_closed(cached, run)
         unapplied = cached.reports[len(decision.reports) :]
         cached.reports = [r for r in decision.reports if not r.confirm(run)] + unapplied
+        cached.abort = None
+        cached.is_heavy &= 0 < len(unapplied) == len(cached.reports)
         opened = self._open(cached, run, decision.tickets)
         if opened and not is_prompt:
             cached.unlaunched, cached.is_stale, opened = opened, True, []
-        if unapplied or cached.unlaunched:
+        if unapplied or cached.unlaunched or cached.claimed or decision.is_late:
             self.agenda.add(cached)
         elif cached.reports:
             cached.is_stale = True
@@ -255,9 +311,15 @@ class Engine:
         pause = min(0.001 * max(cached.conflicts - 3, 0), _MAX_CONFLICT_PAUSE_SECONDS)
         self.agenda.add_later(cached, pause)
 
-    def _set_aside(self, cached: CachedRun, error: Exception | None) -> None:
+    def _lighten(self, decision: Decision, error: WriteTooLargeError) -> None:
+        for report in large_writes.lighten(decision, error):
+            self._late.abandon(report)
+        decision.cached.roll_back()
+        self.agenda.add(decision.cached)
+
+    def _set_aside(self, cached: CachedRun, error: BaseException | None) -> None:
         """Its work comes due again when the claim or the lease runs out."""
-        if error:
+        if error is not None:
             logs.set_aside(cached.id, error)
         self._abandon(cached)
         self.agenda.remove(cached)
@@ -267,14 +329,14 @@ class Engine:
         for attempt in cached.attempts.values():
             self._launcher.cancel(attempt)
         for report in cached.reports:
-            report.abandon()
+            self._late.abandon(report)
         self.slots.in_flight -= len(cached.unlaunched)
         cached.tracked, cached.reports, cached.unlaunched = None, [], []
-        cached.driver.close()
+        self.cache.drop_function(cached)
 
 
 def _is_working(cached: CachedRun) -> bool:
-    if cached.reports or cached.claimed or cached.tracked is None:
+    if cached.reports or cached.claimed or cached.is_parked or cached.tracked is None:
         return True
     draining = cached.tracked.run.progress.draining
     return any(not a.is_cancelled or token in draining for token, a in cached.attempts.items())

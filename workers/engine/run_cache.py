@@ -1,7 +1,10 @@
 """The runs that a worker has in hand, and the bounded cache of those that it had lately."""
 
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...infrastructure.event_log.run_repository import Tracked
 from ..code.driver import Driver
@@ -12,6 +15,8 @@ from ..handlers.reports import Report
 _MAX_CACHED_RUNS = 1000
 _MAX_CACHED_BYTES = 64 * 2**20
 _CONFLICTS_BEFORE_DISTRUST = 8
+
+Abort = Callable[[Run], None]
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +36,12 @@ class CachedRun:
     claimed: set[str] = field(default_factory=set)
     share: int = 0
     """The slots that its own handlers have just freed, or that were claimed for it."""
+
+    is_parked: bool = False
+    """A decision for it is yet to be finished or committed, so no other can be made."""
+    is_heavy: bool = False
+    """Its reports are too large for one write."""
+    abort: Abort | None = None
 
     conflicts: int = 0
     is_contended: bool = False
@@ -54,6 +65,7 @@ class CachedRun:
 class RunCache:
     def __init__(self) -> None:
         self.in_hand: dict[str, CachedRun] = {}
+        self.to_unwind: deque[Driver] = deque()
         self._idle: dict[str, tuple[CachedRun, int]] = {}
         self._idle_bytes = 0
 
@@ -69,13 +81,19 @@ class RunCache:
         cached.latest_invocation = None
         cached.streak, cached.is_contended, tracked = 0, False, cached.tracked
         if tracked is None or tracked.run.has_ended:
-            cached.driver.close()
+            self.drop_function(cached)
             return
         size = tracked.run.progress.state.size + tracked.weight + tracked.snapshot_size
         self._idle[cached.id] = cached, size
         self._idle_bytes += size
         while len(self._idle) > _MAX_CACHED_RUNS or self._idle_bytes > _MAX_CACHED_BYTES:
             self._evict()
+
+    def drop_function(self, cached: CachedRun) -> None:
+        """Unwinding runs the user's `finally` blocks, so it waits for the end of the round."""
+        if cached.driver.execution:
+            self.to_unwind.append(cached.driver)
+            cached.driver = Driver()
 
     def forget_idle(self) -> None:
         while self._idle:
@@ -84,4 +102,4 @@ class RunCache:
     def _evict(self) -> None:
         cached, size = self._idle.pop(next(iter(self._idle)))
         self._idle_bytes -= size
-        cached.driver.close()
+        self.drop_function(cached)

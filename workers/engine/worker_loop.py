@@ -1,7 +1,9 @@
-"""A worker's life on its engine thread: publish, work in rounds, drain."""
+"""A worker's life: publish, work in rounds, drain."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from ...application.runtime import Runtime
 from ...domain.errors import DatabaseUnavailableError
@@ -13,15 +15,27 @@ from ...infrastructure.statistics import counting
 from ..chores.heartbeat import Heartbeat
 from ..chores.tallying import tallying
 from ..handlers.launcher import Launcher
+from ..handlers.loop_watch import Blockage, LoopWatch
+from ..handlers.reports import Handover
+from . import handovers
 from .rounds import Engine
 from .settings import Settings
+from .shifts import Shift, work_in_shifts
 
 _OUTAGE_PAUSE_SECONDS = 0.2
 _TRUCE_PAUSE_SECONDS = 0.02
 
 
 class WorkerLoop:
-    def __init__(self, runtime: Runtime, settings: Settings, launcher: Launcher) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        launcher: Launcher,
+        loop_watch: LoopWatch | None = None,
+    ) -> None:
+        self._launcher = launcher
+        self._loop_watch = loop_watch
         self._runtime = runtime
         self._settings = settings
         self._engine = Engine(runtime, settings, launcher)
@@ -52,27 +66,40 @@ class WorkerLoop:
             stack.enter_context(
                 subscribe(wakeups.WORK, wakeups.INTERRUPTED, engine.agenda.check_soon)
             )
-            stack.callback(engine.agenda.abandon_late_reports)
+            stack.callback(engine.unwind, Shift())  # All that is left, if no thread could start.
+            stack.callback(self._in_shifts, engine.unwind)
             stack.callback(engine.abandon_all)
-            while time.monotonic() < self._stop_at:
-                try:
-                    if self._round(until_idle=until_idle):
-                        if until_idle:  # One page, so that a small job's figures are there at once.
-                            counting.catch_up(self._runtime.store, seconds=0)
-                        return
-                except DatabaseUnavailableError as error:
-                    if not self._is_cut_off:
-                        logger.warning("Waiting for the database: %s", error)
-                    self._is_cut_off = engine.claims.is_hinted = True
-                    time.sleep(_OUTAGE_PAUSE_SECONDS)
+            self._in_shifts(partial(self._work_in_rounds, until_idle=until_idle))
 
-    def _round(self, *, until_idle: bool) -> bool:
+    def _in_shifts(self, work: Callable[[Shift], None]) -> None:
+        work_in_shifts(work, self._settings.lease_seconds, self._engine.leave_behind, self._look)
+
+    def _look(self) -> None:
+        self._engine.parking.look()
+        if self._loop_watch:
+            self._loop_watch.look()
+
+    def _work_in_rounds(self, shift: Shift, *, until_idle: bool) -> None:
+        while time.monotonic() < self._stop_at:
+            self._engine.unwind(shift)
+            try:
+                if self._round(shift, until_idle=until_idle):
+                    if until_idle:  # One page, so that a small job's figures are there at once.
+                        counting.catch_up(self._runtime.store, seconds=0)
+                    return
+            except DatabaseUnavailableError as error:
+                if not self._is_cut_off:
+                    logger.warning("Waiting for the database: %s", error)
+                self._is_cut_off = self._engine.claims.is_hinted = True
+                time.sleep(_OUTAGE_PAUSE_SECONDS)
+
+    def _round(self, shift: Shift, *, until_idle: bool) -> bool:
         """Returns whether the worker is done."""
         engine = self._engine
         may_end = (until_idle or engine.slots.is_closed) and not engine.is_working()
         if may_end and engine.slots.is_closed:
             return True
-        if may_end:
+        if may_end := may_end and not self._blockage:
             engine.claims.is_hinted = True
         engine.agenda.collect(min(engine.next_round_at(), self._stop_at))
         if self._heartbeat.is_truce:
@@ -80,13 +107,26 @@ class WorkerLoop:
             return False
         self._follow_registry()
         looks = engine.claims.looks
-        had_work, has_looked = engine.round(self._capabilities), engine.claims.looks != looks
+        capabilities = self._work_around(found) if (found := self._blockage) else self._capabilities
+        had_work, has_looked = engine.round(capabilities, shift), engine.claims.looks != looks
         if self._is_cut_off and has_looked:
             self._is_cut_off = False
             logger.warning("The database is back.")
         if had_work or not (may_end and has_looked):
             return False
         return engine.claims.is_drained or engine.slots.is_over_memory
+
+    @property
+    def _blockage(self) -> Blockage | None:
+        return self._loop_watch.blockage if self._loop_watch else None
+
+    def _work_around(self, blockage: Blockage) -> Capabilities:
+        """Leave to other workers whatever needs the event loop."""
+        engine, runtime = self._engine, self._runtime
+        for attempt in handovers.stranded(blockage, engine.cache, runtime, self._settings.id):
+            self._launcher.cancel(attempt)
+            engine.agenda.send(Handover(attempt, 0))
+        return handovers.without_the_loop(self._capabilities, runtime)
 
     def _renew(self, seconds: float) -> None:
         run_ids = [*self._engine.cache.in_hand]

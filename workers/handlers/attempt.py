@@ -24,7 +24,7 @@ from ...domain.run.step_run import StepRun
 from ...infrastructure import tracing
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
-from . import exits, reports
+from . import reports
 from .context import Context
 from .invocations import Invocation
 from .reports import AttemptState, Report
@@ -99,7 +99,7 @@ class Attempt(AttemptState):
         else:
             self._end(self._success(result))
 
-    def _exit_with(self, error: BaseException) -> None:
+    def exit_with(self, error: BaseException) -> None:
         """Under `asyncio.run`, this would have cancelled the handler and ended the program."""
         if self.task is None or self.task.done():
             logs.stray_exit(self.run_id, self.step, error)
@@ -109,7 +109,6 @@ class Attempt(AttemptState):
 
     def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         logs.current_run_id.set(self.run_id)
-        exits.on_exit.set(self._exit_with)
         if self._span:
             self._span.begin()
         if self.is_cancelled:

@@ -9,12 +9,15 @@ import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
-OnExit = Callable[[BaseException], None]
 
-on_exit: ContextVar[OnExit] = ContextVar("reins_on_exit")
+class Owner(Protocol):
+    def exit_with(self, error: BaseException) -> None: ...
+
+
+current_owner: ContextVar[Owner] = ContextVar("reins_attempt")
 
 _CALLBACK_POSITIONS = {
     "call_soon": 0,
@@ -38,14 +41,14 @@ def guard(loop: asyncio.AbstractEventLoop) -> None:
 
 def _schedule(method: Callable[..., Any], at: int, /, *args: Any, **options: Any) -> Any:
     context = options.get("context")
-    tell = on_exit.get(None) if context is None else context.get(on_exit)
-    if tell is None or len(args) <= at:
+    owner = current_owner.get(None) if context is None else context.get(current_owner)
+    if owner is None or len(args) <= at:
         return method(*args, **options)
-    return method(*args[:at], _call, tell, *args[at:], **options)
+    return method(*args[:at], call, owner, *args[at:], **options)
 
 
-def _call(tell: OnExit, callback: Callable[..., object], *args: object) -> None:
+def call(owner: Owner, callback: Callable[..., object], *args: object) -> None:
     try:
         callback(*args)
     except (SystemExit, KeyboardInterrupt) as error:
-        tell(error)
+        owner.exit_with(error)

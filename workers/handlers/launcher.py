@@ -54,13 +54,13 @@ class Launcher:
         with closing(ThreadLoop()) as own_loop:
             while attempt := self._queue.get():
                 own_loop.provide()
-                self._new_context().run(attempt.run, self._deps, self._loop)
+                self._new_context(attempt).run(attempt.run, self._deps, self._loop)
                 del attempt  # Or an idle thread would keep its last state alive.
 
     def _spawn(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
             work = attempt.run_async(self._deps)
-            task = self._loop.create_task(work, context=self._new_context())
+            task = self._loop.create_task(work, context=self._new_context(attempt))
             self._tasks[task] = attempt
             task.add_done_callback(self._forget)
 
@@ -69,13 +69,13 @@ class Launcher:
         if task.cancelled() and not attempt.task:  # By a stranger, before its first step.
             attempt.give_back()
 
-    def _new_context(self) -> contextvars.Context:
+    def _new_context(self, attempt: Attempt) -> contextvars.Context:
         """What was set when the worker started. Nothing that one handler sets reaches another."""
         context = self._context.copy()
-        context.run(_copy_decimal_settings)
+        context.run(_enter, attempt)
         return context
 
 
-def _copy_decimal_settings() -> None:
-    """Unlike other variables, these are changed in place."""
-    decimal.setcontext(decimal.getcontext().copy())
+def _enter(attempt: Attempt) -> None:
+    exits.current_owner.set(attempt)
+    decimal.setcontext(decimal.getcontext().copy())  # Unlike others, it is changed in place.

@@ -36,6 +36,9 @@ class AttemptState:
     refusals: list[Refused] = field(default_factory=list)
     holds: dict[int, int] = field(default_factory=dict)
     """The amount of each that it has placed, by number."""
+    unsettled: set[int] = field(default_factory=set)
+    blocked_at: str | None = None
+    """Where it was seen to block the event loop."""
     made_way_for: KeptOut | None = None
     stall: Stall | None = None
     budget: Mapping[str, int] = field(default_factory=dict)
@@ -83,6 +86,8 @@ class Timeout(Report):
     def apply(self, run: Run, readings: MeterReadings) -> None:
         attempt = self.attempt
         message = f"{attempt.handler.name!r} timed out after {attempt.timeout:g} s."
+        if attempt.blocked_at:
+            message += f" It blocked the event loop at {attempt.blocked_at}."
         attempts.fail(
             run, attempt.ticket, Failure("step_failed", attempt.step, message, "TimeoutError")
         )
@@ -95,6 +100,13 @@ class Deferral(Report):
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
         attempts.defer(run, self.attempt.ticket, self.seconds, self.gate)
+
+
+@dataclass(slots=True, eq=False)
+class Handover(Deferral):
+    """The engine gives the task back while its handler cannot run."""
+
+    is_last: ClassVar[bool] = False
 
 
 @dataclass(slots=True, eq=False)
@@ -156,6 +168,7 @@ class Placement(Report):
         match self.outcome:
             case int(hold) if attempts.open_step_run(run, self.attempt.ticket):
                 self.attempt.holds[hold] = self.amount
+                self.attempt.unsettled.add(hold)
                 self.answer.set_result(hold)
             case Refused() as refused:
                 self.attempt.refusals.append(refused)
@@ -188,8 +201,12 @@ class Settlement(Report):
 
     def confirm(self, run: Run) -> bool:
         self.attempt.budget = budget_of(run)
-        self.answer.set_result(None)
+        self._answer()
         return True
 
     def abandon(self) -> None:
+        self._answer()
+
+    def _answer(self) -> None:
+        self.attempt.unsettled.discard(self.hold)
         self.answer.set_result(None)

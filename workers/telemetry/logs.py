@@ -47,6 +47,21 @@ def stray_exit(run_id: str, step: str, error: BaseException) -> None:
     logger.error(message, run_id, step, exc_info=error, extra={"run_id": run_id})
 
 
+def function_blocks(run_id: str, place: str) -> None:
+    message = "Run %s is blocking in its workflow's function, at %s"
+    logger.warning(message, run_id, place, extra={"run_id": run_id})
+
+
+def blocks_the_loop(run_id: str, step: str, place: str) -> None:
+    message = "Run %s is blocking the event loop in %r, at %s. Make that handler a plain def."
+    logger.warning(message, run_id, step, place, extra={"run_id": run_id})
+
+
+def settlement_lost(run_id: str, step: str, amount: int, error: Exception) -> None:
+    message = "Run %s settled a hold of %r for %d, which was not recorded: %s"
+    logger.error(message, run_id, step, amount, error, extra={"run_id": run_id})
+
+
 def set_aside(run_id: str, error: BaseException) -> None:
     trace = None if isinstance(error, DatabaseError) else error
     extra = {"run_id": run_id}

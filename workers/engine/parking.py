@@ -1,0 +1,67 @@
+"""Runs whose decision cannot be committed yet, and that must hold up no other meanwhile."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from ..code.driver import Driver
+from .agenda import Agenda
+from .decisions import Decision
+from .left_behind import LeftBehind
+from .run_cache import CachedRun
+
+_PUT_OFF_SECONDS = 30.0
+
+Outcome = Decision | BaseException | None
+"""None if the run must be decided afresh."""
+
+
+class Parking:
+    def __init__(self, agenda: Agenda) -> None:
+        self._agenda = agenda
+        self._left_behind: list[LeftBehind] = []
+        self._ready: deque[tuple[CachedRun, Outcome]] = deque()
+        self._put_off: deque[tuple[float, Decision]] = deque()
+
+    def wait_for(self, left_behind: LeftBehind) -> None:
+        self._left_behind.append(left_behind)
+        if left_behind.cached:
+            self._park(left_behind.cached)
+
+    def put_off(self, decision: Decision) -> None:
+        self._park(decision.cached)
+        self._put_off.append((time.monotonic() + _PUT_OFF_SECONDS, decision))
+
+    def hand_in(self, left_behind: LeftBehind, outcome: Outcome) -> None:
+        """Called by the thread that was left behind."""
+        if left_behind.come_back() and left_behind.cached:
+            self._ready.append((left_behind.cached, outcome))
+            self._agenda.send(None)
+
+    def look(self) -> None:
+        """Called by the watch. The engine does not decide for a run that is parked."""
+        self._left_behind = [each for each in self._left_behind if not each.is_back]
+        for each in self._left_behind:
+            if (abort := each.look()) and (cached := each.cached):
+                cached.abort, cached.driver = abort, Driver()
+                self._ready.append((cached, None))
+                self._agenda.send(None)
+
+    def take_ready(self) -> Iterator[tuple[CachedRun, Outcome]]:
+        while self._put_off and self._put_off[0][0] <= time.monotonic():
+            _, decision = self._put_off.popleft()
+            self._ready.append((decision.cached, decision))
+        while self._ready:
+            cached, outcome = self._ready.popleft()
+            cached.is_parked = False
+            yield cached, outcome
+
+    def give_up(self) -> None:
+        """The engine has stopped. A function that is still running stays with its thread."""
+        for each in self._left_behind:
+            if each.give_up() and each.cached:
+                each.cached.driver = Driver()
+
+    def _park(self, cached: CachedRun) -> None:
+        cached.is_parked = True
+        self._agenda.remove(cached)
