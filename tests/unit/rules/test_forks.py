@@ -10,14 +10,15 @@ from reins.domain.events.tasks import AttemptFailed
 from reins.domain.run.meter_readings import shares
 from reins.domain.values.state import Update
 
-from .vocabulary import DrivenRun, dispatched, for_each, kinds, run_id, step
+from .vocabulary import DrivenRun, dispatched, for_each, kinds, meter, run_id, step
 
 
 def forked(run, at=None, **state):
     definition, events = run.aggregate.definition, run.history[:at]
     lineage = copying.lineage_of(replay.folded(events, lambda _: definition), (0, 0))
     update = Update.of_data(state, "The state")
-    return DrivenRun(copying.fork(run_id(1), definition, events, lineage, update, run.now))
+    fork = copying.fork(run_id(1), definition, events, lineage, update, run.now)
+    return DrivenRun(fork, run.meters)
 
 
 def test_a_fork_does_only_the_work_that_was_left():
@@ -41,7 +42,8 @@ def test_a_fork_inherits_what_was_spent_but_not_what_was_held():
 
 
 def test_a_shared_budget_is_not_charged_again_for_the_copied_steps():
-    run = dispatched(step("a", cost=2), step("b", cost=3), routing={"charge_to": "acme"})
+    acme = {"routing": {"charge_to": "acme"}, "meters": {"shared_budget:acme": meter(10)}}
+    run = dispatched(step("a", cost=2), step("b", cost=3), **acme)
     run.complete("a")
     fork = forked(run)
     fork.complete("b")
