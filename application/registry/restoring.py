@@ -150,6 +150,8 @@ class Restoring:
     ) -> list[Any]:
         """The record to read a state as, if a model was merged into it."""
         for owner, own in self._owners(notes, options, path):
+            if any(_keys_used(each, data) > _keys_used(owner, data) for each in options):
+                continue  # Later steps have added the keys of another member of the union.
             self._require_stored(owner.kind, data, notes | own, path)
             try:
                 return [self._record(owner, data, notes | own, path, is_final)]
@@ -233,6 +235,10 @@ def _classes(option: Option) -> Iterator[type]:
         yield (kind := waiting.pop())  # Of two definitions of one class, the later comes first.
         if not option.is_standard:
             waiting += type.__subclasses__(kind)
+
+
+def _keys_used(option: Option, data: dict[Any, Any]) -> int:
+    return sum(name in data for name in option.fields)
 
 
 def _is_sole(chosen: Option, options: Expected) -> bool:

@@ -10,7 +10,7 @@ from ...domain.commands import signals
 from ...domain.definitions.steps.signals import SignalWait, WaitForSignal
 from ...domain.errors import ArgumentError, PayloadError
 from ...domain.run.aggregate import Run
-from ...domain.values import codec
+from ...domain.values import codec, notes
 from ...domain.values.state import Update
 from . import model_schemas, schema_check, validation
 from .annotations import Converter
@@ -77,4 +77,5 @@ def _check_for(step: WaitForSignal, workflow: str, payload: bytes, registry: Reg
             f"{what} cannot be checked against its model's schema ({codec.described(error)}). "
             "Send it from a process that has the workflow."
         ) from error
-    validation.validated(validator, codec.decode(payload), f"{what} does not fit its model")
+    misfit, is_open = f"{what} does not fit its model", notes.has_subclass(notes.notes_of(payload))
+    validation.validated(validator, codec.decode(payload), misfit, allows_extra=is_open)

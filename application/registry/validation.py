@@ -1,7 +1,7 @@
 """Having pydantic validate a value, so that whatever goes wrong is a `PayloadError`."""
 
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
@@ -23,11 +23,17 @@ def adapter_for(hint: Any, what: str) -> TypeAdapter[Any]:
 
 
 def validated(
-    validator: TypeAdapter[Any] | SchemaValidator, value: object, misfit: str, path: Path = ()
+    validator: TypeAdapter[Any] | SchemaValidator,
+    value: object,
+    misfit: str,
+    path: Path = (),
+    *,
+    allows_extra: bool = False,
 ) -> Any:
     """`misfit` opens the message, and `path` is where the value stands in the whole."""
     try:
-        return validator.validate_python(value, strict=False, by_name=True)
+        extra: Literal["ignore"] | None = "ignore" if allows_extra else None
+        return validator.validate_python(value, strict=False, by_name=True, extra=extra)
     except ValidationError as error:
         problems = [
             f"{shown_path((*path, *problem['loc']))}: {problem['msg']}"

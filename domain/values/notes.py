@@ -92,6 +92,12 @@ def changes_nothing(old: bytes, new: bytes) -> bool:
     )
 
 
+def has_subclass(notes: Notes) -> bool:
+    """Whether any part is of a class that derives from another record."""
+    parts = (note for note in notes.values() if type(note) is dict)
+    return (notes.get(CLASS) or "").count("#") > 1 or any(map(has_subclass, parts))
+
+
 def is_well_formed(notes: object) -> bool:
     return type(notes) is dict and all(
         type(key) is int

@@ -118,7 +118,8 @@ class State:
             old = self.entries.get(key, b"")
             if new == old or key in update.drop or notes.changes_nothing(old, new):
                 continue
-            if len(old) >= _SMALLEST_WORTH_EXTENDING and (tail := cbor.tail(old, new)):
+            is_worth_it = len(old) >= _SMALLEST_WORTH_EXTENDING or notes.encoded_notes(old)
+            if is_worth_it and (tail := cbor.tail(old, new)):
                 extend[key] = tail
             else:
                 put[key] = new

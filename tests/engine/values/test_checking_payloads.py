@@ -30,6 +30,10 @@ class Line(BaseModel, extra="forbid"):
     note: str = Field("", validation_alias=AliasChoices("n", "remark"))
 
 
+class Gift(Line):
+    card: str
+
+
 class Node(BaseModel):
     children: list["Node"]
 
@@ -72,6 +76,7 @@ FIELDS = [
     (Point, [Point(1), [1]], [[]]),
     (dict[int, date], [{1: "2026-01-01"}], [{"a": "2026-01-01"}, {1: "today"}]),
     (Line, [Line(price=1), {"price": 1, "remark": "a"}], [{"unit_price": 0}, {"price": 1, "x": 1}]),
+    (Line, [Gift(price=1, card="a")], [{"price": 1, "card": "a"}]),
     (Node, [{"children": [{"children": []}]}], [{"children": [{}]}]),
     (Annotated[Cat | Dog, Field(discriminator="kind")], [Dog(kind="dog")], [{"kind": "cow"}]),
 ]

@@ -1,6 +1,8 @@
 """A value comes back equal and of its type, or a `PayloadError` names the field."""
 
 import base64
+import inspect
+import subprocess
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -210,6 +212,39 @@ def test_a_model_still_derives_a_field_from_keys_that_have_changed(app, run):
 
     flow = app.workflow("w").then(app.step(lambda: {"prices": [1, 2]}, name="add")).then(read)
     assert run(flow, Basket(prices=[1])).state["read"] == 3
+
+
+def test_a_state_becomes_another_member_of_a_union_when_it_gains_that_members_keys(app, run):
+    class Published(BaseModel):
+        reason: str
+        url: str
+
+    @app.step
+    def publish(state: Approved | Declined | Published):
+        seen.append(type(state))
+        return {"url": "/1"}
+
+    seen = []
+    run(app.workflow("w").then(publish).then(publish, name="again"), Declined())
+    assert seen == [Declined, Published]
+
+
+def test_another_process_finds_the_classes_under_another_module_name(app, url, settle):
+    @app.step
+    def read(item: Approved | Declined | Agent | Price):
+        return repr(item)
+
+    given = [Declined(), Agent(tool=Search(name="web", depth=2)), Price(cents=5)]
+    app.register(app.workflow("w").for_each("given", read, "seen"))
+    Worker(app).run_until_idle()
+    classes = map(inspect.getsource, (Declined, Tool, Search, Agent, Price))
+    script = f"""import reins, sys
+from pydantic import BaseModel, field_validator
+{"".join(classes)}
+given = [Declined(), Agent(tool=Search(name="web", depth=2)), Price(cents=5)]
+print(reins.Reins(sys.argv[1]).dispatch("w", dict(given=given)))"""
+    run_id = subprocess.check_output([sys.executable, "-c", script, url], text=True).strip()
+    assert settle(run_id).state["seen"] == [*map(repr, given)]
 
 
 def test_with_no_annotation_a_value_is_plain_data_of_the_same_size(app, run):

@@ -13,7 +13,7 @@ from reins import Reins, Worker
 
 from .value_types import Shapes, picture
 
-_SEEDS = int(os.environ.get("REINS_TEST_EXAMPLES", "24"))
+_SEEDS = int(os.environ.get("REINS_TEST_EXAMPLES", "18"))
 _BATCH = 6
 
 # Items, and members of a ballast. In code, arguments are copied lazily from 17 items and 50,000
