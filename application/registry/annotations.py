@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import AliasChoices, AliasPath
 
 from ...domain.cached import cached_property
-from ...domain.errors import DefinitionError, PayloadError
+from ...domain.errors import PayloadError
 from ...domain.values import codec, records
 from ...domain.values.notes import Notes, notes_of
 from . import validation
@@ -40,7 +40,7 @@ class Converter:
         restoring = Restoring(self._what, self._misfit)
         try:
             value = restoring.value(data, notes, self._options, (), is_final=self._adapter is None)
-        except (DefinitionError, PayloadError):
+        except PayloadError:
             raise
         except Exception as error:  # An enum's lookup or a container's method is the user's code.
             raise PayloadError(f"{self._misfit}: it raised {codec.described(error)}.") from error
