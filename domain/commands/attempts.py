@@ -1,11 +1,11 @@
 """Opening attempts, and accepting how they end. Only the open attempt's word counts."""
 
-from collections.abc import Container
-from datetime import timedelta
+from collections.abc import Container, Iterable
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ..budgets.meters import Amounts, Gate
-from ..definitions.steps.base import Done
+from ..definitions.steps.base import RESULT, Done
 from ..definitions.steps.gathering import Gathering
 from ..definitions.steps.handlers import Undo
 from ..events.code import StepRequested
@@ -23,6 +23,7 @@ from ..retries import RetryLater
 from ..run.aggregate import Run
 from ..run.meter_readings import MeterReadings
 from ..run.step_run import StepRun
+from ..scheduling import timeline
 from ..scheduling.crash_isolation import Isolation, Neighbours, isolation_of, loss_message
 from ..scheduling.due_work import affordable_tasks
 from ..values.state import Update
@@ -30,6 +31,7 @@ from . import charges, progression
 
 MAX_HASTY_RETRIES = 5_000
 _HASTY_SECONDS = 0.1
+_HASTY_TURNS = 10
 
 
 class Ticket(NamedTuple):
@@ -59,21 +61,18 @@ def start(
     for step_run in tuple(run.progress.step_runs.values()):
         held_back: tuple[str, ...] = ()
         while len(tickets) < slots and step_run.has_tasks_left and _is_open(run, step_run):
-            for index, at in affordable_tasks(run, step_run):
-                handler = step_run.call(index).handler
+            for index, at in _in_turn(run, step_run):
+                handler, isolation = step_run.call(index).handler, isolation_of(step_run, index)
                 if (
                     (at is None or at <= run.now)
                     and handler in handlers
                     and handler not in held_back
+                    and not (isolation and neighbours and not neighbours.has_room(isolation))
                 ):
                     break
             else:
                 break
-            isolation = isolation_of(step_run, index)
-            is_kept_apart = isolation and neighbours and not neighbours.has_room(isolation)
-            if is_kept_apart or (
-                run.is_metered and not _passes_gates(run, step_run, index, readings)
-            ):
+            if run.is_metered and not _passes_gates(run, step_run, index, readings):
                 held_back += (handler,)
                 continue
             _open(run, step_run, index, worker)
@@ -81,6 +80,16 @@ def start(
             if isolation and neighbours:
                 neighbours.add(isolation)
     return tickets
+
+
+def _in_turn(run: Run, step_run: StepRun) -> Iterable[tuple[int, datetime | None]]:
+    """A task that was begun goes before new ones, unless it keeps asking to be called at once."""
+    tasks, waiting = affordable_tasks(run, step_run), step_run.waiting
+    if not waiting:
+        return tasks
+    return sorted(
+        tasks, key=lambda task: task[0] not in waiting or waiting[task[0]].streak > _HASTY_TURNS
+    )
 
 
 def _is_open(run: Run, step_run: StepRun) -> bool:
@@ -143,13 +152,18 @@ def open_step_run(run: Run, ticket: Ticket) -> StepRun | None:
     return step_run if task and task.token == ticket.token else None
 
 
-def succeed(run: Run, ticket: Ticket, output: Update | bytes) -> None:
+def succeed(run: Run, ticket: Ticket, output: Update | bytes, seconds_ago: float = 0) -> None:
     """Accept a result: an update completes the step, and anything else is one item's output."""
     if (step_run := _ending(run, ticket)) is None:
         return
+    as_of = _place_in_line(run, step_run, seconds_ago)
+    if as_of and run.definition.code and isinstance(output, Update):
+        output = output.put[RESULT]
     try:
         if isinstance(output, Update):
-            progression.complete(run, step_run, Done(output))
+            progression.complete(
+                run, step_run, Done(output), as_of and timeline.if_late(run, as_of)
+            )
             return
         if not run.definition.code:
             run.progress.budget.admit_state(step_run.step.size_with(step_run, run.progress, output))
@@ -160,16 +174,29 @@ def succeed(run: Run, ticket: Ticket, output: Update | bytes) -> None:
             ItemCompleted,
             index=ticket.task,
             encoded_output=output,
+            as_of=as_of,
             cost_units=step_run.cost_due(ticket.task),
         )
     except progression.REFUSALS as refusal:
         progression.refuse(run, step_run, refusal)
         drain(run, ticket)
     else:
-        progression.advance_step(run, step_run)
+        if as_of is None:
+            progression.advance_step(run, step_run)
 
 
-def fail(run: Run, ticket: Ticket, failure: Failure, *, may_retry: bool = True) -> None:
+def _place_in_line(run: Run, step_run: StepRun, seconds_ago: float) -> datetime | None:
+    """When an attempt ended, if its step cannot end until earlier things have been taken."""
+    if not timeline.is_behind(run):
+        return None
+    if step_run.settled_at and step_run.step.is_decided(step_run):
+        return step_run.settled_at
+    return run.now - timedelta(seconds=seconds_ago)
+
+
+def fail(
+    run: Run, ticket: Ticket, failure: Failure, *, may_retry: bool = True, seconds_ago: float = 0
+) -> None:
     if (step_run := _ending(run, ticket)) is None:
         return
     call, attempt = step_run.call(ticket.task), step_run.running[ticket.task].failures + 1
@@ -177,16 +204,19 @@ def fail(run: Run, ticket: Ticket, failure: Failure, *, may_retry: bool = True) 
     if may_retry and attempt < call.max_attempts:
         wait = call.backoff_seconds(attempt, key(run, step_run.number, ticket.task))
         retry_at = run.now + timedelta(seconds=0 if failure.error_type == WORKER_LOST else wait)
+    as_of = None if retry_at else _place_in_line(run, step_run, seconds_ago)
     run.record_at(
         step_run,
         AttemptFailed,
+        as_of=as_of,
         index=ticket.task,
         attempt=attempt,
         failure=failure,
         retry_at=retry_at,
         cost_units=charges.failure_cost(run, step_run, ticket.task),
     )
-    progression.advance_step(run, step_run)
+    if as_of is None:
+        progression.advance_step(run, step_run)
 
 
 def defer(run: Run, ticket: Ticket, seconds: float, gate: Gate | None = None) -> None:

@@ -1,6 +1,7 @@
 """Starting child runs, and hearing how runs ended."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from ..budgets import meters
 from ..budgets.budget import Work
@@ -12,6 +13,7 @@ from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.meter_readings import MeterReadings
 from ..run.step_run import StepRun
+from ..scheduling import timeline
 from ..status import Status
 from ..values import codec
 from . import progression
@@ -19,7 +21,8 @@ from . import progression
 
 def starts_due(run: Run) -> Iterator[tuple[StepRun, Starter]]:
     for step_run in tuple(run.progress.step_runs.values()):
-        if isinstance(step_run.step, Starter) and step_run.child_ids is None and run.is_active:
+        is_ready = run.is_active and not run.progress.unread_since
+        if isinstance(step_run.step, Starter) and step_run.child_ids is None and is_ready:
             yield step_run, step_run.step
 
 
@@ -43,13 +46,14 @@ def started(run: Run, step_run: StepRun, step: Starter, run_ids: list[str], new:
 
 def hear(run: Run, child_id: str, child: Run | None) -> None:
     """Tell every step that waits for the child how it ended, or that there is no such run."""
-    for step_run in tuple(run.progress.step_runs.values()):
+    as_of = min(ended_at(child), run.now) if child else run.now
+    for step_run in timeline.child_waits(run):
         step = step_run.step
         if run.has_ended or not isinstance(step, ChildWait) or not step_run.awaits(child_id):
             continue
         if child is None or child.status is not Status.COMPLETED:
             failure = _failure(step, child_id, child)
-            run.record_at(step_run, ChildEnded, child_id=child_id, failure=failure)
+            run.record_at(step_run, ChildEnded, child_id=child_id, failure=failure, as_of=as_of)
         else:
             output = step.output_of(child.progress.state)
             try:
@@ -58,10 +62,14 @@ def hear(run: Run, child_id: str, child: Run | None) -> None:
                     run.progress.budget.admit_state(step.size_with(step_run, run.progress, output))
                 if isinstance(step, Gathering):
                     step.check_total(step_run, len(output) * len(step_run.child_indexes[child_id]))
-                run.record_at(step_run, ChildEnded, child_id=child_id, output=output)
+                run.record_at(step_run, ChildEnded, child_id=child_id, output=output, as_of=as_of)
             except progression.REFUSALS as refusal:
                 progression.refuse(run, step_run, refusal)
-        progression.advance_step(run, step_run)
+
+
+def ended_at(run: Run) -> datetime:
+    progress = run.progress
+    return progress.as_of or progress.ended_at or run.modified_on
 
 
 def _check_depth(output: bytes, child_id: str) -> None:

@@ -2,6 +2,7 @@
 
 from asyncio import CancelledError
 from dataclasses import replace
+from datetime import datetime
 
 from ..definitions.steps import AnyStep
 from ..errors import NotDurableError, StepFailedError
@@ -16,12 +17,23 @@ from ..events.code import (
 )
 from ..failure import Failure
 from ..run.aggregate import Run
+from ..run.progress import AsyncioVersion
+from ..scheduling.timeline import if_late
 from ..values.state import Update
 from . import charges, progression
 
 
-def request(run: Run, step: AnyStep, given: dict[str, bytes]) -> None:
-    run.record(StepRequested, step=step, input=given)
+def request(
+    run: Run,
+    step: AnyStep,
+    given: dict[str, bytes],
+    asked_at: datetime,
+    asyncio_version: AsyncioVersion,
+) -> None:
+    """A gate's time starts only now, since nobody could have answered it before."""
+    as_of = None if step.calls() or step.kind == "wait_for_decision" else if_late(run, asked_at)
+    pinned = None if run.progress.asyncio_version else asyncio_version
+    run.record(StepRequested, step=step, input=given, as_of=as_of, asyncio_version=pinned)
 
 
 def abandon(run: Run, number: int, step: str) -> None:
@@ -59,14 +71,14 @@ def unblock(run: Run) -> None:
         run.record(Unblocked)
 
 
-def finish(run: Run) -> None:
+def finish(run: Run, at: datetime) -> None:
     """The function has returned. What it left open is given up."""
     for step_run in tuple(run.progress.step_runs.values()):
         abandon(run, step_run.number, step_run.step.name)
-    progression.conclude(run)
+    progression.conclude(run, if_late(run, at))
 
 
-def fail(run: Run, error: BaseException) -> None:
+def fail(run: Run, error: BaseException, at: datetime) -> None:
     """The function has raised, or done what cannot be recorded."""
     cause = run.progress.failure
     if isinstance(error, StepFailedError):
@@ -78,4 +90,4 @@ def fail(run: Run, error: BaseException) -> None:
     elif cause:
         message = f"{failure.message} (while cleaning up, after: {cause})"
         failure = replace(failure, kind="compensation_failed", message=message)
-    progression.end(run, failure)
+    progression.end(run, failure, if_late(run, at))

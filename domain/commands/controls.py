@@ -56,6 +56,7 @@ def resume(run: Run, reason: str) -> None:
     _require_unfinished(run, "resumed")
     if run.progress.is_paused:
         run.record(Resumed, reason=reason)
+        progression.expire(run)  # Time spent paused counts.
         progression.advance(run)
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from datetime import datetime
+from itertools import count
 from typing import Any
 
 from ..definitions.definition import Definition
 from ..definitions.routing import Routing
-from ..definitions.steps.base import Done
-from ..definitions.steps.children import Starter
+from ..definitions.steps.base import RESULT, Done
 from ..definitions.steps.handlers import Undo
 from ..definitions.steps.signals import SignalWait
 from ..errors import BudgetExceededError, PayloadError, StepFailedError
@@ -24,14 +24,11 @@ from ..events.steps import StepCompleted, StepUndone
 from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
-from ..status import Status
+from ..scheduling import timeline
 from . import charges
 
 REFUSALS = (BudgetExceededError, PayloadError, StepFailedError)
 Refusal = BudgetExceededError | PayloadError | StepFailedError
-
-RESULT = "result"
-"""In code, every step leaves its result under this key, from where it goes to the function."""
 
 _MAX_ROUNDS = 100  # A loop of steps that take no time goes back to the queue after so many.
 
@@ -68,56 +65,98 @@ def begin(event: Dispatched, definition: Definition) -> Run:
     return run
 
 
-def advance(run: Run) -> None:
-    """Record all that follows with no handler and no other run: waits that end, and refusals."""
+def advance(run: Run, heard_until: datetime | None = None) -> None:
+    """Record all that follows with no handler and no other run, in the order of `timeline`.
+
+    In code that is one thing at a time, since the function's answer may change what comes next.
+    A run that waits for others goes only as far as `heard_until`: its caller has told it of every
+    ending before that time.
+    """
     progress = run.progress
-    if (
-        progress.deadline_at
-        and run.now >= progress.deadline_at
-        and progress.phase is Status.RUNNING
-    ):
-        message = f"The run did not complete within {run.definition.deadline_seconds:g} s."
-        stop(run, Failure("deadline_exceeded", run.current_step, message))
-    rounds = 0
-    while run.is_active:
-        if not progress.step_runs and not run.definition.code:
-            conclude(run)
-        version = run.version
-        for step_run in tuple(progress.step_runs.values()):
-            if rounds >= _MAX_ROUNDS and _is_left_to_a_worker(run, step_run):
-                return
-            advance_step(run, step_run)
-        if run.version == version or run.definition.code:
+    for rounds in count():
+        if not run.is_active or progress.mismatch:
+            expire(run)
+        if not run.is_active or progress.unread_since:
             return
-        rounds += 1
+        deadline = timeline.passed_deadline(run)
+        is_through = not (progress.step_runs or run.definition.code)
+        if is_through and (not deadline or (progress.as_of or run.modified_on) < deadline):
+            conclude(run, progress.as_of)
+            return
+        at, step_runs = _earliest(run)
+        if not (step_runs or deadline):
+            return
+        if deadline and (not step_runs or deadline <= at):
+            at, step_runs = deadline, []
+        is_due_work = not step_runs or timeline.ends_at(run, step_runs[0])
+        if is_due_work and _is_left_to_a_worker(run, at, rounds, heard_until):
+            return
+        if not step_runs:
+            expire(run)
+        for step_run in step_runs:
+            advance_step(run, step_run, timeline.ending_as_of(run, step_run, at))
 
 
-def _is_left_to_a_worker(run: Run, step_run: StepRun) -> bool:
-    """Whether a loop can stop here and be taken up at once. A start must be checked first."""
-    due_at = step_run.step.due_at(step_run)
-    return due_at is not None and due_at <= run.now and not isinstance(step_run.step, Starter)
+def _is_left_to_a_worker(run: Run, at: datetime, rounds: int, heard_until: datetime | None) -> bool:
+    if heard_until is None or rounds:  # The caller knew nothing of a wait that has begun since.
+        return rounds >= _MAX_ROUNDS or bool(timeline.child_waits(run))
+    return at > heard_until
 
 
-def advance_step(run: Run, step_run: StepRun) -> None:
-    step, progress = step_run.step, run.progress
-    if not run.is_active or step_run.number not in progress.step_runs:
+def _earliest(run: Run) -> tuple[datetime, list[StepRun]]:
+    """The steps that are first to end, of those that can, and their time."""
+    earliest, step_runs = run.now, list[StepRun]()
+    for step_run in run.progress.step_runs.values():
+        at = timeline.ends_at(run, step_run)
+        if at is None and _ending(run, step_run):
+            at = run.now if step_run.has_begun else step_run.entered_at
+        if at == earliest:
+            step_runs.append(step_run)
+        elif at and at < earliest:
+            earliest, step_runs = at, [step_run]
+    return earliest, step_runs
+
+
+def expire(run: Run) -> None:
+    """Stop the run if its deadline has passed, whatever it has yet to take."""
+    if deadline := timeline.passed_deadline(run):
+        message = f"The run did not complete within {run.definition.deadline_seconds:g} s."
+        failure = Failure("deadline_exceeded", run.current_step, message)
+        stop(run, failure, timeline.if_late(run, deadline))
+
+
+def advance_step(run: Run, step_run: StepRun, as_of: datetime | None = None) -> None:
+    if not run.is_active or step_run.number not in run.progress.step_runs:
         return
-    if progress.unread_since and isinstance(step, SignalWait):
+    if run.progress.unread_since and isinstance(step_run.step, SignalWait):
         return  # What the function has yet to hear may end this wait, and a signal would be lost.
+    ending = _ending(run, step_run)
+    if isinstance(ending, Done):
+        try:
+            complete(run, step_run, ending, as_of)
+        except REFUSALS as refusal:
+            refuse(run, step_run, refusal, as_of)
+    elif ending:
+        refuse(run, step_run, ending, as_of)
+
+
+def _ending(run: Run, step_run: StepRun) -> Done | Refusal | None:
+    step, progress = step_run.step, run.progress
     try:
         if not step_run.has_begun:
             step.check(step_run, progress)
             if step_run.awaits(run.id):
-                raise step.failed("step_failed", f"Run {run.id} cannot wait for itself.")
+                return step.failed("step_failed", f"Run {run.id} cannot wait for itself.")
         if done := step.outcome(step_run, progress, run.now):
-            complete(run, step_run, done)
-        elif not step_run.running and not isinstance(step, Undo) and (work := step.work(step_run)):
+            return done
+        if not step_run.running and not isinstance(step, Undo) and (work := step.work(step_run)):
             progress.budget.admit(work)
     except REFUSALS as refusal:
-        refuse(run, step_run, refusal)
+        return refusal
+    return None
 
 
-def complete(run: Run, step_run: StepRun, done: Done) -> None:
+def complete(run: Run, step_run: StepRun, done: Done, as_of: datetime | None = None) -> None:
     """Record a transition, or raise if its result cannot be accepted."""
     step, update, progress = step_run.step, done.update, run.progress
     if isinstance(step, Undo):
@@ -138,13 +177,14 @@ def complete(run: Run, step_run: StepRun, done: Done) -> None:
     run.record_at(
         step_run,
         StepCompleted,
+        as_of=as_of,
         used_signals=done.used_signals,
         cost_units=charges.running_cost(step_run),
         **effect,
     )
 
 
-def refuse(run: Run, step_run: StepRun, refusal: Refusal) -> None:
+def refuse(run: Run, step_run: StepRun, refusal: Refusal, as_of: datetime | None = None) -> None:
     """The step will not complete. A broken budget stops the run; code may catch anything else."""
     step = step_run.step
     if isinstance(refusal, BudgetExceededError):
@@ -159,12 +199,12 @@ def refuse(run: Run, step_run: StepRun, refusal: Refusal) -> None:
         failure = replace(failure, kind="compensation_failed", message=message)
         run.record_at(step_run, StepUndone, failure=failure)
     elif run.definition.code:
-        _fail_step(run, step_run, failure)
+        _fail_step(run, step_run, failure, as_of)
     else:
-        stop(run, failure)
+        stop(run, failure, as_of)
 
 
-def _fail_step(run: Run, step_run: StepRun, failure: Failure) -> None:
+def _fail_step(run: Run, step_run: StepRun, failure: Failure, as_of: datetime | None) -> None:
     name = step_run.step.name
     try:
         if not step_run.has_begun:
@@ -173,7 +213,7 @@ def _fail_step(run: Run, step_run: StepRun, failure: Failure) -> None:
         exceed(run, name, error)
     else:
         cost = charges.running_cost(step_run)
-        run.record_at(step_run, StepFailed, failure=failure, cost_units=cost)
+        run.record_at(step_run, StepFailed, failure=failure, cost_units=cost, as_of=as_of)
 
 
 def exceed(
@@ -187,12 +227,12 @@ def exceed(
         run.record(CompensationStarted, cause=run.progress.failure)
 
 
-def stop(run: Run, cause: Failure) -> None:
+def stop(run: Run, cause: Failure, as_of: datetime | None = None) -> None:
     """End a run that cannot complete, once what it had started has been undone."""
     if run.progress.to_undo:
         compensate(run, cause)
     else:
-        end(run, cause)
+        end(run, cause, as_of)
 
 
 def compensate(run: Run, cause: Failure) -> None:
@@ -200,17 +240,17 @@ def compensate(run: Run, cause: Failure) -> None:
     run.record(CompensationStarted, cause=cause)
 
 
-def conclude(run: Run) -> None:
+def conclude(run: Run, as_of: datetime | None) -> None:
     """There is nothing left to do, or to undo."""
     if run.progress.failure is None:
-        run.record(Completed)
+        run.record(Completed, as_of=as_of)
     else:
         end(run, run.progress.failure)
 
 
-def end(run: Run, cause: Failure) -> None:
+def end(run: Run, cause: Failure, as_of: datetime | None = None) -> None:
     charges.charge_open_attempts(run)
     if cause.kind == "cancelled":
         run.record(Cancelled, reason=cause.message)
     else:
-        run.record(Failed, failure=cause)
+        run.record(Failed, failure=cause, as_of=as_of)

@@ -5,12 +5,14 @@ caller throws this run away unsaved.
 """
 
 from ..definitions.steps.base import Done
+from ..definitions.steps.flow import Delay
 from ..definitions.steps.handlers import ForEach
 from ..definitions.steps.signals import DECISION, SignalWait, WaitForDecision
 from ..errors import BudgetExceededError, RunEndedError, RunStateError
 from ..events.lifecycle import Signaled, SignalRefused
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
+from ..scheduling import timeline
 from ..status import Status
 from ..values import notes
 from . import progression, signal_limits
@@ -26,32 +28,59 @@ def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, non
     run.record(
         Signaled, name=name, encoded_payload=payload, idempotency_key=idempotency_key, nonce=nonce
     )
-    step_run = open_wait(run, name)
-    if step_run and (done := step_run.step.outcome(step_run, run.progress, run.now)):
-        try:
-            progression.complete(run, step_run, done)
-        except BudgetExceededError as error:
-            if not _is_down_to_earlier_signals(error, done, payload):
-                raise
-        else:
-            _check_width_of_next_step(run)
-    progression.advance(run)
+    _pass_on(run, open_wait(run, name), payload)
 
 
 def decide(
     run: Run, decision: bytes, step: str | None, idempotency_key: str | None, nonce: int
 ) -> None:
-    """A decision is never buffered, or a double click would decide the next gate too."""
+    """A decision belongs to one open gate, or a double click would decide the next gate too."""
     require_listening(run)
-    step_run = open_wait(run, DECISION)
-    if (
-        not step_run
-        or not isinstance(step_run.step, WaitForDecision)
-        or step not in (None, step_run.step.name)
-    ):
-        gate = "a decision" if step is None else f"a decision at {step!r}"
-        raise RunStateError(f"Run {run.id} is not waiting for {gate}: it is {_whereabouts(run)}.")
-    signal(run, DECISION, decision, idempotency_key, nonce)
+    gate = next((each for each in open_gates(run) if step in (None, each.step.name)), None)
+    if gate is None:
+        what = "a decision" if step is None else f"a decision at {step!r}"
+        raise RunStateError(f"Run {run.id} is not waiting for {what}: it is {_whereabouts(run)}.")
+    fields = {"encoded_payload": decision, "idempotency_key": idempotency_key, "nonce": nonce}
+    run.record(Signaled, name=DECISION, visit=gate.number, **fields)
+    _pass_on(run, gate, decision)
+
+
+def _pass_on(run: Run, wait: StepRun | None, payload: bytes) -> None:
+    """End the wait that this payload was for, unless something else may have to come first."""
+    is_ended_by_it = wait and timeline.ends_at(run, wait) == run.now
+    if wait and is_ended_by_it and (done := wait.step.outcome(wait, run.progress, run.now)):
+        if run.progress.unread_since or timeline.child_waits(run):
+            run.progress.budget.admit_transition()
+        else:
+            _complete(run, wait, done, payload)
+    progression.advance(run)
+
+
+def _complete(run: Run, wait: StepRun, done: Done, payload: bytes) -> None:
+    try:
+        progression.complete(run, wait, done)
+    except BudgetExceededError as error:
+        if not _is_down_to_earlier_signals(error, done, payload):
+            raise
+    else:
+        _check_width_of_next_step(run)
+
+
+def open_gates(run: Run) -> list[StepRun]:
+    """Oldest first. There are none while a timeout that may have closed them awaits a worker."""
+    progress, step_runs = run.progress, run.progress.step_runs.values()
+    if not run.is_active or 0 < progress.unread_since <= progress.last_timeout:
+        return []
+    timeouts = [each for each in step_runs if type(each.step) is Delay and each.step.is_timeout]
+    if any(_is_over(run, timeout) for timeout in timeouts):
+        return []
+    gates = [each for each in step_runs if isinstance(each.step, WaitForDecision)]
+    return [gate for gate in gates if not _is_over(run, gate)]
+
+
+def _is_over(run: Run, step_run: StepRun) -> bool:
+    at = timeline.ends_at(run, step_run)
+    return at is not None and at <= run.now
 
 
 def refuse(run: Run, name: str, idempotency_key: str | None, reason: str) -> None:
@@ -69,6 +98,8 @@ def open_wait(run: Run, name: str) -> StepRun | None:
 
 def require_listening(run: Run) -> None:
     progression.advance(run)  # A timer may have run out with no worker there to see it.
+    if timeline.passed_deadline(run):
+        raise RunEndedError(f"Run {run.id} takes no more signals: its deadline has passed.")
     is_cleaning_up = run.definition.code and run.progress.phase is Status.COMPENSATING
     if run.progress.phase is not Status.RUNNING and not is_cleaning_up:
         raise RunEndedError(f"Run {run.id} takes no more signals: it is {run.status}.")

@@ -1,5 +1,6 @@
 """What the events of a run share."""
 
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import PlainSerializer, WithJsonSchema
@@ -16,7 +17,18 @@ Encoded = Annotated[
 """A user's value as CBOR. It is stored as it is, and shown decoded."""
 
 
-class StepOpener(RunEvent):
+class Dated(RunEvent):
+    """An event that may be recorded after its time, as when workers were away."""
+
+    as_of: datetime | None = None
+    """Its time in the run's order of things, if that is not its timestamp."""
+
+    @property
+    def happened_at(self) -> datetime:
+        return self.as_of or self.timestamp
+
+
+class StepOpener(Dated):
     """An event that leads into a step. Carrying its first start halves the events of most runs."""
 
     started_by: str | None = None

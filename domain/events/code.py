@@ -5,8 +5,9 @@ from pydantic import Field
 from ..definitions.steps import AnyStep
 from ..failure import Failure
 from ..run.aggregate import Run, RunEvent
+from ..run.progress import AsyncioVersion
 from ..values.state import State
-from .base import Encoded, StepEvent, StepOpener
+from .base import Dated, Encoded, StepEvent, StepOpener
 
 MAX_UNFIT_WORKERS = 16
 
@@ -22,11 +23,14 @@ class CodeEvent(RunEvent):
 class StepRequested(CodeEvent, StepOpener):
     step: AnyStep
     input: dict[str, Encoded] = Field(default_factory=dict)
+    asyncio_version: AsyncioVersion | None = None
+    """Recorded once: whose `asyncio.wait_for` the function uses, on every Python."""
 
     def apply(self, run: Run) -> None:
         super().apply(run)
         run.note_groups(self.step)
-        run.progress.open(self.step, State(self.input), self.timestamp)
+        run.progress.asyncio_version = self.asyncio_version or run.progress.asyncio_version
+        run.progress.open(self.step, State(self.input), self.happened_at)
         self.start_attempt(run)
 
 
@@ -68,7 +72,7 @@ class Suspended(CodeEvent):
         run.progress.unread_since = 0
 
 
-class StepFailed(StepEvent):
+class StepFailed(StepEvent, Dated):
     """It counts as a transition, so that a loop which catches it still ends."""
 
     failure: Failure
@@ -77,6 +81,7 @@ class StepFailed(StepEvent):
     def apply(self, run: Run) -> None:
         progress = run.progress
         progress.failed_step_runs[self.version] = progress.close(self.visit, self.timestamp)
+        progress.as_of = self.as_of
         progress.budget.transitions += 1
         progress.budget.cost_units += self.cost_units
         progress.unread_since = progress.unread_since or self.originator_version

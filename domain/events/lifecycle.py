@@ -17,7 +17,7 @@ from ..run.progress import Progress
 from ..status import Status
 from ..values import codec
 from ..values.state import State
-from .base import Encoded
+from .base import Dated, Encoded
 
 _NO_ROUTING = Routing()
 
@@ -91,14 +91,21 @@ class Signaled(RunEvent):
     idempotency_key: str | None = None
     nonce: int
     """Tells a signal that is sent again, after a lost connection, from another one just like it."""
+    visit: int | None = None
+    """For a decision: the pass through the gate that it answers. No other wait can take it."""
 
     @property
     def payload(self) -> Any:
         return codec.decode(self.encoded_payload)
 
     def apply(self, run: Run) -> None:
-        signal = Signal(self.originator_version, self.timestamp, self.encoded_payload)
-        run.progress.signals.setdefault(self.name, []).append(signal)
+        if self.visit is None:
+            signal = Signal(self.originator_version, self.timestamp, self.encoded_payload)
+            run.progress.signals.setdefault(self.name, []).append(signal)
+        else:
+            gate = run.progress.step_runs[self.visit]
+            gate.add_output(0, self.encoded_payload)
+            gate.note_arrival(self.timestamp)
         if self.idempotency_key is not None:
             run.progress.signal_keys.add(self.idempotency_key)
 
@@ -126,7 +133,7 @@ class Paused(Control):
 class Resumed(Control):
     def apply(self, run: Run) -> None:
         if run.progress.is_imported:
-            _set_deadline(run, self)
+            _restart_clock(run, self)
         run.progress.is_paused = run.progress.is_imported = False
 
 
@@ -207,16 +214,16 @@ class CompensationStarted(RunEvent):
             progress.open(progress.to_undo.pop(), progress.state, self.timestamp)
 
 
-class Completed(RunEvent):
+class Completed(Dated):
     def apply(self, run: Run) -> None:
-        run.progress.end(Status.COMPLETED, None, self.timestamp)
+        run.progress.end(Status.COMPLETED, None, self.timestamp, self.as_of)
 
 
-class Failed(RunEvent):
+class Failed(Dated):
     failure: Failure
 
     def apply(self, run: Run) -> None:
-        run.progress.end(Status.FAILED, self.failure, self.timestamp)
+        run.progress.end(Status.FAILED, self.failure, self.timestamp, self.as_of)
 
 
 class Cancelled(Control):
@@ -234,10 +241,15 @@ def _set_deadline(run: Run, event: RunEvent) -> None:
         run.progress.deadline_at = event.timestamp + timedelta(seconds=seconds)
 
 
+def _restart_clock(run: Run, event: RunEvent) -> None:
+    run.progress.restarted_at = event.timestamp
+    _set_deadline(run, event)
+
+
 def revive(run: Run, event: RunEvent) -> None:
     progress = run.progress
     progress.phase, progress.failure, progress.ended_at = Status.RUNNING, None, None
     progress.revivals += 1
-    _set_deadline(run, event)
+    _restart_clock(run, event)
     if run.definition.code:
         progress.unread_since = progress.unread_since or event.originator_version

@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from ..definitions.steps.children import ChildWait
-from ..definitions.steps.flow import RepeatUntil
+from ..definitions.steps.flow import Delay, RepeatUntil
 from ..failure import Failure
 from ..run.aggregate import Run
-from .base import Encoded, StepEvent, StepOpener
+from .base import Dated, Encoded, StepEvent, StepOpener
 
 
 class StepCompleted(StepOpener, StepEvent):
@@ -28,6 +28,7 @@ class StepCompleted(StepOpener, StepEvent):
         if len(step_run.running) == step_run.size == 1:
             progress.end_attempt(step_run, 0)
         progress.close(self.visit, self.timestamp)
+        progress.as_of = self.as_of
         progress.budget.transitions += 1
         progress.budget.cost_units += self.cost_units
         for name in self.used_signals:
@@ -36,6 +37,8 @@ class StepCompleted(StepOpener, StepEvent):
                 del progress.signals[name]
         if run.definition.code:
             progress.unread_since = progress.unread_since or self.originator_version
+            if type(step_run.step) is Delay and step_run.step.is_timeout:
+                progress.last_timeout = self.originator_version
             return
         if self.put or self.extend or self.drop:
             progress.state = progress.state.changed(self.put, self.extend, self.drop)
@@ -46,7 +49,7 @@ class StepCompleted(StepOpener, StepEvent):
         steps, positions = run.definition.steps, run.definition.positions
         position = positions[self.next_step] if self.next_step else positions[self.step] + 1
         if position < len(steps):
-            progress.open(steps[position], progress.state, self.timestamp)
+            progress.open(steps[position], progress.state, self.happened_at)
             self.start_attempt(run)
 
 
@@ -80,13 +83,14 @@ class WorkflowsStarted(StepEvent):
             step_run.child_ids = self.run_ids
 
 
-class ChildEnded(StepEvent):
+class ChildEnded(StepEvent, Dated):
     child_id: str
     output: Encoded | None = None
     failure: Failure | None = None
 
     def apply(self, run: Run) -> None:
         step_run = run.progress.step_runs[self.visit]
+        step_run.note_arrival(self.as_of)
         for index in step_run.child_indexes[self.child_id]:
             if self.failure:
                 step_run.failures[index] = self.failure

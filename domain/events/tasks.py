@@ -11,7 +11,7 @@ from ..run.aggregate import Run, RunEvent
 from ..run.progress import OpenHold
 from ..run.step_run import Task
 from ..values import codec
-from .base import Encoded, TaskEvent
+from .base import Dated, Encoded, TaskEvent
 
 
 class AttemptStarted(TaskEvent):
@@ -26,7 +26,7 @@ class AttemptStarted(TaskEvent):
         )
 
 
-class AttemptFailed(TaskEvent):
+class AttemptFailed(TaskEvent, Dated):
     attempt: int = 1
     failure: Failure
     retry_at: datetime | None = None
@@ -42,6 +42,7 @@ class AttemptFailed(TaskEvent):
             step_run.paid.add(self.index)
         if self.retry_at is None:
             step_run.failures[self.index] = self.failure
+            step_run.note_arrival(self.as_of)
             if self.index in step_run.paid and not run.can_go_on_from(step_run):
                 step_run.paid_failures.add(self.index)
             step_run.paid.discard(self.index)
@@ -97,7 +98,7 @@ class HeldBack(TaskEvent):
         run.progress.step_runs[self.visit].hold_back(self.index, self.gate)
 
 
-class ItemCompleted(TaskEvent):
+class ItemCompleted(TaskEvent, Dated):
     encoded_output: Encoded = Field(serialization_alias="output")
     cost_units: int = 1
 
@@ -111,6 +112,7 @@ class ItemCompleted(TaskEvent):
         run.progress.budget.cost_units += self.cost_units
         step_run.paid.discard(self.index)
         step_run.add_output(self.index, self.encoded_output)
+        step_run.note_arrival(self.as_of)
 
 
 class HoldPlaced(TaskEvent):

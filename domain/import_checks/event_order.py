@@ -14,7 +14,7 @@ from ..definitions.steps.children import Starter
 from ..definitions.steps.handlers import Then, Undo
 from ..errors import DamagedStreamError, InvalidExportError, ReinsError
 from ..events import code, copies, lifecycle, replay, steps, tasks
-from ..events.base import StepEvent, StepOpener
+from ..events.base import Dated, StepEvent, StepOpener
 from ..run.aggregate import Run, RunEvent
 from ..run.step_run import StepRun
 from ..status import Status
@@ -85,6 +85,8 @@ def _check_next(event: RunEvent, run: Run) -> None:
     _require(event.version == run.version + 1, f"event {run.version + 1} should come here")
     _require(event.originator_id == run.id, "it is of another run")
     _require(event.timestamp >= run.modified_on, "it is older than the event before it")
+    if isinstance(event, Dated):
+        _require(event.happened_at <= event.timestamp, "it was recorded before it happened")
     _require(not (run.has_ended and isinstance(event, _ONLY_BEFORE_THE_END)), "the run had ended")
     if isinstance(event, code.CodeEvent | code.StatePublished | code.StepFailed | code.Blocked):
         _require(run.definition.code, "the workflow is not written as code")
@@ -138,6 +140,13 @@ def _admit(event: RunEvent, run: Run) -> None:
 @_admit.register
 def _(event: lifecycle.Dispatched, run: Run) -> None:
     raise ValueError("a run is dispatched once")
+
+
+@_admit.register
+def _(event: lifecycle.Signaled, run: Run) -> None:
+    if event.visit is not None:
+        gate = run.progress.step_runs[event.visit]
+        _require(gate.step.kind == "wait_for_decision" and not gate.outputs, "no gate was open")
 
 
 @_admit.register
@@ -236,7 +245,7 @@ def _(event: lifecycle.BudgetRaised, run: Run) -> None:
 
 def _can_complete(step_run: StepRun, run: Run, event: RunEvent) -> bool:
     if isinstance(step_run.step, Then):
-        return bool(step_run.running) and not isinstance(step_run.step, Undo)
+        return bool(step_run.running or step_run.outputs) and not isinstance(step_run.step, Undo)
     return step_run.step.outcome(step_run, run.progress, event.timestamp) is not None
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -15,6 +15,9 @@ from ..status import Status
 from ..values.state import State
 from .origin import Origin
 from .step_run import StepRun, Task
+
+AsyncioVersion = Literal["3.11", "3.12"]
+"""The Pythons in which `asyncio.wait_for` took a new form."""
 
 
 class OpenHold(NamedTuple):
@@ -39,6 +42,10 @@ class Progress:
     failure: Failure | None = None
     ended_at: datetime | None = None
     revivals: int = 0
+    restarted_at: datetime | None = field(default=None, compare=False)
+    """Nothing is dated before the run was last revived. Snapshots of release 0.1 lack this."""
+    as_of: datetime | None = None
+    """When its latest step ended, or the run itself did, if that was recorded late."""
 
     step_runs: Annotated[dict[int, StepRun], Field(alias="visits")] = field(default_factory=dict)
     """The open ones: one at most in a list of steps, any number in code."""
@@ -62,6 +69,9 @@ class Progress:
         default_factory=dict
     )
     """In code, by their failures' versions: those since the function last asked for anything."""
+    last_timeout: int = 0
+    """In code: the version of the latest event in which one of asyncio's timeouts ran out."""
+    asyncio_version: AsyncioVersion | None = None
     unfit_workers: tuple[str, ...] = ()
     mismatch: str | None = None
 
@@ -125,9 +135,11 @@ class Progress:
         )
         return self.budget.cost_units - prepaid, self.budget.started_workflows
 
-    def end(self, phase: Status, failure: Failure | None, now: datetime) -> None:
+    def end(
+        self, phase: Status, failure: Failure | None, now: datetime, as_of: datetime | None = None
+    ) -> None:
         self.phase, self.failure, self.is_paused = phase, failure, False
-        self.ended_at = now
+        self.ended_at, self.as_of = now, as_of
         self.draining.clear()
         for step_run in self.step_runs.values():
             self.interrupt(step_run, now)

@@ -66,6 +66,11 @@ class StepRun(StepProgress):
         calls = len(self.step.calls())
         if not calls or len(self.running) == self.max_running:
             return
+        if self.max_running == 1 and self.waiting_order:
+            at, index = self.waiting_order[0]
+            if self.waiting[index].losses:  # It may need a worker to itself, and keeps its place.
+                yield index, at
+                return
         for index in range(self.untouched_from, min(self.untouched_from + calls, self.size)):
             yield index, None
         for at, index in self.waiting_order[:calls]:

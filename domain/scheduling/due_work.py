@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ..budgets import meters
 from ..budgets.meters import Gate
 from ..definitions.steps.handlers import Undo
-from ..definitions.steps.signals import SignalWait
 from ..events.code import MAX_UNFIT_WORKERS
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
@@ -18,6 +17,7 @@ from .crash_isolation import Isolation, isolation_of
 
 LEASE = "lease:"
 CHORE = "chore"
+CODE = "code"
 
 _BLOCKED_PAUSE = timedelta(minutes=1)
 
@@ -78,15 +78,14 @@ def work_due(run: Run) -> dict[str, DueWork]:
         # With more unfit workers than a run remembers, they would take turns without end.
         is_crowded = progress.mismatch and len(progress.unfit_workers) == MAX_UNFIT_WORKERS
         due_at = run.modified_on + _BLOCKED_PAUSE if is_crowded else None
-        found["code"] = DueWork(_lane(run), due_at)
+        found[CODE] = DueWork(_lane(run), due_at)
     for step_run in progress.step_runs.values():
         for task in step_run.running.values():
             found[f"{LEASE}{task.worker}"] = _LEASED
         if progress.is_paused:
             continue
-        # A wait for a signal cannot end until the function has heard its news.
-        at = step_run.step.due_at(step_run)
-        if at and not (progress.unread_since and isinstance(step_run.step, SignalWait)):
+        # No step ends until the function has heard its news.
+        if not progress.unread_since and (at := step_run.step.ends_at(step_run, progress)):
             chore_at = min(at, chore_at or at)
         if step_run.has_tasks_left and not progress.mismatch:
             _add_tasks(found, run, step_run)

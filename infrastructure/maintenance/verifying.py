@@ -17,6 +17,7 @@ from ...domain.errors import DamagedStreamError
 from ...domain.events.settings import RunsPurged, SharedBudgetSet
 from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
+from ...domain.scheduling.due_work import CHORE
 from ...domain.status import Status
 from ...domain.values import ids
 from ..database.base import Scan
@@ -161,6 +162,9 @@ class Streams:
         for row in stored["trails"]:
             if counting.read_trail(row["trail"]) is None:
                 del row["trail"]  # It is passed over, so it is sound.
+        if run.progress.unread_since and all(row["slot"] != CHORE for row in due.get("work", ())):
+            # Release 0.1 kept a timer due while the function had news to hear.
+            stored["work"] = [row for row in stored["work"] if row["slot"] != CHORE]
         return [rows.compare(run.id, run.version, stored, due, now), _trail_against_run(replay)]
 
     def _sound(self, stored: list[Row], run: Run) -> list[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
-from ...domain.scheduling.due_work import LEASE
+from ...domain.scheduling.due_work import CHORE, CODE, LEASE
 from ...domain.values import ids
 from ..database import wakeups
 from ..database.writes import Write
@@ -23,7 +23,10 @@ def queue_work(
     """A slot that was claimed has been hidden, so it is written again even if it is unchanged."""
     if after.due_work == before.due_work and not claimed:
         return
-    for slot in {*before.due_work, *claimed} - after.due_work.keys():
+    stored = {*before.due_work, *claimed}
+    if CODE in before.due_work and before.version > 1:
+        stored.add(CHORE)  # Release 0.1 kept a timer due while the function had news to hear.
+    for slot in stored - after.due_work.keys():
         write.rows["done_work"].append({"id": run.id, "slot": slot})
     now = run.now.timestamp()
     for slot, work in after.due_work.items():

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...application.registry.handlers import Handler
-from ...domain.commands.progression import RESULT
+from ...domain.definitions.steps.base import RESULT
 from ...domain.errors import PayloadError
 from ...domain.values import codec
 from ...domain.values.scalars import SCALAR_TYPES

@@ -16,7 +16,7 @@ from .requests import Abandonment, Request
 
 OUTCOMES = frozenset({StepCompleted, StepFailed, CompensationStarted})
 
-_PLACE = {"originator_version", "timestamp"}
+_PLACE = {"originator_version", "timestamp", "as_of"}
 
 
 @dataclass(slots=True)

@@ -68,7 +68,7 @@ def catch_up(
 ) -> tuple[Execution, Draft, list[RunEvent]]:
     """The cached function if it still holds, or else a new one with the whole history to go."""
     committed = run.version - len(run.new_events)
-    if execution and execution.revivals == run.progress.revivals:
+    if execution and _still_holds(execution, run):
         events, draft = _unseen(execution, run, runtime, committed), execution.draft
         if not (draft and draft.is_refused):
             execution.draft = draft or Draft(committed)
@@ -82,6 +82,11 @@ def catch_up(
     execution = new_execution(run, runtime.registry)
     execution.draft, execution.is_wary = Draft(committed), is_wary
     return execution, execution.draft, _unseen(execution, run, runtime, committed)
+
+
+def _still_holds(execution: Execution, run: Run) -> bool:
+    is_alike = run.progress.asyncio_version in (None, execution.loop.asyncio_version)
+    return is_alike and execution.revivals == run.progress.revivals
 
 
 def _unseen(execution: Execution, run: Run, runtime: Runtime, committed: int) -> list[RunEvent]:
@@ -121,9 +126,9 @@ def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> N
         code.patch(run, patch, since)
     execution.new_patches.clear()
     if error:
-        code.fail(run, error)
+        code.fail(run, error, execution.now)
     elif ending:
-        code.finish(run)
+        code.finish(run, execution.now)
     else:
         draft.asked += requests.asked
         _ask(execution, run, runtime)
@@ -135,7 +140,9 @@ def _ask(execution: Execution, run: Run, runtime: Runtime) -> None:
         if isinstance(asked, Request):
             if isinstance(asked.child, Blueprint):
                 runtime.catalog.record(asked.child)
-            code.request(run, asked.step, asked.input)
+            code.request(
+                run, asked.step, asked.input, execution.now, execution.loop.asyncio_version
+            )
         else:
             code.abandon(run, asked.visit, asked.step)
     code.suspend(run)
@@ -154,7 +161,7 @@ def _publish(execution: Execution, run: Run, ending: asyncio.Task[Any] | None) -
         progression.exceed(run, None, error)
         return False
     except PayloadError as error:
-        code.fail(run, error)
+        code.fail(run, error, execution.now)
         return False
     return True
 

@@ -5,13 +5,15 @@ import logging
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, NoReturn
 
 from ...domain import arguments
 from ...domain.errors import NotDurableError
+from ...domain.run.progress import AsyncioVersion
+from . import wait_for
 from .requests import Requests
 
 _MAX_CALLBACKS = 1_000_000
@@ -47,7 +49,10 @@ class _Future(asyncio.Future[Any]):
 
 
 class Loop(asyncio.AbstractEventLoop):
-    def __init__(self, seed: str, requests: Requests) -> None:
+    def __init__(self, seed: str, requests: Requests, asyncio_version: AsyncioVersion) -> None:
+        wait_for.install()
+        self.asyncio_version = asyncio_version
+        self.has_used_wait_for = False
         self.now = 0.0
         self.clock_readings = 0
         self.is_live = False
@@ -84,6 +89,11 @@ class Loop(asyncio.AbstractEventLoop):
             with suppress(NotDurableError, SystemExit, KeyboardInterrupt):
                 self.drain()
 
+    def reins_wait_for(self, awaitable: Awaitable[Any], seconds: float) -> Awaitable[Any]:
+        """`asyncio.wait_for` comes here."""
+        self.has_used_wait_for = True
+        return wait_for.BY_VERSION[self.asyncio_version](awaitable, seconds)
+
     def call_soon(  # type: ignore[override]
         self, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
@@ -94,7 +104,9 @@ class Loop(asyncio.AbstractEventLoop):
         self, delay: float, callback: Any, *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         """`asyncio.sleep`, `wait_for` and `timeout` come here, and so get durable timers."""
-        timer = self._requests.sleep(arguments.seconds(max(delay, 0), "A timer's duration"), self)
+        seconds = arguments.seconds(max(delay, 0), "A timer's duration")
+        is_sleep = sys._getframe(1).f_code is asyncio.sleep.__code__
+        timer = self._requests.sleep(seconds, self, is_timeout=not is_sleep)
         handle = asyncio.TimerHandle(self.now + delay, callback, args, self, context)
         self._timers[id(handle)] = timer
 

@@ -12,11 +12,14 @@ from typing import Any
 from ...application.registry.registry import Registry
 from ...domain.arguments import Duration
 from ...domain.errors import NotDurableError, SignalTimeoutError, StepFailedError
+from ...domain.events.base import Dated
 from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested, Suspended
 from ...domain.events.lifecycle import Dispatched, Retried
 from ...domain.events.steps import StepCompleted
 from ...domain.run.aggregate import Run, RunEvent
+from ...domain.run.progress import AsyncioVersion
 from ...domain.values.state import State, Update
+from . import wait_for
 from .calls import CodeInvocation
 from .drafts import OUTCOMES, Draft
 from .event_loop import Loop
@@ -37,19 +40,22 @@ class Execution:
         self.workflow = run.definition.name
         self.registry = registry
         self.revivals = run.progress.revivals
-        self.version = 0
-        """Of the last event that it has been through."""
         self.draft: Draft | None = None
         self.is_wary = False
         """Whether it replaces one that had gone on in a round that was refused."""
+        self._call = main
+        self._begin(run, run.progress.asyncio_version or wait_for.NATIVE)
+
+    def _begin(self, run: Run, asyncio_version: AsyncioVersion) -> None:
+        self.version = 0
+        """Of the last event that it has been through."""
         self.now: datetime = run.created_on
         self.requests = Requests()
-        self.loop = Loop(self.seed, self.requests)  # type: ignore[abstract]
+        self.loop = Loop(self.seed, self.requests, asyncio_version)  # type: ignore[abstract]
         self.unpublished: dict[str, bytes] = {}
         self.new_patches: dict[str, int] = {}
         self.fault: BaseException | None = None
         """What stops the run without the function's knowledge, since a replay would not see it."""
-        self._call = main
         self._main: asyncio.Task[Any] | None = None
         self._is_cancelled = False
         self._bystanders: list[asyncio.Task[Any]] = []
@@ -58,6 +64,23 @@ class Execution:
 
     def follow(self, events: Sequence[RunEvent], run: Run) -> None:
         """Go through the next events. Raises `Mismatch` if they tell of another function."""
+        # Release 0.1 did not record its Python, so a history of its making is tried with both.
+        is_a_guess = not (self.version or run.progress.asyncio_version)
+        try:
+            self._follow(events, run)
+        except Mismatch as mismatch:
+            if not (is_a_guess and self.loop.has_used_wait_for):
+                raise
+            self.close()
+            self._begin(run, "3.12" if self.loop.asyncio_version == "3.11" else "3.11")
+            if self.draft:
+                self.draft.heard.clear()
+            try:
+                self._follow(events, run)
+            except Mismatch:
+                raise mismatch from None
+
+    def _follow(self, events: Sequence[RunEvent], run: Run) -> None:
         progress, requests, undone = run.progress, self.requests, self._look_ahead(events)
         requests.recorded_count, requests.recorded_open = (
             progress.step_run_count,
@@ -71,7 +94,9 @@ class Execution:
             elif type(event) is Suspended and not self.loop.is_live and (self.ending or self.fault):
                 raise Mismatch("the function still waiting", self._instead())
             elif type(event) in _TOLD and self.version not in undone:
-                self.now, self.loop.now = event.timestamp, event.timestamp.timestamp()
+                at = event.happened_at if isinstance(event, Dated) else event.timestamp
+                self.now = at if self.version == 1 else max(at, self.now)
+                self.loop.now = self.now.timestamp()
                 readings = self.loop.clock_readings
                 self._tell(event)
                 if self.draft and self.version > self.draft.base:

@@ -83,8 +83,13 @@ class Requests:
         self.asked.append(request)
         return outcome
 
-    def sleep(self, duration: Duration, loop: asyncio.AbstractEventLoop) -> asyncio.Future[Any]:
-        return self.ask(Request(steps.delay(duration, "sleep")), loop)
+    def sleep(
+        self, duration: Duration, loop: asyncio.AbstractEventLoop, *, is_timeout: bool = False
+    ) -> asyncio.Future[Any]:
+        step = steps.delay(duration, "sleep")
+        if is_timeout:
+            step = step.model_copy(update={"is_timeout": True})
+        return self.ask(Request(step), loop)
 
     def close_open(self) -> list[Outcome]:
         """The run has closed the steps that it knew of, and must be told to drop the others."""

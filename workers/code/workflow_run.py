@@ -18,7 +18,7 @@ from ...application.registry.blueprint import Function
 from ...application.registry.registry import Registry
 from ...domain import arguments
 from ...domain.arguments import Duration
-from ...domain.commands.progression import RESULT
+from ...domain.definitions.steps.base import RESULT
 from ...domain.definitions.steps.gathering import Mode
 from ...domain.errors import ArgumentError
 from ...domain.run.aggregate import Run

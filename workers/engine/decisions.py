@@ -1,20 +1,22 @@
 """All that a worker decides for one run in one round. Nothing here is durable yet."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 
 from ...application.runtime import Runtime
-from ...domain.commands import attempts, children, controls, progression
+from ...domain.commands import attempts, controls, progression
 from ...domain.commands.attempts import Ticket
-from ...domain.errors import DatabaseError
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.run.meter_readings import MeterReadings
+from ...domain.scheduling import timeline
 from ...domain.scheduling.due_work import LEASE, Capabilities, Lane
 from ...infrastructure.database.writes import Write
-from ...infrastructure.projections import lanes, work_queue
+from ...infrastructure.projections import lanes
 from ...infrastructure.tracing import Ending
 from ..chores import child_runs
 from ..handlers.reports import Placement, Report
+from .outside_news import OutsideNews
 from .run_cache import CachedRun
 from .shifts import Shift
 from .slots import IsolatedTasks
@@ -38,6 +40,8 @@ class Decision:
     events: list[RunEvent] = field(default_factory=list)
     spans: tuple[Ending, ...] = ()
     """Of the children that it starts. They are ended, and so exported, only once it is durable."""
+    is_awaiting_others: bool = False
+    """Its claims are kept, and it is decided again shortly: other runs or workers are behind."""
 
 
 @dataclass(slots=True)
@@ -48,6 +52,8 @@ class Decider:
     paused_queues: set[str]
     isolated: IsolatedTasks
     shift: Shift
+    started_at: datetime
+    """Of this worker."""
 
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
@@ -65,37 +71,46 @@ class Decider:
             if type(report) is Placement:
                 report.apply(run, self.readings)
                 report.weigh_waiting(run, self.readings, decision.write)
+        assert cached.tracked is not None
+        watched = cached.tracked.stored.child_waits
+        news = OutsideNews(
+            run, self.runtime, decision.write, watched, cached.patience, self._will_be_taken
+        )
         if cached.claimed:
-            self._take_notes(decision)
+            self._take_notes(decision, news)
         if cached.abort:
             cached.abort(run)
         if is_cautious:
             progression.advance(run)
-        elif self._advance(decision) and slots > 0:
+        elif self._advance(decision, news) and slots > 0:
             worker, handlers = self.capabilities.worker, self.capabilities.handlers
             decision.tickets = attempts.start(
                 run, worker, handlers, slots, self.readings, self.isolated
             )
         self.readings.follow(run)
+        if news.is_awaited and not run.has_ended:
+            decision.is_awaiting_others, decision.claimed = True, frozenset()
         return decision
 
-    def _advance(self, decision: Decision) -> bool:
+    def _advance(self, decision: Decision, news: OutsideNews) -> bool:
         """Go as far as no handler is needed, and say whether this worker may start one."""
         run, runtime = decision.run, self.runtime
         progress, code = run.progress, run.definition.code_key
-        queue = progress.origin.routing.queue
-        is_ours = queue not in self.paused_queues and self.capabilities.can_take(
-            Lane(queue, None, code, progress.unfit_workers)
-        )
+        is_ours = self._can_take(run)
         for _ in range(_MAX_PASSES):
             if code and is_ours:
                 is_ours = self._drive(decision)
-            progression.advance(run)
+            if progress.unread_since and not is_ours:
+                self._expire_unless_expected(run, news)
+            heard_until = news.heard_until()
+            progression.advance(run, heard_until)
+            if heard_until < run.now and not progress.unread_since and timeline.next_due(run):
+                return False
             version = run.version
             decision.spans += child_runs.start_due(run, runtime, self.readings, decision.write)
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours
-        progression.advance(run)
+        progression.advance(run, news.heard_until())
         return False
 
     def _drive(self, decision: Decision) -> bool:
@@ -106,7 +121,27 @@ class Decider:
         decision.is_late = self.shift.left_behind is not None
         return is_ours and not decision.is_late
 
-    def _take_notes(self, decision: Decision) -> None:
+    def _can_take(self, run: Run) -> bool:
+        queue = run.progress.origin.routing.queue
+        lane = Lane(queue, None, run.definition.code_key, run.progress.unfit_workers)
+        return queue not in self.paused_queues and self.capabilities.can_take(lane)
+
+    def _will_be_taken(self, run: Run, news_at: datetime, is_late: bool) -> bool:
+        """Without a sign of an outage, a function that has not been run is only in a queue."""
+        if run.progress.mismatch or run.progress.origin.routing.queue in self.paused_queues:
+            return False
+        return is_late or (news_at < self.started_at and self._can_take(run))
+
+    def _expire_unless_expected(self, run: Run, news: OutsideNews) -> None:
+        """The function may have ended in time, and only a worker that has its code can tell."""
+        if deadline := timeline.passed_deadline(run):
+            is_late = timeline.if_late(run, deadline) is not None
+            if self._will_be_taken(run, deadline, is_late) and news.patience.lasts(deadline):
+                news.is_awaited = True
+            else:
+                progression.expire(run)
+
+    def _take_notes(self, decision: Decision, news: OutsideNews) -> None:
         """Act on the claimed work that tells of something outside the run."""
         run, cached = decision.run, decision.cached
         ended = []
@@ -117,27 +152,5 @@ class Decider:
                 ended.append(lanes.subject(slot))
             elif slot.startswith(LEASE):
                 attempts.lose(run, slot.removeprefix(LEASE), keep=cached.attempts)
-        step_runs = run.progress.step_runs.values()
-        awaited = [child_id for child_id in ended if any(v.awaits(child_id) for v in step_runs)]
-        if awaited and not run.has_ended:
-            self._hear(decision, awaited)
-
-    def _hear(self, decision: Decision, child_ids: list[str]) -> None:
-        found = self.runtime.store.runs.get_many(dict.fromkeys(child_ids))
-        if missing := [child_id for child_id in child_ids if child_id not in found]:
-            self.runtime.inbox.process(
-                missing
-            )  # A run that was found by its key may still be in the inbox.
-            found |= self.runtime.store.runs.get_many(dict.fromkeys(missing))
-        ended: list[tuple[str, Run | None]] = []
-        for child_id in child_ids:
-            child = found.get(child_id)
-            if isinstance(child, DatabaseError):
-                raise child
-            if child is None or child.run.has_ended:
-                ended.append((child_id, child.run if child else None))
-            else:  # It has been retried since.
-                work_queue.watch(decision.write, decision.run, [child_id])
-        ended.sort(key=lambda pair: pair[1].modified_on if pair[1] else decision.run.created_on)
-        for child_id, run in ended:
-            children.hear(decision.run, child_id, run)
+        if ended:
+            news.hear(ended)

@@ -41,6 +41,7 @@ from .slots import IsolatedTasks, Slots, has_had_its_turn
 
 _LEAST_RUNS_PER_ROUND = 32
 _HOLD_RETRY_SECONDS = 0.02
+_CATCH_UP_PAUSE_SECONDS = 0.05
 _MAX_CONFLICT_PAUSE_SECONDS = 0.02
 
 
@@ -57,6 +58,7 @@ class Engine:
         self.parking = Parking(self.agenda)
         self.claims = Claims(self._store.database, settings)
         self._uncommitted: list[Decision] = []
+        self._started_at: datetime | None = None
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
     def next_round_at(self) -> float:
@@ -80,8 +82,15 @@ class Engine:
             return has_claimed
         self._load()
         isolated = IsolatedTasks(self.cache)
+        self._started_at = self._started_at or self._store.clock.now()
         decider = Decider(
-            self._runtime, capabilities, readings, self.claims.paused_queues, isolated, shift
+            self._runtime,
+            capabilities,
+            readings,
+            self.claims.paused_queues,
+            isolated,
+            shift,
+            self._started_at,
         )
         decisions = self._decide(decider)
         self._commit(decisions, began)
@@ -269,7 +278,10 @@ class Engine:
         opened = self._open(cached, run, decision.tickets)
         if opened and not is_prompt:
             cached.unlaunched, cached.is_stale, opened = opened, True, []
-        if unapplied or cached.unlaunched or cached.claimed or decision.is_late:
+        if decision.is_awaiting_others and not (unapplied or cached.unlaunched):
+            cached.is_stale = True
+            self.agenda.add_later(cached, _CATCH_UP_PAUSE_SECONDS)
+        elif unapplied or cached.unlaunched or cached.claimed or decision.is_late:
             self.agenda.add(cached)
         elif cached.reports:
             cached.is_stale = True

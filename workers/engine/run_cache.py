@@ -11,6 +11,7 @@ from ..code.driver import Driver
 from ..handlers.attempt import Attempt
 from ..handlers.invocations import Invocation, StepInvocation
 from ..handlers.reports import Report
+from .outside_news import Patience
 
 _MAX_CACHED_RUNS = 1000
 _MAX_CACHED_BYTES = 64 * 2**20
@@ -43,6 +44,7 @@ class CachedRun:
     """Its reports are too large for one write."""
     abort: Abort | None = None
 
+    patience: Patience = field(default_factory=Patience)
     conflicts: int = 0
     is_contended: bool = False
     streak: int = 0

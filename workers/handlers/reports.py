@@ -4,6 +4,7 @@ A report is applied again whenever a commit is refused, so `apply` changes nothi
 `confirm` comes once, when the result is durable.
 """
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -50,6 +51,15 @@ class Report:
     """Whether the handler has returned, which frees its slot."""
 
     attempt: AttemptState
+    made_at: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.made_at = time.monotonic()
+
+    @property
+    def seconds_ago(self) -> float:
+        """A report can wait long for a database that is down."""
+        return time.monotonic() - self.made_at
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
         raise NotImplementedError
@@ -67,7 +77,7 @@ class Success(Report):
     output: Update | bytes
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
-        attempts.succeed(run, self.attempt.ticket, self.output)
+        attempts.succeed(run, self.attempt.ticket, self.output, self.seconds_ago)
 
 
 @dataclass(slots=True, eq=False)
@@ -76,7 +86,13 @@ class FailedAttempt(Report):
     may_retry: bool = True
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
-        attempts.fail(run, self.attempt.ticket, self.failure, may_retry=self.may_retry)
+        attempts.fail(
+            run,
+            self.attempt.ticket,
+            self.failure,
+            may_retry=self.may_retry,
+            seconds_ago=self.seconds_ago,
+        )
 
 
 @dataclass(slots=True, eq=False)

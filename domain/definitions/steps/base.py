@@ -15,6 +15,9 @@ from ...values.state import State, Update
 from ..call import Call
 from .view import RunView, StepProgress
 
+RESULT = "result"
+"""In code, every step leaves its result under this key, from where it goes to the function."""
+
 
 @dataclass(slots=True)
 class Done:
@@ -65,6 +68,16 @@ class Step(Frozen):
     def due_at(self, progress: StepProgress) -> datetime | None:
         """When any worker should look at the step, though nothing else has happened."""
         return None
+
+    def is_decided(self, progress: StepProgress) -> bool:
+        """Whether its outputs and failures so far are enough to end it."""
+        return bool(progress.outputs or progress.failures)
+
+    def ends_at(self, progress: StepProgress, run: RunView) -> datetime | None:
+        """When its end came, or will come if nothing else does. Steps end in this order."""
+        if progress.settled_at and self.is_decided(progress):
+            return progress.settled_at
+        return self.due_at(progress)
 
     def pending(self, progress: StepProgress, run: RunView) -> Pending:
         return Pending("queued", f"Waiting for a worker to take the step {self.name!r}.")

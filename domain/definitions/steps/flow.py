@@ -12,6 +12,8 @@ from .view import RunView, StepProgress
 class Delay(Step):
     kind: Literal["delay"]
     seconds: float
+    is_timeout: bool = False
+    """In code: the timer of `asyncio.timeout` or the like, which may cut other steps short."""
 
     def due_at(self, progress: StepProgress) -> datetime:
         return progress.entered_at + timedelta(seconds=self.seconds)

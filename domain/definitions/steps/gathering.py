@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal
 
 from ...errors import StepFailedError
@@ -28,13 +29,21 @@ class Gathering(Step):
     def tolerates_failures(self) -> bool:
         return self.mode != "all"
 
-    def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
+    def is_decided(self, progress: StepProgress) -> bool:
+        if self.mode == "best_effort":
+            return not progress.unresolved
         needed = self.successes_needed(progress.size)
-        if progress.size - len(progress.failures) < needed:
-            raise self._out_of_reach(progress, needed)
-        if len(progress.outputs) < needed or (self.mode == "best_effort" and progress.unresolved):
+        return not len(progress.outputs) < needed <= progress.size - len(progress.failures)
+
+    def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
+        if not self.is_decided(progress):
             return None
-        put = {self.result_key: cbor.array([progress.outputs[i] for i in sorted(progress.outputs)])}
+        needed = self.successes_needed(progress.size)
+        if len(progress.outputs) < needed:
+            raise self._out_of_reach(progress, needed)
+        # More may have come in during a pause than it took to decide the step.
+        firsts = islice(progress.outputs, None if self.mode == "best_effort" else needed)
+        put = {self.result_key: cbor.array([progress.outputs[i] for i in sorted(firsts)])}
         if self.failures_key:
             report = [_described(*entry) for entry in sorted(progress.failures.items())]
             put[self.failures_key] = codec.encode(report, "The list of failures")
@@ -59,7 +68,8 @@ class Gathering(Step):
         if not progress.failures:
             message = f"{self.name!r} has a quorum of {needed}, out of only {progress.size}."
             return self.failed("step_failed", message)
-        return StepFailedError(self.blame(*next(reversed(progress.failures.items()))))
+        decisive = list(progress.failures.items())[max(progress.size - needed, 0)]
+        return StepFailedError(self.blame(*decisive))
 
 
 def _described(index: int, failure: Failure) -> dict[str, Any]:

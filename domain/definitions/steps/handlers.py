@@ -9,7 +9,7 @@ from ...errors import StepFailedError
 from ...values import cbor, codec, notes
 from ...values.state import State, Update
 from ..call import Call
-from .base import Done, Step, list_length
+from .base import RESULT, Done, Step, list_length
 from .gathering import Gathering
 from .view import RunView, StepProgress
 
@@ -17,7 +17,7 @@ _DROPPED = b"\xf7"  # CBOR's "undefined", which no storable value is.
 
 
 class Then(Step):
-    """One handler. Its result completes the step, so there is no output to gather."""
+    """One handler. Its result completes the step, unless in code it must wait for its turn."""
 
     kind: Literal["then"]
     call: Call
@@ -39,7 +39,7 @@ class Then(Step):
     def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
         if progress.failures:
             raise StepFailedError(progress.failures[0])
-        return None
+        return Done(Update({RESULT: progress.outputs[0]})) if progress.outputs else None
 
 
 class Undo(Then):
@@ -83,6 +83,9 @@ class Parallel(Step):
 
     def enter(self, progress: StepProgress) -> None:
         progress.size = len(self.branches)
+
+    def is_decided(self, progress: StepProgress) -> bool:
+        return bool(progress.failures) or not progress.unresolved
 
     def work(self, progress: StepProgress) -> Work:
         charged = progress.outputs.keys() | progress.paid

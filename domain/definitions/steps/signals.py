@@ -7,7 +7,7 @@ from ...status import Pending, Status
 from ...values import cbor, codec, notes
 from ...values.state import Update
 from .base import Done, Step
-from .view import RunView, StepProgress
+from .view import RunView, Signal, StepProgress
 
 DECISION = "reins:decision"
 """The name of the signal that carries a decision. Only `approve` and `reject` send it."""
@@ -23,8 +23,8 @@ class SignalWait(Step):
     def signal_names(self) -> tuple[str, ...]:
         raise NotImplementedError
 
-    def take(self, payloads: dict[str, bytes]) -> Done | None:
-        """The step's end, given the next payload of each signal that came in time, oldest first."""
+    def take(self, payloads: dict[str, bytes]) -> Done:
+        """The step's end, given the payloads of as many signals as it needs."""
         raise NotImplementedError
 
     def jump_targets(self) -> tuple[str, ...]:
@@ -35,18 +35,33 @@ class SignalWait(Step):
             None if self.timeout is None else progress.entered_at + timedelta(seconds=self.timeout)
         )
 
-    def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
-        closes_at = self.due_at(progress)
+    def signals_needed(self) -> int:
+        return 1
+
+    def ends_at(self, progress: StepProgress, run: RunView) -> datetime | None:
+        if arrivals := self._arrivals(progress, run):
+            return max(signal.received_at for signal in arrivals.values())
+        return super().ends_at(progress, run)
+
+    def _arrivals(self, progress: StepProgress, run: RunView) -> dict[str, Signal]:
+        """The signals that end the wait, if enough of them came in time."""
+        if not run.signals:
+            return {}
+        closes_at, needed = self.due_at(progress), self.signals_needed()
         oldest = sorted(
             (run.signals[name][0], name) for name in self.signal_names() if name in run.signals
         )
         in_time = {
-            name: signal.payload
-            for signal, name in oldest
+            name: signal
+            for signal, name in oldest[:needed]
             if closes_at is None or signal.received_at <= closes_at
         }
-        if in_time and (done := self.take(in_time)):
-            return done
+        return in_time if len(in_time) == needed else {}
+
+    def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
+        if arrivals := self._arrivals(progress, run):
+            return self.take({name: signal.payload for name, signal in arrivals.items()})
+        closes_at = self.due_at(progress)
         if closes_at is None or now < closes_at:
             return None
         if self.on_timeout:
@@ -91,10 +106,11 @@ class WaitForSignals(SignalWait):
     def signal_names(self) -> tuple[str, ...]:
         return self.signals
 
-    def take(self, payloads: dict[str, bytes]) -> Done | None:
-        names = self.signals if self.mode == "all" else (next(iter(payloads)),)
-        if len(payloads) < len(names):
-            return None
+    def signals_needed(self) -> int:
+        return len(self.signals) if self.mode == "all" else 1
+
+    def take(self, payloads: dict[str, bytes]) -> Done:
+        names = tuple(name for name in self.signals if name in payloads)
         taken = {name: payloads[name] for name in names}
         put = {self.result_key: cbor.mapping(taken)} if self.result_key else taken
         return Done(Update(put), names)
@@ -112,6 +128,12 @@ class WaitForDecision(SignalWait):
 
     def take(self, payloads: dict[str, bytes]) -> Done:
         return Done(Update({self.result_key: payloads[DECISION]}), (DECISION,))
+
+    def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
+        """A decision is its gate's one output. In release 0.1 it was a signal like any other."""
+        if progress.outputs:
+            return Done(Update({self.result_key: progress.outputs[0]}))
+        return super().outcome(progress, run, now)
 
     def pending(self, progress: StepProgress, run: RunView) -> Pending:
         message = f"Waiting for a decision at {self.name!r}: approve or reject."

@@ -27,6 +27,9 @@ class StepProgress:
     paid: set[int] = field(default_factory=set)
     """The unresolved tasks whose declared cost has been charged. Their attempts cost no more."""
 
+    settled_at: datetime | None = None
+    """When the latest output or failure came, if it had to wait for its turn."""
+
     child_ids: list[str] | None = None
     child_indexes: dict[str, list[int]] = field(default_factory=dict)
 
@@ -37,6 +40,10 @@ class StepProgress:
     def add_output(self, index: int, output: bytes) -> None:
         self.outputs[index] = output
         self.outputs_size += notes.size(output)
+
+    def note_arrival(self, at: datetime | None) -> None:
+        if at:
+            self.settled_at = max(at, self.settled_at or at)
 
     def await_runs(self, run_ids: list[str]) -> None:
         self.child_ids, self.size, self.child_indexes = run_ids, len(run_ids), {}

@@ -28,7 +28,7 @@ _IN_COLUMNS = {"originator_id", "originator_version", "timestamp", "step", "inde
 _BOOKKEEPING = {
     *("visit", "taken_back", "nonce", "token", "hold", "used_signals", "started"),
     *("workflow", "definition_hash", "ancestor_trees", "default_limits"),
-    *("lineage", "changed_input", "trace_context"),
+    *("lineage", "changed_input", "trace_context", "as_of", "asyncio_version"),
 }
 _LABELS = {
     **dict.fromkeys(("name", "limits", "routing", "run_ids", "child_id"), ""),

@@ -8,7 +8,6 @@ from ....application.queries.run_status import status_now
 from ....application.queries.shared_budgets import SharedBudget
 from ....application.reins import Reins, runtime_of
 from ....domain.commands import controls, signals
-from ....domain.definitions.steps.signals import DECISION
 from ....domain.errors import ArgumentError, RunStateError
 from ....domain.run import status_report
 from ....domain.run.aggregate import Run
@@ -96,8 +95,7 @@ def _shared(app: Reins, status: WorkflowStatus) -> SharedBudget | None:
 
 
 def _open_gate(run: Run) -> str | None:
-    step_run = signals.open_wait(run, DECISION)
-    return step_run.step.name if step_run else None
+    return next((gate.step.name for gate in signals.open_gates(run)), None)
 
 
 def _actions(run: Run) -> list[str]:

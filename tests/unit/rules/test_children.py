@@ -76,6 +76,7 @@ def test_a_parent_gathers_the_chosen_keys_in_the_order_of_its_children():
     hear_of(run, 2, n=2, noise=0)
     assert children.outstanding(run.aggregate) == [run_id(1)]
     hear_of(run, 1, n=1)
+    run.wait(0)
     assert run.state["results"] == [{"n": 1}, {"n": 2}]
 
 
@@ -90,6 +91,7 @@ def test_a_parent_fails_with_the_reason_of_its_child():
     start_children(run, 1)
     child.give_up("a")
     run.do(children.hear, child.id, child.aggregate)
+    run.wait(0)
     assert (run.failure.kind, run.failure.message) == (
         "child_failed",
         f"Run {child.id} failed: a broke",
@@ -99,6 +101,7 @@ def test_a_parent_fails_with_the_reason_of_its_child():
 def test_waiting_for_a_run_that_does_not_exist_fails():
     run = dispatched(wait_for_runs(), state={"ids": [run_id(1)]})
     run.do(children.hear, run_id(1), None)
+    run.wait(0)
     assert "There is no run" in run.failure.message
 
 

@@ -21,7 +21,7 @@ from .vocabulary import AS_CODE, dispatched, kinds, limits, step, wait_for
 def asking(*steps, **amounts):
     run = dispatched(AS_CODE, limits(**amounts))
     for each in steps:
-        run.do(code.request, each, {})
+        run.do(code.request, each, {}, run.now, "3.12")
     return run
 
 
@@ -51,7 +51,7 @@ def test_steps_in_flight_cannot_pass_a_limit_together(limit):
 def test_a_step_left_running_when_the_function_returns_is_charged():
     run = asking(step("a", cost=2))
     run.start()
-    assert kinds(run.do(code.finish)) == [StepAbandoned, Completed]
+    assert kinds(run.do(code.finish, run.now)) == [StepAbandoned, Completed]
     assert run.spent == 2
 
 

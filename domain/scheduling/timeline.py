@@ -1,0 +1,73 @@
+"""A run's order of things, which does not depend on when a worker looks.
+
+Every end of a step has a time: a timer's is when it was due, a signal's when it was sent, a child's
+when it ended and a handler's when it returned. The run takes them one by one, earliest first, and
+its deadline has its place among them. What it does in answer dates from that time too, so a timer
+that it starts late has been running since then.
+"""
+
+from datetime import datetime, timedelta
+
+from ..definitions.steps.children import ChildWait, Starter
+from ..run.aggregate import Run
+from ..run.step_run import StepRun
+from ..status import Status
+
+PROMPT = timedelta(seconds=1)
+"""A worker that looks within this time is not late, and what it records dates from then."""
+
+_LEAST_STEP = timedelta(milliseconds=5)  # Or a loop of steps that take no time would not catch up.
+
+
+def if_late(run: Run, at: datetime) -> datetime | None:
+    """The `as_of` of an event that belongs at this time."""
+    if restarted_at := run.progress.restarted_at:
+        at = max(at, restarted_at)
+    return at if run.now - at > PROMPT else None
+
+
+def ending_as_of(run: Run, step_run: StepRun, at: datetime) -> datetime | None:
+    """A signal may be older than the wait that takes it."""
+    return if_late(run, max(at, step_run.entered_at + _LEAST_STEP))
+
+
+def ends_at(run: Run, step_run: StepRun) -> datetime | None:
+    """Starting runs is work, as a handler's is, and has no time until it is done."""
+    if step_run.child_ids is None and isinstance(step_run.step, Starter):
+        return None
+    return step_run.step.ends_at(step_run, run.progress)
+
+
+def passed_deadline(run: Run) -> datetime | None:
+    at = run.progress.deadline_at
+    return at if at and at <= run.now and run.progress.phase is Status.RUNNING else None
+
+
+def next_due(run: Run) -> datetime | None:
+    """The time of the earliest thing that has happened, and that the run has yet to take."""
+    earliest = passed_deadline(run)
+    for step_run in run.progress.step_runs.values():
+        if step_run.settled_at or not step_run.size:  # Skips most steps that run handlers.
+            at = ends_at(run, step_run)
+            earliest = at if at and at <= (earliest or run.now) else earliest
+    return earliest
+
+
+def child_waits(run: Run) -> list[StepRun]:
+    """The steps that another run could have ended, unknown to this one."""
+    return [
+        step_run
+        for step_run in run.progress.step_runs.values()
+        if step_run.child_indexes
+        and isinstance(step_run.step, ChildWait)
+        and not step_run.step.is_decided(step_run)
+    ]
+
+
+def is_behind(run: Run) -> bool:
+    """Whether something may have to come before a result that arrives now."""
+    progress = run.progress
+    is_news_old = progress.unread_since <= run.version - len(run.new_events)
+    if progress.is_paused or (progress.unread_since and (is_news_old or progress.signals)):
+        return True
+    return next_due(run) is not None

@@ -1,0 +1,1 @@
+"""The outcome does not depend on when a worker looked."""
