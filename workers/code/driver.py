@@ -16,6 +16,8 @@ from .execution import Execution, Mismatch
 from .requests import Request
 from .workflow_run import new_execution
 
+MAX_OPEN_STEPS = 100_000
+
 
 class Driver:
     """Keeps one run's function in memory between rounds."""
@@ -117,6 +119,11 @@ def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> N
         error = NotDurableError(
             "The workflow awaits something that is not durable, and that nothing will ever finish. "
             "Await only the calls of `run`, and tasks that are made of them."
+        )
+    if not (error or ending) and len(requests.open) > MAX_OPEN_STEPS:
+        error = PayloadError(
+            f"The workflow has {len(requests.open):,} steps open at once, and the limit is "
+            f"{MAX_OPEN_STEPS:,}. Ask for them in batches, or use run.for_each."
         )
     draft.published |= execution.unpublished
     draft.is_repeatable &= not execution.new_patches

@@ -1,10 +1,13 @@
 """What a run keeps, and how often it is called, has a bound. Most are lowered here, for speed."""
 
+import asyncio
+
 import pytest
 
 from reins import PayloadError, RetryLater, StepFailedError
 from reins.domain.commands import attempts, signal_limits
 from reins.domain.values import codec
+from reins.workers.code import driver
 
 
 @pytest.fixture
@@ -63,6 +66,18 @@ def test_the_results_that_a_step_of_code_gathers_are_bounded(app, run, calls, mo
 
     assert run(gather).state["error"].endswith("is larger than the limit of 1 MiB.")
     assert len(calls) <= 3
+
+
+def test_the_steps_that_code_has_open_at_once_are_bounded(app, run, noop, calls, monkeypatch):
+    monkeypatch.setattr(driver, "MAX_OPEN_STEPS", 3)
+
+    @app.workflow("wide").as_code
+    async def wide(run, state):
+        for width in (3, 4):
+            await asyncio.gather(*(run.step(noop) for _ in range(width)))
+
+    assert "4 steps open at once, and the limit is 3" in run(wide).failure.message
+    assert len(calls) == 3
 
 
 def test_a_handler_cannot_ask_to_be_called_again_at_once_for_ever(app, run, calls, monkeypatch):
