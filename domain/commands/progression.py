@@ -219,7 +219,7 @@ def _fail_step(run: Run, step_run: StepRun, failure: Failure, as_of: datetime | 
 def exceed(
     run: Run, step: str | None, error: BudgetExceededError, *, refused_token: int = 0
 ) -> None:
-    """`refused_token` is that of the attempt whose hold did not fit, and which so did no work."""
+    """`refused_token` is that of an attempt whose hold a tree or a shared budget refused."""
     charges.charge_open_attempts(run, but=refused_token)
     figures = {"limit": error.limit, "allowed": error.allowed, "needed": error.needed}
     run.record(BudgetExceeded, step=step, owner=error.owner, **figures)

@@ -137,5 +137,7 @@ def let_escape(run: Run, ticket: Ticket, refused: Refused) -> None:
     if step_run is None or refused.gate:
         attempts.defer(run, ticket, 0, refused.gate)
     else:
-        progression.exceed(run, step_run.step.name, refused.error, refused_token=ticket.token)
+        # A child's own limit says nothing of its parent's, which may start another just like it.
+        token = ticket.token if refused.error.owner else 0
+        progression.exceed(run, step_run.step.name, refused.error, refused_token=token)
         attempts.drain(run, ticket)

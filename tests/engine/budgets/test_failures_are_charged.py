@@ -159,6 +159,27 @@ def test_a_loop_over_children_pays_for_their_calls_however_they_end(
     assert status.budget.get("tree_cost_units", balance(app)[0]) == 80
 
 
+def test_a_loop_over_children_pays_for_calls_whose_holds_their_own_limits_refuse(app, end):
+    calls = []
+
+    @app.step(cost_units=40)
+    def work(ctx):
+        calls.append(ctx.run_id)
+        with ctx.spend(up_to=20):
+            pass
+
+    child = app.workflow("child").max_cost_units(50).then(work)
+
+    async def parent(run, state):
+        for _ in range(ROUNDS):
+            with suppress(StepFailedError):
+                await run.wait_for_workflows(await run.start_workflows([1], child))
+
+    status = end(app.workflow("parent").max_tree_cost_units(100).as_code(parent).dispatch())
+
+    assert (len(calls), status.budget["tree_cost_units"]) == (2, 80)
+
+
 @pytest.mark.parametrize("is_code", [False, True])
 def test_a_child_that_is_cancelled_pays_for_the_call_that_it_was_in(app, end, is_code):
     @app.step(cost_units=40)
