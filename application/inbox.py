@@ -3,7 +3,6 @@
 Whoever next looks at a run does this, so such a command is visible at once, with no worker.
 """
 
-import logging
 from collections.abc import Collection
 
 from ..domain.commands import progression, signals
@@ -20,14 +19,13 @@ from ..infrastructure.database.writes import Write, turn_after
 from ..infrastructure.event_log.run_repository import Tracked, not_found
 from ..infrastructure.inbox import inbox_commands
 from ..infrastructure.inbox.inbox_commands import InboxCommand, InboxDispatch, InboxSignal
+from ..infrastructure.logger import logger
 from ..infrastructure.store import Store
 from .registry import signal_models
 from .registry.catalog import Catalog, Entry
 from .registry.registry import Registry
 
 _RUNS_AT_ONCE = 500
-
-_logger = logging.getLogger("reins")
 
 
 class Inbox:
@@ -68,7 +66,7 @@ class Inbox:
                 if len(run_ids) > 1:
                     self.process_readable([run_id])
                 else:
-                    _logger.error(
+                    logger.error(
                         "Run %s was set aside: %s", run_id, error, extra={"run_id": run_id}
                     )
 

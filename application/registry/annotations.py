@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import logging
 import typing
 from collections.abc import Callable
 from enum import Enum
@@ -14,11 +13,10 @@ from ...domain.cached import cached_property
 from ...domain.errors import PayloadError
 from ...domain.values import codec, records
 from ...domain.values.notes import Notes, notes_of
+from ...infrastructure.logger import logger
 from . import validation
 from .expected import expected, fits, names_a_class, resolved
 from .restoring import Restoring
-
-_logger = logging.getLogger("reins")
 
 
 class Converter:
@@ -99,7 +97,7 @@ def converter(
     except (NameError, AttributeError, TypeError):  # It means something only to type checkers.
         name = getattr(annotation, "__forward_arg__", annotation)
         if str(name).isidentifier():  # Likely a model, where `Mapping[str, int]` is not.
-            _logger.warning("%s stays plain data: %s is not defined at run time.", what, name)
+            logger.warning("%s stays plain data: %s is not defined at run time.", what, name)
         return None
     if _is_validated(hint):
         return Converter(hint, what)

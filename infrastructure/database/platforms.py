@@ -1,15 +1,13 @@
 """What Reins needs of the machine and of the database. Anything else is refused with its cause."""
 
-import logging
 import sqlite3
 import sys
 
 from ...domain.errors import DatabaseError, ReinsError
+from ..logger import logger
 
 _OLDEST_SQLITE = (3, 35)
 _OLDEST_POSTGRES = 12
-
-_logger = logging.getLogger("reins")
 
 
 def require_posix() -> None:
@@ -46,4 +44,4 @@ def require_utf8(encoding: str, where: str, *, holds_runs: bool) -> None:
     problem = f"The database {where} has the encoding {encoding}, and Reins needs UTF-8."
     if not holds_runs:
         raise DatabaseError(f"{problem} Make a database with that encoding, and use it instead.")
-    _logger.warning("%s Names, keys and tags that are not ASCII may be refused.", problem)
+    logger.warning("%s Names, keys and tags that are not ASCII may be refused.", problem)

@@ -59,7 +59,7 @@ def translated(error: psycopg.Error, location: str) -> DatabaseError:
     )
     if state == _CANCELLED or (severity in _ENDS_THE_SESSION and not passes):
         return CutShortError(f"The database {location} did not finish a statement: {reason}")
-    if passes:
+    if passes or (type(error) is psycopg.DatabaseError and not state):  # libpq lost its place.
         return DatabaseUnavailableError(f"Cannot reach the database {location}: {reason}")
     return DatabaseError(f"Cannot use the database {location}: {reason}")
 

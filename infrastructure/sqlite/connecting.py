@@ -1,6 +1,5 @@
 """Which file a SQLite URL names, and how it is opened."""
 
-import logging
 import math
 import os
 import re
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ...domain.errors import ArgumentError
+from ..logger import logger
 
 _BUSY_SECONDS = 30.0
 _MOST_BUSY_SECONDS = 2_000_000  # SQLite counts milliseconds in 32 bits, and wraps to no wait.
@@ -20,8 +20,6 @@ _NOT_FOR_US = {
     *("detect_types", "isolation_level", "uri"),
 }
 _QUERY = re.compile(r"\?(\w*|\w+=[^/?]*)$")
-
-_logger = logging.getLogger("reins")
 
 
 class Options(NamedTuple):
@@ -52,7 +50,7 @@ def read_url(rest: str, whole_url: str) -> tuple[Path, Options]:
     path = Path.home() / name[2:] if name.startswith("~/") else Path(name)
     literal = Path(whole_url.partition(":///")[2])
     if literal != path and os.path.isfile(literal):  # noqa: PTH113 (Path's raises for a long name)
-        _logger.warning(
+        logger.warning(
             "Using the file %r, which Reins 0.1.0 named after all of the URL, and not %r. "
             "The manual's upgrade steps say how to rename it.",
             *(str(literal), str(path)),

@@ -4,7 +4,6 @@ Any number of processes may do this at once. A page's sums and the new position 
 together, and only if the position has not moved, so each event is counted exactly once.
 """
 
-import logging
 import time
 from collections.abc import Callable
 from functools import cache
@@ -22,6 +21,7 @@ from ..database.base import Reader
 from ..database.writes import Row
 from ..event_log import paging
 from ..event_log.paging import Entry
+from ..logger import logger
 from ..store import Store
 from .tallies import Tallies, Trail, storable
 
@@ -33,8 +33,6 @@ TRAIL_LIMITS = (
 
 _EVENTS_PER_PAGE = 1000
 _RUN_TOPICS = {kind.TOPIC for kind in RUN_EVENT_TYPES.values()}
-
-_logger = logging.getLogger("reins")
 
 
 class Positions(NamedTuple):
@@ -138,7 +136,7 @@ def _follow(store: Store, trail: Trail | None, entry: Entry, tallies: Tallies) -
             trail = Trail.before(event, store.definition(event.definition_hash))
     except (DamagedStreamError, WorkflowNotFoundError) as error:
         store.database.check_key(store.database.query)  # Or it was encrypted since we connected.
-        _logger.error("An event of run %s is left out of the tallies: %s", entry.stream_id, error)
+        logger.error("An event of run %s is left out of the tallies: %s", entry.stream_id, error)
         return trail
     if trail and isinstance(event, RunEvent):
         trail.follow(event, tallies)

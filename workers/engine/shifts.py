@@ -16,6 +16,8 @@ from .run_cache import CachedRun
 
 Result = TypeVar("Result")
 
+_GLANCES_PER_LOOK = 5
+
 
 class Relieved(BaseException):
     """Ends a thread that is no longer the engine."""
@@ -27,7 +29,7 @@ class Shift:
     def __init__(self) -> None:
         self.left_behind: LeftBehind | None = None
         self.has_ended = threading.Event()
-        self.error: BaseException | None = None
+        self._error: BaseException | None = None
         self._lock = threading.Lock()
         self._thread = 0
         self._visit: tuple[Driver, CachedRun | None] | None = None
@@ -47,8 +49,12 @@ class Shift:
         try:
             work(self)
         except BaseException as error:  # noqa: BLE001 (the watch raises it, unless it has moved on)
-            self.error = error
+            self._error = error
         self.has_ended.set()
+
+    def conclude(self) -> None:
+        if self._error is not None:
+            raise self._error
 
     def relieve(self, lease_seconds: float) -> LeftBehind | None:
         """If it is still where it was at the last look."""
@@ -66,14 +72,17 @@ def work_in_shifts(
     on_look: Callable[[], None],
 ) -> None:
     """Call `work` on a thread, and again on another whenever that is relieved, until it returns."""
-    shift = _begin(work)
-    while not shift.has_ended.wait(LOOK_SECONDS):
-        if left_behind := shift.relieve(lease_seconds):
-            on_relief(left_behind)
-            shift = _begin(work)
+    shift, glances = _begin(work), 1
+    while True:
+        # The runs of one workflow tend to block alike, and each keeps all others waiting till seen.
+        count, glances = glances, 1
+        for _ in range(count):
+            if shift.has_ended.wait(LOOK_SECONDS / count):
+                return shift.conclude()
+            if left_behind := shift.relieve(lease_seconds):
+                on_relief(left_behind)
+                shift, glances = _begin(work), _GLANCES_PER_LOOK
         on_look()
-    if shift.error is not None:
-        raise shift.error
 
 
 def _begin(work: Callable[[Shift], None]) -> Shift:

@@ -12,6 +12,7 @@ LOOKS_BEFORE_A_WARNING = 10
 
 _LEAST_LIMIT_SECONDS = 5.0
 _MOST_FRAMES_SHOWN = 20
+_DEBUGGERS = frozenset({"bdb", "_pydevd_bundle"})
 _NOT_THE_USERS = sys.stdlib_module_names | {"reins"}
 
 
@@ -27,17 +28,21 @@ class Sighting(NamedTuple):
 
     @classmethod
     def of(cls, thread: int, entry: CodeType) -> Self | None:
+        """None if it is not beneath `entry`, or stands at a breakpoint."""
         innermost = sys._current_frames().get(thread)  # noqa: SLF001 (it is documented)
         lines: list[tuple[FrameType, int]] = []
         for frame, line in traceback.walk_stack(innermost) if innermost else ():
             if frame.f_code is entry:
                 return cls(frame, lines[::-1] or [(frame, line)])
+            if _package_of(frame) in _DEBUGGERS:
+                break
             lines.append((frame, line))
         return None
 
     @property
     def place(self) -> str:
-        frame, line = ([each for each in self.lines if _is_the_users(each[0])] or self.lines)[-1]
+        users = [each for each in self.lines if _package_of(each[0]) not in _NOT_THE_USERS]
+        frame, line = (users or self.lines)[-1]
         return f"{frame.f_code.co_filename}:{line}, in {frame.f_code.co_name}"
 
     @property
@@ -51,5 +56,5 @@ def interrupt(thread: int, error: type[BaseException]) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
 
 
-def _is_the_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

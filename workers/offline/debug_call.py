@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -63,7 +63,7 @@ class DebugCall:
                 args, kwargs = given = self.invocation.arguments(handler, self.index, ctx)
                 with watch(handler, given):
                     result = handler.function(*args, **kwargs)
-                    result = loop.run(result) if inspect.iscoroutine(result) else result
+                    result = loop.run(_awaited(result)) if inspect.isawaitable(result) else result
             finally:
                 loop.run(stack.aclose())
         self.invocation.output(handler, self.index, result)
@@ -79,6 +79,10 @@ class DebugCall:
         original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
         key = attempts.key(run, self.step_run.number, self.index)
         return Context(run.id, step.name, self.attempt, key, original, deps, account)
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
 
 
 class _Task(NamedTuple):

@@ -13,6 +13,7 @@ import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from ....application.reins import runtime_of
+from ....infrastructure.logger import logger
 from ....workers import stop_signals
 from ....workers.supervisor import supervise
 from ....workers.worker import Worker
@@ -23,8 +24,6 @@ from ..loading import Target, load_app
 _COLLECTOR_THRESHOLD = 4000
 """By default Python looks for cycles after every 700 new objects, finds none among runs that are
 still at work, and takes a tenth of a busy worker's time. This process is ours to tune."""
-
-_logger = logging.getLogger("reins")
 
 
 def _bytes(size: str) -> int:
@@ -80,11 +79,11 @@ def worker(
 
 def _work(target: str, db: str | None, log_level: str, options: dict[str, Any]) -> None:
     with _prepared(target, db, log_level, options) as (chosen, location):
-        _logger.info("Working for %s on %s", target, location)
+        logger.info("Working for %s on %s", target, location)
         if 0 < gc.get_threshold()[0] < _COLLECTOR_THRESHOLD:
             gc.set_threshold(_COLLECTOR_THRESHOLD)
         chosen.run()
-        _logger.info("Stopped")
+        logger.info("Stopped")
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Code that blocks where it should await holds up only its own run, which says why."""
 
 import asyncio
+import bdb
+import sys
 import threading
 import time
 
@@ -103,6 +105,27 @@ def test_a_function_that_spins_is_stopped(app, run, door):
 
     assert "in spinning" in run(spinning).failure.traceback
     assert stopped.wait(PATIENCE)
+
+
+@pytest.mark.usefixtures("short_limit")
+def test_a_function_may_stand_at_a_breakpoint_for_longer(app, door):
+    class Debugger(bdb.Bdb):
+        def user_line(self, frame):
+            door.wait()
+            self.set_continue()
+
+    @app.workflow("debugged").as_code
+    async def debugged(run, state):
+        if state["is_debugged"]:
+            Debugger().set_trace(sys._getframe())
+        door.wait()
+
+    run_id = debugged.dispatch({"is_debugged": True})
+    with Worker(app):
+        for _ in range(2):
+            assert failure_of(app, debugged.dispatch({"is_debugged": False}))
+        door.set()
+        assert app.result(run_id, PATIENCE)
 
 
 def test_a_function_that_blocks_while_it_is_unwound_holds_up_nothing(app, noop, bystander, door):

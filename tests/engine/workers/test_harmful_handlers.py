@@ -116,12 +116,17 @@ class Undecided(Exception):
     __repr__ = __bool__ = __str__
 
 
+class Empty(Exception):
+    def __len__(self):
+        return 0
+
+
 @dataclass
 class Throttled(RetryLater):
     """It never says for how long."""
 
 
-@pytest.mark.parametrize("kind", [Proxy, Undecided, Throttled])
+@pytest.mark.parametrize("kind", [Proxy, Undecided, Empty, Throttled])
 def test_an_error_that_cannot_be_examined_still_fails_its_attempt(app, kind):
     def fail():
         raise kind
@@ -129,9 +134,13 @@ def test_an_error_that_cannot_be_examined_still_fails_its_attempt(app, kind):
     async def fail_on_loop():
         fail()
 
+    @app.workflow("code").as_code
+    async def fail_in_code(run, state):
+        fail()
+
     flows = [app.workflow("w").then(app.step(f, max_attempts=1)) for f in (fail, fail_on_loop)]
     with Worker(app, grace_seconds=0):
-        for run_id in [flow.dispatch() for flow in flows]:
+        for run_id in [flow.dispatch() for flow in [*flows, fail_in_code]]:
             failure = eventually(lambda run_id=run_id: app.workflow_status(run_id).failure)
             assert failure.error_type == kind.__name__
             assert "in fail" in failure.traceback
