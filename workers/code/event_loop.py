@@ -1,7 +1,6 @@
 """An event loop with no clock and no I/O, on which a function always takes the same path."""
 
 import asyncio
-import logging
 import sys
 import zlib
 from collections import deque
@@ -13,6 +12,7 @@ from typing import Any, NoReturn
 from ...domain import arguments
 from ...domain.errors import NotDurableError
 from ...domain.run.progress import AsyncioVersion
+from ...infrastructure.logger import logger
 from . import wait_for
 from .requests import Requests
 
@@ -25,8 +25,6 @@ _OUTSIDE_WORLD = (
     "run_until_complete sock_accept sock_connect sock_recv sock_sendall subprocess_exec "
     "subprocess_shell"
 )
-
-_logger = logging.getLogger("reins")
 
 
 class _Task(asyncio.Task[Any]):
@@ -162,7 +160,7 @@ class Loop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         # Every replay would repeat it, so it is no warning.
-        _logger.debug("In a workflow: %s", context["message"], exc_info=context.get("exception"))
+        logger.debug("In a workflow: %s", context["message"], exc_info=context.get("exception"))
 
 
 def _is_inside_as_completed() -> bool:

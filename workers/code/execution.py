@@ -187,11 +187,11 @@ class Execution:
 
     def _instead(self) -> str:
         if self.fault:
-            return f"nothing more, since it raised {self.fault!r:.300}"
+            return _since_it_raised(self.fault)
         if not (self._main and self._main.done()):
             return "nothing at that point"
         error = None if self._main.cancelled() else self._main.exception()
-        return f"nothing more, since it raised {error!r:.300}" if error else "nothing more"
+        return "nothing more" if error is None else _since_it_raised(error)
 
     def _tell(self, event: RunEvent) -> None:
         if isinstance(event, StepCompleted):
@@ -236,6 +236,13 @@ class Execution:
                 self.loop.drain()
         except (NotDurableError, SystemExit, KeyboardInterrupt) as error:
             self.fault = self.fault or error
+
+
+def _since_it_raised(error: BaseException) -> str:
+    try:
+        return f"nothing more, since it raised {error!r:.300}"
+    except BaseException:  # noqa: BLE001 (its repr is the user's code too)
+        return f"nothing more, since it raised {type(error).__name__}"
 
 
 Main = Callable[[Execution, State], Coroutine[Any, Any, Any]]
