@@ -114,25 +114,25 @@ def _has_missed_only_attempts(execution: Execution, run: Run, fresh: list[RunEve
 
 def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> None:
     ending, requests = execution.ending, execution.requests
-    error = execution.fault or (ending and _error_of(ending))
-    if not (error or ending or requests.open):
+    error = execution.fault or (_error_of(ending) if ending else None)
+    if error is None and not (ending or requests.open):  # A user's error may itself be false.
         error = NotDurableError(
             "The workflow awaits something that is not durable, and that nothing will ever finish. "
             "Await only the calls of `run`, and tasks that are made of them."
         )
-    if not (error or ending) and len(requests.open) > MAX_OPEN_STEPS:
+    if error is None and not ending and len(requests.open) > MAX_OPEN_STEPS:
         error = PayloadError(
             f"The workflow has {len(requests.open):,} steps open at once, and the limit is "
             f"{MAX_OPEN_STEPS:,}. Ask for them in batches, or use run.for_each."
         )
     draft.published |= execution.unpublished
     draft.is_repeatable &= not execution.new_patches
-    if not _publish(execution, run, None if error else ending):
+    if not _publish(execution, run, ending if error is None else None):
         return
     for patch, since in execution.new_patches.items():
         code.patch(run, patch, since)
     execution.new_patches.clear()
-    if error:
+    if error is not None:
         code.fail(run, error, execution.now)
     elif ending:
         code.finish(run, execution.now)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from ..code.driver import Driver
+from ..telemetry import logs
 from .agenda import Agenda
 from .decisions import Decision
 from .left_behind import LeftBehind
@@ -21,16 +22,17 @@ class Parking:
         self._agenda = agenda
         self._left_behind: list[LeftBehind] = []
         self._ready: deque[tuple[CachedRun, Outcome]] = deque()
-        self._put_off: deque[tuple[float, Decision]] = deque()
+        self._put_off: deque[tuple[float, CachedRun, Outcome]] = deque()
 
     def wait_for(self, left_behind: LeftBehind) -> None:
         self._left_behind.append(left_behind)
         if left_behind.cached:
             self._park(left_behind.cached)
 
-    def put_off(self, decision: Decision) -> None:
-        self._park(decision.cached)
-        self._put_off.append((time.monotonic() + _PUT_OFF_SECONDS, decision))
+    def put_off(self, cached: CachedRun, decision: Decision | None, error: Exception) -> None:
+        logs.set_aside(cached.id, error)
+        self._park(cached)
+        self._put_off.append((time.monotonic() + _PUT_OFF_SECONDS, cached, decision))
 
     def hand_in(self, left_behind: LeftBehind, outcome: Outcome) -> None:
         """Called by the thread that was left behind."""
@@ -49,8 +51,7 @@ class Parking:
 
     def take_ready(self) -> Iterator[tuple[CachedRun, Outcome]]:
         while self._put_off and self._put_off[0][0] <= time.monotonic():
-            _, decision = self._put_off.popleft()
-            self._ready.append((decision.cached, decision))
+            self._ready.append(self._put_off.popleft()[1:])
         while self._ready:
             cached, outcome = self._ready.popleft()
             cached.is_parked = False

@@ -20,14 +20,18 @@ from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure import tracing
 from ...infrastructure.commit.writer import Verdict
-from ...infrastructure.database.cut_short import WriteKeptOutError, WriteTooLargeError
+from ...infrastructure.database.cut_short import (
+    CutShortError,
+    WriteKeptOutError,
+    WriteTooLargeError,
+)
 from ...infrastructure.database.writes import Conflict, Stored, turn_after
 from ...infrastructure.projections import lanes, meter_table
 from ..chores import schedule_ticks
 from ..handlers.attempt import Attempt
 from ..handlers.launcher import Launcher
 from ..telemetry import logs
-from . import large_writes
+from . import large_writes, loading
 from .agenda import Agenda
 from .claims import Claims
 from .decisions import Decider, Decision
@@ -176,9 +180,12 @@ class Engine:
 
     def _load(self) -> None:
         stale = [r for r in self.agenda.due.values() if r.is_stale or r.is_contended]
-        found = self._store.runs.get_many({r.id: r.tracked for r in stale}) if stale else {}
+        found = loading.load(self._store, {r.id: r.tracked for r in stale}) if stale else {}
         for cached in stale:
             tracked = found.get(cached.id)
+            if isinstance(tracked, CutShortError):
+                self.parking.put_off(cached, None, tracked)
+                continue
             if tracked is None or isinstance(tracked, DatabaseError):
                 self._set_aside(cached, tracked)
                 continue
@@ -249,8 +256,7 @@ class Engine:
                 case Conflict():
                     self._retry(decision.cached, verdict)
                 case WriteKeptOutError():
-                    logs.set_aside(decision.cached.id, verdict)
-                    self.parking.put_off(decision)
+                    self.parking.put_off(decision.cached, decision, verdict)
                 case WriteTooLargeError() if not decision.cached.abort:
                     self._lighten(decision, verdict)
                 case DatabaseUnavailableError():

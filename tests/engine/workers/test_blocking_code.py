@@ -71,7 +71,7 @@ def test_other_runs_go_on_while_a_function_blocks_and_so_does_its_own_afterwards
 
 
 @pytest.mark.usefixtures("short_limit")
-def test_a_function_that_stays_blocked_fails_its_run_and_can_be_retried(app, noop, calls, door):
+def test_a_function_that_stays_blocked_fails_its_run_and_can_be_retried(app, noop, door, tmp_path):
     @app.workflow("stuck").as_code
     async def stuck(run, state):
         await run.step(noop)
@@ -84,6 +84,8 @@ def test_a_function_that_stays_blocked_fails_its_run_and_can_be_retried(app, noo
     assert (failure.kind, failure.error_type) == ("workflow_failed", "NotDurableError")
     assert f"blocked for 0.5 s at {__file__}" in failure.message
     assert "door.wait()" in failure.traceback
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+        assert other.workflow_status(other.import_run(app.export(run_id))).failure == failure
 
     door.set()
     app.retry(run_id)

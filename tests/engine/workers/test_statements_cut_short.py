@@ -160,3 +160,24 @@ def test_a_small_write_that_is_kept_out_waits_by_itself(app, url, noop, caplog, 
         assert app.result(app.workflow("w").then(noop).dispatch(), PATIENCE) == {}
         execute(url, "DROP TRIGGER trouble ON reins_events")
         assert app.result(run_id, PATIENCE) == {"marked": True}
+
+
+def test_a_run_that_cannot_be_read_in_time_waits_by_itself(app, url, noop, caplog, monkeypatch):
+    monkeypatch.setattr(base, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(parking, "_PUT_OFF_SECONDS", 0.5)
+    slow, other = (app.workflow("w").then(noop).dispatch({"text": LARGE}) for _ in range(2))
+    execute(
+        url,
+        f"""ALTER FUNCTION reins_load RENAME TO load_at_once;
+        CREATE FUNCTION reins_load(after jsonb)
+        RETURNS TABLE (id text, version bigint, topic text, state bytea) LANGUAGE plpgsql AS $$
+        BEGIN
+            IF after ? '{slow}' AND to_regclass('mended') IS NULL THEN {TIME_OUT}; END IF;
+            RETURN QUERY SELECT * FROM load_at_once(after);
+        END $$""",
+    )
+    with Worker(app):
+        assert app.result(other, PATIENCE) == {"text": LARGE}
+        assert f"Run {slow} was set aside" in caplog.text
+        execute(url, "CREATE TABLE mended ()")
+        assert app.result(slow, PATIENCE) == {"text": LARGE}
