@@ -1,12 +1,15 @@
 """After an outage or a pause, a run sees what happened in the order in which it happened."""
 
 import asyncio
+import sqlite3
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
+import psycopg
 import pytest
 
 from reins import NonRetryableError, RunStateError, SignalTimeoutError, Worker
+from reins.application.reins import runtime_of
 from reins.workers.engine import outside_news
 from support.waiting import eventually
 
@@ -59,6 +62,28 @@ def test_signals_that_came_in_time_beat_a_timeout(app, play, second, got):
         return {"got": got}
 
     assert play(flow, (10, "a"), (second, "b")) == {"got": got}
+
+
+def test_signals_in_the_inbox_come_before_a_later_timeout(app, url, sandbox, monkeypatch):
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        async with asyncio.timeout(60):
+            return {"got": [await run.wait_for_signal("x") for _ in range(2)]}
+
+    run_id = flow.dispatch()
+    sandbox.run_until_idle()
+    sandbox.jump(10)
+    path = url.removeprefix("sqlite:///")
+    with closing(psycopg.connect(url) if path == url else sqlite3.connect(path)) as connection:
+        for payload in "ab":
+            app.signal(run_id, "x", payload, connection=connection)
+        connection.commit()
+    sandbox.jump(BACK_AT)
+    # As if another worker had claimed the commands, and were slow.
+    monkeypatch.setattr(runtime_of(app).inbox, "process_readable", lambda run_ids: None)
+    sandbox.run_until_idle()
+
+    assert app.result(run_id, timeout=0) == {"got": ["a", "b"]}
 
 
 def test_timers_and_signals_of_several_tasks_interleave(app, play):

@@ -1,4 +1,4 @@
-"""PYTHONPATH=tests python -m faults.simulation --seeds N [--first S] [--trace]"""
+"""PYTHONPATH=tests python -m faults.simulation --seeds N [--first S] [--trace] [--order]"""
 
 import argparse
 import gc
@@ -9,6 +9,7 @@ import traceback
 from collections import Counter
 
 from .disk import temporary_disk
+from .order import simulate_order
 from .seeds import simulate
 
 
@@ -17,14 +18,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=1, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--trace", action="store_true", help="print every event, and tracebacks")
+    parser.add_argument("--order", action="store_true", help="compare prompt and absent workers")
     given = parser.parse_args()
 
+    play = simulate_order if given.order else simulate
     counts, digest, failed = Counter(), hashlib.sha256(), []
     with temporary_disk() as disk:
         gc.freeze()  # Or collections go through every module again and again.
         began = time.process_time()
         for seed in range(given.first, given.first + given.seeds):
-            outcome = simulate(seed, disk, print if given.trace else None)
+            outcome = play(seed, disk, print if given.trace else None)
             counts += outcome.counts
             digest.update(outcome.digest.encode())
             if error := outcome.error:
@@ -39,7 +42,7 @@ def main():
         f"{given.seeds:,} seeds, {len(failed)} failed, {time.process_time() - began:.1f} s of CPU."
     )
     if failed:
-        print(f"See one again with: --first {failed[0]} --trace")
+        print(f"See one again with: --first {failed[0]} --trace{' --order' * given.order}")
     return bool(failed)
 
 

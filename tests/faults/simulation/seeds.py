@@ -38,7 +38,7 @@ def simulate(seed, disk, trace=None):
     """`trace` is called with a line for each event and each fault."""
     disk.wipe()
     chance, scheduler, error = Random(seed), Scheduler(), None
-    with standing_in(scheduler, chance), _errors_fail(scheduler), ExitStack() as stack:
+    with standing_in(scheduler, chance), errors_fail(scheduler), ExitStack() as stack:
         for threshold in _THRESHOLDS:
             if chance.random() < 0.4:
                 stack.enter_context(patch.object(*threshold))
@@ -51,7 +51,7 @@ def simulate(seed, disk, trace=None):
 
 
 @contextmanager
-def _errors_fail(scheduler):
+def errors_fail(scheduler):
     """A worker logs what it did not expect and carries on, which would hide it from us."""
 
     class Alarm(logging.Handler):
