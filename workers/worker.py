@@ -154,7 +154,7 @@ class Worker:
                 logger.warning("The event loop is blocked. The worker stops without it.")
                 self._deserted.set_result(None)
 
-        done = asyncio.wrap_future(_in_thread("reins-watch", work))
+        done = asyncio.wrap_future(_in_thread("reins-watchdog", work))
         try:
             await asyncio.shield(done)
         except asyncio.CancelledError:

@@ -16,10 +16,10 @@ from ...infrastructure.projections import lanes
 from ...infrastructure.tracing import Ending
 from ..chores import child_runs
 from ..handlers.reports import Placement, Report
-from .outside_news import OutsideNews
+from .outside_news import NOTHING_HEARD, OutsideNews
 from .run_cache import CachedRun
-from .shifts import Shift
 from .slots import IsolatedTasks
+from .watchdog import EngineThread
 
 _MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
 _CONFLICTS_BEFORE_CAUTION = 6
@@ -34,7 +34,7 @@ class Decision:
     is_cautious: bool
     """It is about one report, and starts nothing."""
     is_late: bool = False
-    """Its thread was left behind meanwhile, so it starts nothing."""
+    """Its thread was replaced meanwhile. All but what the function said waits for the next."""
     write: Write = field(default_factory=Write)
     tickets: list[Ticket] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
@@ -51,7 +51,7 @@ class Decider:
     readings: MeterReadings
     paused_queues: set[str]
     isolated: IsolatedTasks
-    shift: Shift
+    thread: EngineThread
     started_at: datetime
     """Of this worker."""
 
@@ -100,6 +100,9 @@ class Decider:
         for _ in range(_MAX_PASSES):
             if code and is_ours:
                 is_ours = self._drive(decision)
+            if decision.is_late:
+                progression.advance(run, NOTHING_HEARD)
+                return False
             if progress.unread_since and not is_ours:
                 self._expire_unless_expected(run, news)
             heard_until = news.heard_until()
@@ -116,10 +119,10 @@ class Decider:
     def _drive(self, decision: Decision) -> bool:
         cached, driver = decision.cached, decision.cached.driver
         drive = partial(driver.drive, decision.run, self.runtime, self.capabilities.worker)
-        is_ours = self.shift.visit(driver, cached, drive)
+        is_ours = self.thread.call(driver, cached, drive)
         cached.is_contended |= driver.expects_conflicts
-        decision.is_late = self.shift.left_behind is not None
-        return is_ours and not decision.is_late
+        decision.is_late = self.thread.blocked is not None
+        return is_ours
 
     def _can_take(self, run: Run) -> bool:
         queue = run.progress.origin.routing.queue

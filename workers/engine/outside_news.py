@@ -21,7 +21,7 @@ from ...infrastructure.projections import work_queue
 
 _PATIENCE_SECONDS = 10
 _FEW_CHILDREN = 100
-_NOTHING_HEARD = datetime.min.replace(tzinfo=UTC)
+NOTHING_HEARD = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(slots=True)
@@ -92,11 +92,11 @@ class OutsideNews:
             return run.now
         if timeline.if_late(run, at) and self._empty_inbox():
             self.is_awaited = True
-            return _NOTHING_HEARD
+            return NOTHING_HEARD
         if not (waits := timeline.child_waits(run)):
             return self._heard_until or run.now
         if any((wait.number, run.progress.revivals) not in self.watched for wait in waits):
-            return _NOTHING_HEARD  # A wait cancels its losers only once it has been committed.
+            return NOTHING_HEARD  # A wait cancels its losers only once it has been committed.
         heard_until = self._heard_until or self._hear_all(at)
         self.is_awaited |= at > heard_until
         return heard_until

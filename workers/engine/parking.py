@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from ..code.driver import Driver
 from ..telemetry import logs
 from .agenda import Agenda
+from .blocked_calls import BlockedCall
 from .decisions import Decision
-from .left_behind import LeftBehind
 from .run_cache import CachedRun
 
 _PUT_OFF_SECONDS = 30.0
@@ -20,31 +20,33 @@ Outcome = Decision | BaseException | None
 class Parking:
     def __init__(self, agenda: Agenda) -> None:
         self._agenda = agenda
-        self._left_behind: list[LeftBehind] = []
+        self._blocked: list[BlockedCall] = []
         self._ready: deque[tuple[CachedRun, Outcome]] = deque()
         self._put_off: deque[tuple[float, CachedRun, Outcome]] = deque()
 
-    def wait_for(self, left_behind: LeftBehind) -> None:
-        self._left_behind.append(left_behind)
-        if left_behind.cached:
-            self._park(left_behind.cached)
+    def wait_for(self, blocked: BlockedCall) -> None:
+        self._blocked.append(blocked)
+        if blocked.cached:
+            self._park(blocked.cached)
 
     def put_off(self, cached: CachedRun, decision: Decision | None, error: Exception) -> None:
         logs.set_aside(cached.id, error)
         self._park(cached)
         self._put_off.append((time.monotonic() + _PUT_OFF_SECONDS, cached, decision))
 
-    def hand_in(self, left_behind: LeftBehind, outcome: Outcome) -> None:
-        """Called by the thread that was left behind."""
-        if left_behind.come_back() and left_behind.cached:
-            self._ready.append((left_behind.cached, outcome))
+    def hand_in(self, blocked: BlockedCall, outcome: Outcome) -> None:
+        """Called by the thread that was blocked."""
+        if blocked.cached and not blocked.is_given_up:
+            self._ready.append((blocked.cached, outcome))
             self._agenda.send(None)
 
     def look(self) -> None:
-        """Called by the watch. The engine does not decide for a run that is parked."""
-        self._left_behind = [each for each in self._left_behind if not each.is_back]
-        for each in self._left_behind:
-            if (abort := each.look()) and (cached := each.cached):
+        """Called by the watchdog. The engine does not decide for a run that is parked."""
+        self._blocked = [each for each in self._blocked if not each.is_back]
+        # Calls that are blocked together may be taking turns at the interpreter, or at one lock.
+        share = 1 / max(sum(not each.is_given_up for each in self._blocked), 1)
+        for each in self._blocked:
+            if (abort := each.look(share)) and (cached := each.cached):
                 cached.abort, cached.driver = abort, Driver()
                 self._ready.append((cached, None))
                 self._agenda.send(None)
@@ -59,7 +61,7 @@ class Parking:
 
     def give_up(self) -> None:
         """The engine has stopped. A function that is still running stays with its thread."""
-        for each in self._left_behind:
+        for each in self._blocked:
             if each.give_up() and each.cached:
                 each.cached.driver = Driver()
 

@@ -3,9 +3,7 @@
     claim -> load -> decide -> commit -> launch
 
 One commit serves the whole round. The commit that ends an attempt also opens the run's next, so
-a run stays with its worker, and a handler starts only after its predecessor is durable. A run
-whose write is refused is caught up and decided again; its handlers are never run again for that.
-That happens in a later round, and not in `Writer.tries`, so that it holds up no other run.
+a run stays with its worker, and a handler starts only after its predecessor is durable.
 """
 
 import time
@@ -13,40 +11,32 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ...application.runtime import Runtime
-from ...domain.commands import attempts
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
-from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
-from ...infrastructure import tracing
-from ...infrastructure.commit.writer import Verdict
 from ...infrastructure.database.cut_short import (
     CutShortError,
-    WriteKeptOutError,
-    WriteTooLargeError,
 )
-from ...infrastructure.database.writes import Conflict, Stored, turn_after
+from ...infrastructure.database.writes import Stored, turn_after
 from ...infrastructure.projections import lanes, meter_table
 from ..chores import schedule_ticks
-from ..handlers.attempt import Attempt
 from ..handlers.launcher import Launcher
 from ..telemetry import logs
-from . import large_writes, loading
+from . import loading
 from .agenda import Agenda
+from .blocked_calls import BlockedCall, Replaced
 from .claims import Claims
+from .commits import Committer
 from .decisions import Decider, Decision
 from .late_settlements import LateSettlements
-from .left_behind import LeftBehind
+from .open_attempts import OpenAttempts
 from .parking import Outcome, Parking
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
-from .shifts import Relieved, Shift
 from .slots import IsolatedTasks, Slots, has_had_its_turn
+from .watchdog import EngineThread
 
 _LEAST_RUNS_PER_ROUND = 32
-_HOLD_RETRY_SECONDS = 0.02
-_CATCH_UP_PAUSE_SECONDS = 0.05
-_MAX_CONFLICT_PAUSE_SECONDS = 0.02
 
 
 class Engine:
@@ -54,19 +44,30 @@ class Engine:
         self._runtime = runtime
         self._store = runtime.store
         self._settings = settings
-        self._launcher = launcher
         self.cache = RunCache()
         self.slots = Slots(settings)
         self._late = LateSettlements(runtime)
         self.agenda = Agenda(self.cache, self.slots, self._late.abandon)
         self.parking = Parking(self.agenda)
         self.claims = Claims(self._store.database, settings)
-        self._uncommitted: list[Decision] = []
+        self._attempts = OpenAttempts(
+            runtime, launcher, self.cache, self.slots, self.agenda, self._late
+        )
+        self._committer = Committer(
+            self._store.writer,
+            settings,
+            self.cache,
+            self.agenda,
+            self.claims,
+            self.parking,
+            self._attempts,
+            self._late,
+        )
         self._started_at: datetime | None = None
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
     def next_round_at(self) -> float:
-        if self._uncommitted:
+        if self._committer.uncommitted:
             return 0.0
         return (
             float("inf")
@@ -74,12 +75,12 @@ class Engine:
             else self.claims.due_at(self.slots.free, is_busy=False)
         )
 
-    def round(self, capabilities: Capabilities, shift: Shift) -> bool:
+    def round(self, capabilities: Capabilities, thread: EngineThread) -> bool:
         """Returns whether there was anything to do."""
         began = time.monotonic()
         self._unpark()
-        if self._uncommitted:  # The very same writes go again, since the first may have landed.
-            self._commit(self._uncommitted, began=0.0)
+        if self._committer.uncommitted:  # The very same writes go again: the first may have landed.
+            self._committer.commit(began=0.0)
         readings = meter_table.readings(self._store.database)
         has_claimed = self._claim(capabilities, readings)
         if not self.agenda.due:
@@ -93,53 +94,53 @@ class Engine:
             readings,
             self.claims.paused_queues,
             isolated,
-            shift,
+            thread,
             self._started_at,
         )
         decisions = self._decide(decider)
-        self._commit(decisions, began)
+        self._committer.commit(began)
         return has_claimed or any(decision.write.rows for decision in decisions)
 
     def is_working(self) -> bool:
         """Whether anything is in flight that matters, which a handler that timed out does not."""
         return any(map(_is_working, self.cache.in_hand.values()))
 
-    def leave_behind(self, left_behind: LeftBehind) -> None:
-        """Called between two shifts. The next one commits what this round had decided."""
-        for decision in self._uncommitted if left_behind.cached else ():
+    def park(self, blocked: BlockedCall) -> None:
+        """Called before a new thread takes over, which commits what this round had decided."""
+        for decision in self._committer.uncommitted if blocked.cached else ():
             self.agenda.remove(decision.cached)
-        self.parking.wait_for(left_behind)
+        self.parking.wait_for(blocked)
 
-    def unwind(self, shift: Shift) -> None:
+    def unwind(self, thread: EngineThread) -> None:
         while self.cache.to_unwind:
             driver = self.cache.to_unwind.popleft()
-            shift.visit(driver, None, driver.close)
-            self._end_if_relieved(shift, None)
+            thread.call(driver, None, driver.close)
+            self._end_if_replaced(thread, None)
 
     def abandon_all(self) -> None:
         in_hand = self.cache.in_hand.values()
         self.parking.give_up()
         for cached in in_hand:
-            self._abandon(cached)
+            self._attempts.abandon(cached)
         self.cache.forget_idle()
         self.agenda.abandon_late_reports()
         self._late.wait_for([each for cached in in_hand for each in cached.attempts.values()])
 
-    def _end_if_relieved(self, shift: Shift, outcome: Outcome) -> None:
-        if shift.left_behind:
-            self.parking.hand_in(shift.left_behind, outcome)
-            raise Relieved
+    def _end_if_replaced(self, thread: EngineThread, outcome: Outcome) -> None:
+        if thread.blocked:
+            self.parking.hand_in(thread.blocked, outcome)
+            raise Replaced
 
     def _unpark(self) -> None:
         for cached, outcome in self.parking.take_ready():
             if isinstance(outcome, Decision):
-                self._uncommitted.append(outcome)
+                self._committer.uncommitted.append(outcome)
             elif outcome is None or isinstance(outcome, DatabaseUnavailableError):
                 self.cache.drop_function(cached)
                 cached.roll_back()
                 self.agenda.add(cached)
             else:
-                self._set_aside(cached, outcome)
+                self._attempts.set_aside(cached, outcome)
 
     def _claim(self, capabilities: Capabilities, readings: MeterReadings) -> bool:
         self.slots.measure_memory()
@@ -187,16 +188,16 @@ class Engine:
                 self.parking.put_off(cached, None, tracked)
                 continue
             if tracked is None or isinstance(tracked, DatabaseError):
-                self._set_aside(cached, tracked)
+                self._attempts.set_aside(cached, tracked)
                 continue
             cached.tracked, cached.is_stale = tracked, False
-            self._cancel_closed(cached, tracked.run)
+            self._attempts.cancel_closed(cached, tracked.run)
             if cached.unlaunched:
-                self._launch(cached.unlaunched)
+                self._attempts.launch(cached.unlaunched)
                 cached.unlaunched = []
 
     def _decide(self, decider: Decider) -> list[Decision]:
-        due, decisions = list(self.agenda.due.values()), self._uncommitted
+        due, decisions = list(self.agenda.due.values()), self._committer.uncommitted
         # Half of a full worker's runs at a time: the other half's handlers run during the commit.
         due, others = due[: self._most_per_round], due[self._most_per_round :]
         free, now, ticked = self.slots.free, self._store.clock.now(), time.monotonic()
@@ -210,7 +211,7 @@ class Engine:
                 outcome = self._decide_for(cached, decider, now, slots)
             except BaseException as error:  # noqa: BLE001 (one run must not stop the others)
                 outcome = error
-            self._end_if_relieved(decider.shift, outcome)
+            self._end_if_replaced(decider.thread, outcome)
             if isinstance(outcome, Decision):
                 decisions.append(outcome)
                 free -= len(outcome.tickets)
@@ -221,7 +222,7 @@ class Engine:
                 decisions.clear()
                 raise outcome
             else:
-                self._set_aside(cached, outcome)
+                self._attempts.set_aside(cached, outcome)
         self.agenda.due = {cached.id: cached for cached in others}
         return decisions
 
@@ -239,118 +240,6 @@ class Engine:
                 decision.write, claimed=decision.claimed, lease_seconds=lease, turn=turn
             )
         return decision
-
-    def _commit(self, decisions: list[Decision], began: float) -> None:
-        writing = [decision for decision in decisions if decision.write.rows]
-        verdicts: dict[str, Verdict] = {}
-        if writing:
-            answers = self._store.writer.commit_each([decision.write for decision in writing])
-            verdicts = {d.cached.id: answer for d, answer in zip(writing, answers, strict=True)}
-        # After a long stall, another worker may have taken over what was just opened.
-        is_prompt = time.monotonic() - began < self._settings.lease_seconds / 2
-        self._uncommitted, outage, opened = [], None, list[Attempt]()
-        for decision in decisions:
-            match verdict := verdicts.get(decision.cached.id):
-                case None:
-                    opened += self._confirm(decision, is_prompt=is_prompt)
-                case Conflict():
-                    self._retry(decision.cached, verdict)
-                case WriteKeptOutError():
-                    self.parking.put_off(decision.cached, decision, verdict)
-                case WriteTooLargeError() if not decision.cached.abort:
-                    self._lighten(decision, verdict)
-                case DatabaseUnavailableError():
-                    self._uncommitted.append(decision)
-                    outage = verdict
-                case _:
-                    self._set_aside(decision.cached, verdict)
-        self._launch(opened)
-        if outage:
-            raise outage
-
-    def _confirm(self, decision: Decision, *, is_prompt: bool) -> list[Attempt]:
-        cached, run = decision.cached, decision.run
-        for span in decision.spans:
-            tracing.end(span)
-        logs.note(run, decision.events)
-        cached.claimed -= decision.claimed
-        cached.conflicts, cached.backup, cached.share = 0, None, 0
-        cached.driver.confirm()
-        self._cancel_closed(cached, run)
-        unapplied = cached.reports[len(decision.reports) :]
-        cached.reports = [r for r in decision.reports if not r.confirm(run)] + unapplied
-        cached.abort = None
-        cached.is_heavy &= 0 < len(unapplied) == len(cached.reports)
-        opened = self._open(cached, run, decision.tickets)
-        if opened and not is_prompt:
-            cached.unlaunched, cached.is_stale, opened = opened, True, []
-        if decision.is_awaiting_others and not (unapplied or cached.unlaunched):
-            cached.is_stale = True
-            self.agenda.add_later(cached, _CATCH_UP_PAUSE_SECONDS)
-        elif unapplied or cached.unlaunched or cached.claimed or decision.is_late:
-            self.agenda.add(cached)
-        elif cached.reports:
-            cached.is_stale = True
-            self.agenda.add_later(cached, _HOLD_RETRY_SECONDS)
-        elif not cached.attempts:
-            self.agenda.remove(cached)
-            self.cache.release(cached)
-        return opened
-
-    def _open(self, cached: CachedRun, run: Run, tickets: list[attempts.Ticket]) -> list[Attempt]:
-        opened = []
-        for ticket in tickets:
-            if step_run := attempts.open_step_run(run, ticket):
-                invocation = cached.invocation(step_run)
-                handler = self._runtime.registry.handlers[step_run.call(ticket.task).handler]
-                opened.append(Attempt(run, step_run, ticket, handler, invocation, self.agenda.send))
-                cached.attempts[ticket.token] = opened[-1]
-        cached.streak = cached.streak + len(opened) if cached.attempts else 0
-        self.slots.in_flight += len(opened)
-        return opened
-
-    def _launch(self, opened: list[Attempt]) -> None:
-        for attempt in opened:
-            if attempt.timeout:
-                self.agenda.time_out(attempt, attempt.timeout)
-        self._launcher.launch(opened, self.slots.in_flight)
-
-    def _cancel_closed(self, cached: CachedRun, run: Run) -> None:
-        for attempt in cached.attempts.values():
-            if not attempts.open_step_run(run, attempt.ticket):
-                self._launcher.cancel(attempt)
-
-    def _retry(self, cached: CachedRun, conflict: Conflict) -> None:
-        cached.conflicts += 1
-        cached.is_contended = True
-        cached.roll_back()
-        if conflict.kind == "queue":
-            self.claims.paused_queues.add(conflict.subject)
-        pause = min(0.001 * max(cached.conflicts - 3, 0), _MAX_CONFLICT_PAUSE_SECONDS)
-        self.agenda.add_later(cached, pause)
-
-    def _lighten(self, decision: Decision, error: WriteTooLargeError) -> None:
-        for report in large_writes.lighten(decision, error):
-            self._late.abandon(report)
-        decision.cached.roll_back()
-        self.agenda.add(decision.cached)
-
-    def _set_aside(self, cached: CachedRun, error: BaseException | None) -> None:
-        """Its work comes due again when the claim or the lease runs out."""
-        if error is not None:
-            logs.set_aside(cached.id, error)
-        self._abandon(cached)
-        self.agenda.remove(cached)
-        self.cache.release(cached)
-
-    def _abandon(self, cached: CachedRun) -> None:
-        for attempt in cached.attempts.values():
-            self._launcher.cancel(attempt)
-        for report in cached.reports:
-            self._late.abandon(report)
-        self.slots.in_flight -= len(cached.unlaunched)
-        cached.tracked, cached.reports, cached.unlaunched = None, [], []
-        self.cache.drop_function(cached)
 
 
 def _is_working(cached: CachedRun) -> bool:

@@ -17,10 +17,10 @@ from ..chores.tallying import tallying
 from ..handlers.launcher import Launcher
 from ..handlers.loop_watch import Blockage, LoopWatch
 from ..handlers.reports import Handover
-from . import handovers
+from . import handovers, watchdog
 from .rounds import Engine
 from .settings import Settings
-from .shifts import Shift, work_in_shifts
+from .watchdog import EngineThread
 
 _OUTAGE_PAUSE_SECONDS = 0.2
 _TRUCE_PAUSE_SECONDS = 0.02
@@ -66,24 +66,24 @@ class WorkerLoop:
             stack.enter_context(
                 subscribe(wakeups.WORK, wakeups.INTERRUPTED, engine.agenda.check_soon)
             )
-            stack.callback(engine.unwind, Shift())  # All that is left, if no thread could start.
-            stack.callback(self._in_shifts, engine.unwind)
+            stack.callback(engine.unwind, EngineThread())  # In case no thread could start.
+            stack.callback(self._watched, engine.unwind)
             stack.callback(engine.abandon_all)
-            self._in_shifts(partial(self._work_in_rounds, until_idle=until_idle))
+            self._watched(partial(self._work_in_rounds, until_idle=until_idle))
 
-    def _in_shifts(self, work: Callable[[Shift], None]) -> None:
-        work_in_shifts(work, self._settings.lease_seconds, self._engine.leave_behind, self._look)
+    def _watched(self, work: Callable[[EngineThread], None]) -> None:
+        watchdog.watch(work, self._settings.lease_seconds, self._engine.park, self._look)
 
     def _look(self) -> None:
         self._engine.parking.look()
         if self._loop_watch:
             self._loop_watch.look()
 
-    def _work_in_rounds(self, shift: Shift, *, until_idle: bool) -> None:
+    def _work_in_rounds(self, thread: EngineThread, *, until_idle: bool) -> None:
         while time.monotonic() < self._stop_at:
-            self._engine.unwind(shift)
+            self._engine.unwind(thread)
             try:
-                if self._round(shift, until_idle=until_idle):
+                if self._round(thread, until_idle=until_idle):
                     if until_idle:  # One page, so that a small job's figures are there at once.
                         counting.catch_up(self._runtime.store, seconds=0)
                     return
@@ -93,7 +93,7 @@ class WorkerLoop:
                 self._is_cut_off = self._engine.claims.is_hinted = True
                 time.sleep(_OUTAGE_PAUSE_SECONDS)
 
-    def _round(self, shift: Shift, *, until_idle: bool) -> bool:
+    def _round(self, thread: EngineThread, *, until_idle: bool) -> bool:
         """Returns whether the worker is done."""
         engine = self._engine
         may_end = (until_idle or engine.slots.is_closed) and not engine.is_working()
@@ -108,7 +108,7 @@ class WorkerLoop:
         self._follow_registry()
         looks = engine.claims.looks
         capabilities = self._work_around(found) if (found := self._blockage) else self._capabilities
-        had_work, has_looked = engine.round(capabilities, shift), engine.claims.looks != looks
+        had_work, has_looked = engine.round(capabilities, thread), engine.claims.looks != looks
         if self._is_cut_off and has_looked:
             self._is_cut_off = False
             logger.warning("The database is back.")
