@@ -18,6 +18,7 @@ from ..infrastructure.logger import logger
 from . import stop_signals
 from .engine.settings import Settings, new_worker_id
 from .engine.worker_loop import WorkerLoop
+from .handlers import exits
 from .handlers.launcher import Launcher
 from .handlers.loop_watch import LoopWatch
 
@@ -122,9 +123,10 @@ class Worker:
         if not self._is_running.acquire(blocking=False):
             raise ReinsError("This worker is already running. Make another Worker for more.")
         try:
-            lifespan = self._runtime.lifespan
-            async with lifespan() if lifespan else contextlib.nullcontext() as deps:
-                await self._work(Launcher(asyncio.get_running_loop(), deps), until_idle, on_ready)
+            lifespan, loop = self._runtime.lifespan, asyncio.get_running_loop()
+            with exits.guarding(loop):
+                async with lifespan() if lifespan else contextlib.nullcontext() as deps:
+                    await self._work(Launcher(loop, deps), until_idle, on_ready)
         except asyncio.CancelledError:
             raise
         except BaseException as error:
@@ -179,7 +181,7 @@ class Worker:
 
 def _run_on_new_loop(coroutine: Any) -> None:
     # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
+    with contextlib.closing(asyncio.new_event_loop()) as loop, exits.guarding(loop):
         main = loop.create_task(coroutine)
         asyncio._unregister_task(main)  # noqa: SLF001 (a handler may cancel, or await, all tasks)
         while not main.done():

@@ -6,11 +6,11 @@ methods, with the context of whoever started it. Nobody else's callbacks are tou
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
-from weakref import WeakSet
 
 
 class Owner(Protocol):
@@ -28,15 +28,39 @@ _CALLBACK_POSITIONS = {
     "add_writer": 1,
 }
 
-_guarded_loops: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+_guards: dict[asyncio.AbstractEventLoop, tuple[set[object], ExitStack]] = {}
 
 
-def guard(loop: asyncio.AbstractEventLoop) -> None:
-    """For the rest of the loop's life, since a handler's tasks can outlive the worker."""
-    if loop not in _guarded_loops:
-        _guarded_loops.add(loop)
+@contextmanager
+def guarding(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """On the loop's own thread. When the last of its workers has gone, the loop is as it was."""
+    users, wrappers = _guards.setdefault(loop, (set(), ExitStack()))
+    if not users:
         for name, position in _CALLBACK_POSITIONS.items():
-            setattr(loop, name, partial(_schedule, getattr(loop, name), position))
+            wrappers.enter_context(_wrapping(loop, name, position))
+    users.add(user := object())
+    try:
+        yield
+    finally:
+        users.remove(user)
+        if not users:
+            del _guards[loop]
+            wrappers.close()
+
+
+@contextmanager
+def _wrapping(loop: asyncio.AbstractEventLoop, name: str, position: int) -> Iterator[None]:
+    attributes = vars(loop)
+    earlier = attributes.get(name)
+    ours = attributes[name] = partial(_schedule, getattr(loop, name), position)
+    try:
+        yield
+    finally:
+        if attributes.get(name) is ours:  # The program may have set its own since.
+            if earlier:
+                attributes[name] = earlier
+            else:
+                del attributes[name]
 
 
 def _schedule(method: Callable[..., Any], at: int, /, *args: Any, **options: Any) -> Any:

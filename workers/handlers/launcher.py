@@ -20,7 +20,6 @@ class Launcher:
         self._threads = 0
         self._tasks: dict[asyncio.Task[None], Attempt] = {}
         self._context = contextvars.copy_context()
-        exits.guard(loop)
 
     def launch(self, attempts: list[Attempt], in_flight: int) -> None:
         """`in_flight` counts these attempts, and all earlier ones that have not returned."""

@@ -11,9 +11,15 @@ class _LoopOnDemand(asyncio.SelectorEventLoop):
         pass
 
     def __getattr__(self, name: str) -> Any:
-        self.__class__ = asyncio.SelectorEventLoop  # type: ignore[assignment]
+        return getattr(self._opened(), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._opened(), name, value)
+
+    def _opened(self) -> asyncio.AbstractEventLoop:
+        object.__setattr__(self, "__class__", asyncio.SelectorEventLoop)
         asyncio.SelectorEventLoop.__init__(self)
-        return getattr(self, name)
+        return self
 
     def is_closed(self) -> bool:
         return False

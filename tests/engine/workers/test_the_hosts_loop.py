@@ -1,0 +1,79 @@
+"""A worker leaves the event loop that it was lent as it found it."""
+
+import asyncio
+import sys
+from functools import partial
+
+from reins import Worker
+from support.waiting import eventually
+
+
+async def started(app, noop):
+    serving = asyncio.create_task((worker := Worker(app)).serve())
+    await asyncio.to_thread(app.result, app.workflow("w").then(noop).dispatch(), 30)
+
+    async def stop():
+        worker.stop()
+        await serving
+
+    return stop
+
+
+def overrides(loop):
+    return {name: value for name, value in vars(loop).items() if hasattr(type(loop), name)}
+
+
+def test_the_loop_is_as_it_was_once_its_last_worker_has_gone(app, noop):
+    @app.step(max_attempts=1)
+    async def leave():
+        asyncio.get_running_loop().call_soon(sys.exit, "enough")
+        await asyncio.Future()
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.call_later = partial(loop.call_later)
+        before = overrides(loop)
+        stop_first, stop_second = await started(app, noop), await started(app, noop)
+        await stop_first()
+        run_id = app.workflow("w").then(leave).dispatch()
+        failure = await asyncio.to_thread(eventually, lambda: app.workflow_status(run_id).failure)
+        await stop_second()
+        assert str(failure) == "SystemExit: enough"
+        assert overrides(loop) == before
+
+    asyncio.run(main())
+
+
+def test_what_the_host_sets_on_its_loop_meanwhile_stays(app, noop):
+    async def main():
+        loop, stop = asyncio.get_running_loop(), await started(app, noop)
+        own = loop.call_soon = partial(loop.call_soon)
+        await stop()
+        assert overrides(loop) == {"call_soon": own}
+
+    asyncio.run(main())
+
+
+def test_the_hosts_callbacks_are_scheduled_as_they_were_given(app, noop):
+    async def main():
+        loop, stop = asyncio.get_running_loop(), await started(app, noop)
+        loop.set_exception_handler(lambda _, context: heard.set_result(context["message"]))
+        heard = loop.create_future()
+        loop.call_later(0, divmod, 1, 0)
+        assert await heard == "Exception in callback divmod(1, 0)"
+        await stop()
+
+    asyncio.run(main())
+
+
+def test_a_sync_handler_can_set_up_its_threads_loop_before_using_it(app, run):
+    @app.step(max_attempts=1)
+    def with_own_loop():
+        loop, heard = asyncio.get_event_loop(), []
+        loop.set_exception_handler(lambda _, context: heard.append(context["message"]))
+        loop.call_soon(divmod, 1, 0)
+        loop.run_until_complete(asyncio.sleep(0))
+        return {"heard": heard}
+
+    status = run(app.workflow("w").then(with_own_loop))
+    assert status.state == {"heard": ["Exception in callback divmod(1, 0)"]}
