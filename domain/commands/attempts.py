@@ -85,7 +85,7 @@ def start(
 def _in_turn(run: Run, step_run: StepRun) -> Iterable[tuple[int, datetime | None]]:
     """A task that was begun goes before new ones, unless it keeps asking to be called at once."""
     tasks, waiting = affordable_tasks(run, step_run), step_run.waiting
-    if not waiting:
+    if not waiting or step_run.gates:  # One that waits for room must not keep cheaper ones out.
         return tasks
     return sorted(
         tasks, key=lambda task: task[0] not in waiting or waiting[task[0]].streak > _HASTY_TURNS

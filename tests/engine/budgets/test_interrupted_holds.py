@@ -122,9 +122,18 @@ def test_a_hold_that_was_given_up_before_its_block_costs_nothing(app, flow):
 
 
 def test_a_worker_that_stops_past_its_grace_leaves_no_hold_open(app, flow):
-    run_id = flow.then(app.step(stuck), max_attempts=1).dispatch()
+    is_inside = threading.Event()  # A hold whose block was never entered is released.
+
+    @app.step(max_attempts=1)
+    async def spending(ctx):
+        async with ctx.spend(up_to=30):
+            is_inside.set()
+            await asyncio.Event().wait()
+
+    run_id = flow.then(spending).dispatch()
     with Worker(app, grace_seconds=0, lease_seconds=1):
-        eventually(lambda: balance(app) == (0, 31), PATIENCE)
+        assert is_inside.wait(PATIENCE)
+        assert balance(app) == (0, 31)
     eventually(lambda: work_on(app, run_id).status == "failed", PATIENCE)
     assert balance(app) == (30, 0)
 
