@@ -109,4 +109,4 @@ def _is_large_dict(value: object, copies: int) -> bool:
 
 
 def _lazily_copied(source: dict[Any, Any]) -> LazyDict:
-    return LazyDict(source, lambda key: _copied(source[key]))
+    return LazyDict.of(source, lambda key: _copied(source[key]))

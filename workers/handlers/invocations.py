@@ -58,7 +58,8 @@ class StepInvocation:
         return branch_output(update) if isinstance(step, Parallel) else update
 
     def _own_state(self, handler: Handler) -> Any:
-        state = LazyDict(self._shared, self._state.get) if self._is_lazy else self._state.decoded()
+        given = self._state
+        state = LazyDict.of(self._shared, given.get) if self._is_lazy else given.decoded()
         if converter := handler.converters.get("state"):
             state = with_own_values(state, converter.keys) if self._is_lazy else state
             return converter.stored(state, self._state_notes)

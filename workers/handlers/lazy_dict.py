@@ -6,7 +6,7 @@ written in C or Rust read it without calling these methods.
 """
 
 from collections.abc import Callable, Container, Iterator
-from typing import Any
+from typing import Any, Self
 
 from ...domain.values.scalars import SCALAR_TYPES
 
@@ -14,11 +14,21 @@ from ...domain.values.scalars import SCALAR_TYPES
 class LazyDict(dict[Any, Any]):
     __slots__ = ("_copy", "_source")
 
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        # `dataclasses.asdict`, for one, makes another of a mapping's type to hold what it has read.
+        return dict(*args, **kwargs)
+
     def __init__(self, source: dict[Any, Any], copy: Callable[[Any], Any]) -> None:
-        """`copy` gives a fresh copy of the source's value for a key."""
         super().__init__(source)
         self._source = source
         self._copy = copy
+
+    @classmethod
+    def of(cls, source: dict[Any, Any], copy: Callable[[Any], Any]) -> Self:
+        """`copy` gives a fresh copy of the source's value for a key."""
+        made = dict.__new__(cls)
+        cls.__init__(made, source, copy)
+        return made
 
     def __getitem__(self, key: Any) -> Any:
         value = super().__getitem__(key)
