@@ -71,4 +71,4 @@ def _post_signal(
 
 
 def _encoded(name: str, payload: object) -> bytes:
-    return codec.encode(payload, f"The payload of the signal {name!r}")
+    return codec.encode(payload, f"The payload of the signal {name!r}", may_be_merged=True)

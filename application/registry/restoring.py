@@ -21,6 +21,7 @@ from ...domain.values.notes import (
     CLASS,
     EXACT,
     FACTORIES,
+    KEPT,
     KEYS,
     LOST,
     OMITTED,
@@ -119,7 +120,7 @@ class Restoring:
             parts = dict(dict.items(data)) if isinstance(data, dict) else {}
             places = {name: notes[at] for at, name in enumerate(parts) if notes.get(at)}
         exact, odd = {}, {}
-        for name, note in places.items():
+        for name, note in _not_kept_by(kind, places):
             allowed, is_exact = option.entry(name), _is_of(kind, note.get(EXACT))
             value = parts[name] = self.value(parts[name], note, allowed, (*path, name), is_exact)
             if is_exact and fits(value, allowed, is_strict=False):
@@ -251,6 +252,11 @@ def _is_of(kind: type, names: str | None) -> bool:
         return False
     ours, theirs = ([*map(records.bare, each.split())] for each in (records.names_of(kind), names))
     return theirs[0] in ours or ours[0] in theirs
+
+
+def _not_kept_by(kind: type, places: dict[str, Notes]) -> Iterator[tuple[str, Notes]]:
+    own = records.bare(records.name_of(kind))
+    return (each for each in places.items() if records.bare(each[1].get(KEPT) or "") != own)
 
 
 def _left_out(option: Option, data: dict[Any, Any]) -> object:

@@ -27,9 +27,11 @@ _CONVERTIBLE = (str, int, float, bytes, set, frozenset)
 _PLAIN_CONTAINERS = frozenset({dict, list, set})
 
 
-def encode(value: object, what: str, *, within: tuple[object, ...] = ()) -> bytes:
+def encode(
+    value: object, what: str, *, within: tuple[object, ...] = (), may_be_merged: bool = False
+) -> bytes:
     """The bytes of a value, which messages call `what` and place at the path `within`."""
-    stored, found = storable_and_notes(value, what, within=within)
+    stored, found = storable_and_notes(value, what, within=within, may_be_merged=may_be_merged)
     return with_notes(_data(stored, what), found, what)
 
 
@@ -66,13 +68,15 @@ def storable(value: object, what: str) -> Any:
 
 
 def storable_and_notes(
-    value: object, what: str, *, within: tuple[object, ...] = ()
+    value: object, what: str, *, within: tuple[object, ...] = (), may_be_merged: bool
 ) -> tuple[Any, Notes]:
+    """A value that `may_be_merged` into a state needs notes that outlast the record around them."""
     stored = (walk := _Walk(what)).whole(value, within)
     if walk.is_plain:
         return stored, {}
+    noting = Noting(lambda part: storable(part, what))
     try:
-        return stored, Noting(lambda part: storable(part, what)).notes(value, stored)
+        return stored, (noting.state_notes if may_be_merged else noting.notes)(value, stored)
     except KeyboardInterrupt:
         raise
     except BaseException as error:

@@ -28,6 +28,8 @@ KEYS = -6
 """The notes of a mapping's keys, or of a set's members in their stored order."""
 ROOT = -7
 """The notes of a root model's value."""
+KEPT = -8
+"""The name of the class of which this is a field, and whose validation needs no help with it."""
 
 TUPLE = "()"
 """The name of the class `tuple`."""
@@ -36,7 +38,7 @@ FACTORIES: dict[str, Any] = {
 }
 """The last name of a `defaultdict` is one of these."""
 
-_TEXTS = (CLASS, EXACT, LOST, OMITTED)
+_TEXTS = (CLASS, EXACT, LOST, OMITTED, KEPT)
 _MARK = b"\xf8notes\xff\x01"
 _FOOTER_SIZE = 1 + 4 + len(_MARK)
 _FOOTER_HEAD = bytes([0x40 + _FOOTER_SIZE - 1])
@@ -77,7 +79,8 @@ def changes(before: bytes, after: bytes) -> Notes:
     old, new = notes_of(before), notes_of(after)
     if not new and size(before) == size(after):
         return {}
-    cleared = {key: None for key, note in old.items() if key < 0 and note and key not in new}
+    outdated = (key for key, note in old.items() if note and (key < 0 or CLASS in new))
+    cleared = {key: None for key in outdated if key not in new}
     return cleared | {key: note for key, note in new.items() if old.get(key) != note}
 
 

@@ -17,15 +17,29 @@ import cbor2
 from pydantic import BaseModel, RootModel, TypeAdapter
 
 from . import records
-from .notes import CLASS, EXACT, FACTORIES, KEYS, LOST, OMITTED, ROOT, TUPLE, Notes
+from .notes import CLASS, EXACT, FACTORIES, KEPT, KEYS, LOST, OMITTED, ROOT, TUPLE, Notes
 from .scalars import SCALAR_TYPES, untagged
 
 _ABSENT = object()
 
 
 class Noting:
-    def __init__(self, storable: Callable[[object], Any]) -> None:
+    def __init__(self, storable: Callable[[object], Any], *, tries_records: bool = True) -> None:
         self._storable = storable
+        self._tries_records = tries_records
+
+    def state_notes(self, value: Any, stored: Any) -> Notes:
+        """A state's keys are read and replaced one by one, so each must name its own classes."""
+        kind: type = type(value)
+        notes = self.notes(value, stored)
+        if not records.is_record(kind):
+            return notes
+        given, classes = records.fields_of(value), Noting(self._storable, tries_records=False)
+        for name, (at, part) in _places(value, stored).items():
+            is_unnoted = at not in notes and name in given and self._stands_for(part, given[name])
+            if is_unnoted and (found := classes.notes(given[name], part)):
+                notes[at] = found | {KEPT: records.name_of(kind)}
+        return notes
 
     def notes(self, value: Any, stored: Any) -> Notes:
         """`stored` is what `storable` made of the value."""
@@ -42,7 +56,8 @@ class Noting:
             notes = self._parts(value.values(), stored.values())
             notes |= self._keys(value) if _has_enum(value) else {}
         else:
-            return {CLASS: records.names_of(kind)} | self._fields(value, stored)
+            fields = self._fields(value, stored) if self._tries_records else {}
+            return {CLASS: records.names_of(kind)} | fields
         if kind is not list and kind is not dict and (names := _container_names(value)):
             notes[CLASS] = names
         return notes
@@ -64,12 +79,7 @@ class Noting:
         changed = [name for name in given if not _is_kept(given[name], again.get(name, _ABSENT))]
         if not changed:
             return {}
-        if isinstance(record, RootModel):
-            places = {"root": (ROOT, stored)}
-        else:
-            entries = stored.items() if isinstance(stored, dict) else ()
-            places = {name: (at, part) for at, (name, part) in enumerate(entries)}
-        notes, owner = Notes(), records.names_of(kind)
+        notes, owner, places = Notes(), records.names_of(kind), _places(record, stored)
         for name in changed:
             at, part = places.get(name, (None, None))
             if at is not None and self._stands_for(part, given[name]):
@@ -82,6 +92,8 @@ class Noting:
 
     def _stands_for(self, stored: Any, value: Any) -> bool:
         """False if a serialiser has put something else in the value's place."""
+        if type(stored) is type(value) and type(value) in SCALAR_TYPES and stored == value:
+            return True
         if type(stored) is list and isinstance(value, list | tuple):
             return len(stored) == len(value) and all(map(self._stands_for, stored, value))
         if type(stored) is dict and isinstance(value, Mapping):
@@ -97,6 +109,14 @@ class Noting:
 
     def _encoded(self, value: object) -> bytes:
         return cbor2.dumps(self._storable(value))
+
+
+def _places(record: object, stored: Any) -> dict[str, tuple[int, Any]]:
+    """For each stored field, the key of its notes, and its data."""
+    if isinstance(record, RootModel):
+        return {"root": (ROOT, stored)}
+    entries = stored.items() if isinstance(stored, dict) else ()
+    return {name: (at, part) for at, (name, part) in enumerate(entries)}
 
 
 def _container_names(value: object) -> str | None:
@@ -141,11 +161,13 @@ def _adapter(kind: type) -> TypeAdapter[Any] | None:
 
 def _is_made_afresh(kind: type, stored: Any, name: str, first: dict[str, Any]) -> bool:
     """As a lock or a client is. No copy of the record was ever meant to share it."""
-    return name in first and not _is_kept(first[name], _validated(kind, stored).get(name, _ABSENT))
+    with suppress(ValueError):
+        return name in first and bool(first[name] != _validated(kind, stored).get(name, _ABSENT))
+    return True
 
 
 def _is_kept(given: object, found: object) -> bool:
-    with suppress(Exception):  # An array, for one, has no answer to `==`.
+    with suppress(Exception):
         return _is_same(given, found)
     return False
 
@@ -173,4 +195,7 @@ def _is_same(given: Any, found: Any) -> bool:
         return len(given) == len(found) and all(map(_is_same, given, found))
     if kind is set:
         return {(type(each), each) for each in given} == {(type(each), each) for each in found}
-    return bool(given == found)
+    if any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
+        with suppress(ValueError):  # An array has no single answer.
+            return bool(given == found)
+    return _is_same(given.__reduce_ex__(2), found.__reduce_ex__(2))  # What a copy is made from.

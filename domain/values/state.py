@@ -58,7 +58,9 @@ def _entries(
     data: object, what: str, found: Notes | None
 ) -> tuple[dict[Any, Any], dict[Any, Notes]]:
     """The entries, and the notes of each."""
-    entries, taken = ({}, {}) if data is None else codec.storable_and_notes(data, what)
+    if data is None:
+        return {}, {}
+    entries, taken = codec.storable_and_notes(data, what, may_be_merged=True)
     if not isinstance(entries, dict):
         raise PayloadError(f"{what} must be a mapping, a model or None, not {type(data).__name__}.")
     if not (found := found or taken):
