@@ -30,10 +30,20 @@ def request(
     asked_at: datetime,
     asyncio_version: AsyncioVersion,
 ) -> None:
-    """A gate's time starts only now, since nobody could have answered it before."""
-    as_of = None if step.calls() or step.kind == "wait_for_decision" else if_late(run, asked_at)
+    as_of = if_late(run, asked_at)
+    as_of = as_of if as_of and _is_backdated(run, step, as_of) else None
     pinned = None if run.progress.asyncio_version else asyncio_version
     run.record(StepRequested, step=step, input=given, as_of=as_of, asyncio_version=pinned)
+
+
+def _is_backdated(run: Run, step: AnyStep, as_of: datetime) -> bool:
+    """A timer beside work that has yet to start may be its timeout, and must not run out first."""
+    if step.begins_with_a_worker():
+        return bool(run.progress.timers_set_after(as_of))
+    return step.kind != "delay" or not any(
+        each.step.begins_with_a_worker() and not each.has_begun and each.entered_at > as_of
+        for each in run.progress.step_runs.values()
+    )
 
 
 def abandon(run: Run, number: int, step: str) -> None:

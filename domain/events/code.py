@@ -1,11 +1,13 @@
 """What a workflow written as code asked for, and was told. These rebuild its function."""
 
+from datetime import datetime
+
 from pydantic import Field
 
 from ..definitions.steps import AnyStep
 from ..failure import Failure
 from ..run.aggregate import Run, RunEvent
-from ..run.progress import AsyncioVersion
+from ..run.progress import AsyncioVersion, Progress
 from ..values.state import State
 from .base import Dated, Encoded, StepEvent, StepOpener
 
@@ -30,8 +32,21 @@ class StepRequested(CodeEvent, StepOpener):
         super().apply(run)
         run.note_groups(self.step)
         run.progress.asyncio_version = self.asyncio_version or run.progress.asyncio_version
-        run.progress.open(self.step, State(self.input), self.happened_at)
+        run.progress.open(self.step, State(self.input), self.timestamp)
+        if self.as_of:
+            self._backdate(run.progress, self.as_of)
         self.start_attempt(run)
+
+    def _backdate(self, progress: Progress, as_of: datetime) -> None:
+        """Work cannot start in the past, so the timers that may be meant for it are put off."""
+        if self.step.begins_with_a_worker():
+            for timer in progress.timers_set_after(as_of):
+                timer.entered_at += self.timestamp - as_of
+                timer.backdated_on = None
+        else:
+            step_run = progress.step_runs[progress.step_run_count]
+            step_run.entered_at = as_of
+            step_run.backdated_on = self.timestamp if self.step.kind == "delay" else None
 
 
 class StepAbandoned(CodeEvent, StepEvent):

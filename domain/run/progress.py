@@ -83,6 +83,12 @@ class Progress:
         self.step_runs[number] = StepRun(number=number, step=step, input=source, entered_at=now)
         step.enter(self.step_runs[number])
 
+    def timers_set_after(self, at: datetime) -> list[StepRun]:
+        """Those that count as running at that time, though no worker had opened them yet."""
+        return [
+            each for each in self.step_runs.values() if each.backdated_on and each.backdated_on > at
+        ]
+
     def begin(self, step_run: StepRun) -> None:
         if not step_run.has_begun:
             step_run.has_begun = True

@@ -39,6 +39,8 @@ class StepRun(StepProgress):
     """Counted over the whole run. Events have it in the field `visit`."""
     step: AnyStep
     has_begun: bool = False
+    backdated_on: datetime | None = None
+    """For a timer in code that counts from an earlier time: when it was really opened."""
     gates: dict[str, Gate] = field(default_factory=dict)
     """By handler: what kept its tasks from starting, until the last of them has."""
 

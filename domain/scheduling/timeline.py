@@ -33,6 +33,8 @@ def ending_as_of(run: Run, step_run: StepRun, at: datetime) -> datetime | None:
 
 def ends_at(run: Run, step_run: StepRun) -> datetime | None:
     """Starting runs is work, as a handler's is, and has no time until it is done."""
+    if step_run.size and not step_run.settled_at:
+        return None
     if step_run.child_ids is None and isinstance(step_run.step, Starter):
         return None
     return step_run.step.ends_at(step_run, run.progress)
@@ -47,7 +49,7 @@ def next_due(run: Run) -> datetime | None:
     """The time of the earliest thing that has happened, and that the run has yet to take."""
     earliest = passed_deadline(run)
     for step_run in run.progress.step_runs.values():
-        if step_run.settled_at or not step_run.size:  # Skips most steps that run handlers.
+        if step_run.settled_at or not step_run.size:  # Saves a call for most steps.
             at = ends_at(run, step_run)
             earliest = at if at and at <= (earliest or run.now) else earliest
     return earliest

@@ -86,6 +86,10 @@ class Step(Frozen):
         """The handlers that the step runs."""
         return ()
 
+    def begins_with_a_worker(self) -> bool:
+        """Whether it cannot have begun before the worker that opened it came, as a timer can."""
+        return bool(self.calls())
+
     def failed(self, kind: str, message: str) -> StepFailedError:
         return StepFailedError(Failure(kind, self.name, message))
 

@@ -37,6 +37,9 @@ class Starter(Step):
         """What starting these runs adds to the state. It must fit before any of them starts."""
         return Update()
 
+    def begins_with_a_worker(self) -> bool:
+        return True
+
     def due_at(self, progress: StepProgress) -> datetime | None:
         return progress.entered_at if progress.child_ids is None else None
 

@@ -123,6 +123,9 @@ class WaitForDecision(SignalWait):
     kind: Literal["wait_for_decision"]
     result_key: str = "decision"
 
+    def begins_with_a_worker(self) -> bool:
+        return True  # Nobody can answer a gate that is not open.
+
     def signal_names(self) -> tuple[str, ...]:
         return (DECISION,)
 

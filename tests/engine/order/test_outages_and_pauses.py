@@ -314,3 +314,48 @@ def test_timers_do_not_run_while_a_run_is_stopped(app, sandbox, revival):
     sandbox.advance(30)
 
     assert app.workflow_status(run_id).pending.kind == "timer"
+
+
+async def at_once(run, work):
+    return await asyncio.wait_for(run.step(work), 30)
+
+
+async def after_a_timer(run, work):
+    await run.sleep(10)
+    async with asyncio.timeout(30):
+        await run.sleep(5)
+        return await run.step(work)
+
+
+async def beside_a_timer(run, work):
+    tasks = [asyncio.create_task(run.step(work)), asyncio.create_task(run.sleep(30))]
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    return tasks[0].result()
+
+
+@pytest.mark.parametrize("function", [at_once, after_a_timer, beside_a_timer])
+def test_a_timeout_that_a_late_worker_starts_leaves_its_step_time_to_run(app, sandbox, function):
+    work = app.step(name="work")(lambda: "done")
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        return {"got": await function(run, work)}
+
+    run_id = flow.dispatch()
+    sandbox.jump(BACK_AT)
+    assert sandbox.result(run_id) == {"got": "done"}
+
+
+def test_a_gate_that_opens_late_has_the_time_that_was_left_for_it(app, sandbox):
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        async with asyncio.timeout(60):
+            await run.sleep(20)
+            await run.wait_for_decision(timeout=50)
+
+    run_id = flow.dispatch()
+    sandbox.jump(BACK_AT)
+    sandbox.advance(30)
+    assert app.workflow_status(run_id).pending.kind == "decision"
+    sandbox.advance(15)
+    assert app.workflow_status(run_id).failure.error_type == "TimeoutError"

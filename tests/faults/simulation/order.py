@@ -8,7 +8,7 @@ from unittest.mock import patch
 from reins import RunStateError
 from reins.infrastructure.database.wakeups import WORK
 from reins.workers.chores import tallying
-from reins.workers.engine import agenda, claims, shifts
+from reins.workers.engine import agenda, claims, watchdog
 
 from .order_workflows import NAMES, UNIT_SECONDS, Times, new_workflow
 from .scheduler import Breach, Scheduler
@@ -24,7 +24,7 @@ _CHORES = (
     (claims, "POLL_SECONDS"),
     (agenda, "POLL_SECONDS"),
     (tallying, "_PAUSE_SECONDS"),
-    (shifts, "LOOK_SECONDS"),
+    (watchdog, "LOOK_SECONDS"),
 )
 """Made rare, so that long waits take few turns. No wake-up is lost here."""
 
