@@ -1,6 +1,7 @@
 """The JSON Schemas that a definition keeps of a signal's model."""
 
 import json
+from enum import Flag
 from functools import lru_cache
 from typing import Any
 
@@ -67,6 +68,17 @@ class _Fuller(_Hashed):
 
     def date_schema(self, schema: Any) -> JsonSchemaValue:
         return _limited(super().date_schema(schema), schema)
+
+    def time_schema(self, schema: Any) -> JsonSchemaValue:
+        return _limited(super().time_schema(schema), schema)
+
+    def timedelta_schema(self, schema: Any) -> JsonSchemaValue:
+        return _limited(super().timedelta_schema(schema), schema)
+
+    def enum_schema(self, schema: Any) -> JsonSchemaValue:
+        """A combination of flags is not among the members."""
+        is_flag = issubclass(schema["cls"], Flag)
+        return {"type": "integer"} if is_flag else super().enum_schema(schema)
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
         return _limited(super().str_schema(schema), schema)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import IPvAnyAddress, TypeAdapter
 from pydantic_core import SchemaValidator
 from pydantic_core import core_schema as core
 
@@ -38,7 +38,11 @@ _FORMATS = {
     "uri": "url",
     "decimal": "decimal",
 }
-_ADDRESSES = {"ipv4": IPv4Address, "ipv6": IPv6Address}
+_ADDRESSES: dict[str, Any] = {
+    "ipv4": IPv4Address,
+    "ipv6": IPv6Address,
+    "ipvanyaddress": IPvAnyAddress,
+}
 
 
 @lru_cache(maxsize=256)
@@ -89,9 +93,11 @@ def _union(members: list[Any]) -> Any:
 
 
 def _choice(allowed: list[Any]) -> Any:
-    def check(value: object) -> None:
-        if plain_json(value) not in allowed:
+    def check(value: object) -> int:
+        """The result tells the choices apart, since a set of them may be counted."""
+        if (chosen := plain_json(value)) not in allowed:
             raise ValueError(f"it should be one of {allowed!r:.200}")
+        return allowed.index(chosen)
 
     return core.no_info_plain_validator_function(check)
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
 from typing import Annotated, Literal, NamedTuple
 from uuid import UUID
 
@@ -17,6 +17,7 @@ from pydantic import (
     BaseModel,
     Field,
     HttpUrl,
+    IPvAnyAddress,
     create_model,
     field_validator,
 )
@@ -71,6 +72,11 @@ FIELDS = [
     (Annotated[str, Field(pattern=r"^\p{L}+$")], ["é"], ["1", 1]),
     (HttpUrl, ["https://example.com"], ["nowhere", "ftp://example.com"]),
     (Enum("Size", {"LARGE": "L"}), ["L"], ["M"]),
+    (Flag("Access", ["READ", "WRITE"]), [1, 3], ["all"]),
+    (Annotated[set[Literal["a", "b"]], Field(min_length=2)], [["a", "b"]], [["a", "a"]]),
+    (Annotated[timedelta, Field(gt=timedelta(0))], [1], [-1]),
+    (Annotated[time, Field(ge=time(9))], ["09:00"], ["08:00"]),
+    (IPvAnyAddress, ["::1"], ["here"]),
     (set[int], [{1}, [1, 1]], [["a"]]),
     (tuple[int, str], [(1, "a")], [(1,), (1, "a", 2)]),
     (Point, [Point(1), [1]], [[]]),
