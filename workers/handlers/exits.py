@@ -68,11 +68,25 @@ def _schedule(method: Callable[..., Any], at: int, /, *args: Any, **options: Any
     owner = current_owner.get(None) if context is None else context.get(current_owner)
     if owner is None or len(args) <= at:
         return method(*args, **options)
-    return method(*args[:at], call, owner, *args[at:], **options)
+    return method(*args[:at], Callback(owner, args[at]), *args[at + 1 :], **options)
 
 
-def call(owner: Owner, callback: Callable[..., object], *args: object) -> None:
-    try:
-        callback(*args)
-    except (SystemExit, KeyboardInterrupt) as error:
-        owner.exit_with(error)
+class Callback:
+    __slots__ = ("__wrapped__", "owner")
+
+    def __init__(self, owner: Owner, callback: Callable[..., object]) -> None:
+        self.owner = owner
+        self.__wrapped__ = callback
+
+    def __call__(self, *args: object) -> None:
+        try:
+            self.__wrapped__(*args)
+        except (SystemExit, KeyboardInterrupt) as error:
+            self.owner.exit_with(error)
+
+    def __getattr__(self, name: str) -> Any:
+        """asyncio names the callback, or its task, when it reports an error or a slow step."""
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)

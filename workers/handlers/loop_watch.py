@@ -35,10 +35,10 @@ class LoopWatch:
             self.blockage, self._entry, self._looks = None, None, 0
             self._ask()
             return
-        sighting = Sighting.of(self._thread, exits.call.__code__)
+        sighting = Sighting.of(self._thread, exits.Callback.__call__.__code__)
         entry = sighting and sighting.entry
         self._entry, self._looks = entry, self._looks + 1 if entry is self._entry else 1
-        culprit = sighting.entry.f_locals["owner"] if sighting else None
+        culprit = sighting.entry.f_locals["self"].owner if sighting else None
         if self.blockage or self._looks >= LOOKS_BEFORE_A_WARNING:
             self.blockage = Blockage(culprit, self._looks >= self._most_looks)
         if not (sighting and culprit):

@@ -77,3 +77,17 @@ def test_a_sync_handler_can_set_up_its_threads_loop_before_using_it(app, run):
 
     status = run(app.workflow("w").then(with_own_loop))
     assert status.state == {"heard": ["Exception in callback divmod(1, 0)"]}
+
+
+def test_asyncio_names_a_handlers_own_callbacks_and_tasks(app, run, caplog):
+    @app.step
+    async def careless():
+        loop = asyncio.get_running_loop()
+        loop.set_debug(True)
+        loop.slow_callback_duration = 0
+        loop.call_soon(divmod, 1, 0)
+        await asyncio.create_task(asyncio.sleep(0), name="mine")
+
+    run(app.workflow("w").then(careless))
+    assert "Exception in callback divmod(1, 0)" in caplog.text
+    assert "Executing <Task finished name='mine'" in caplog.text
