@@ -7,6 +7,7 @@ from typing import Any
 from reins import Reins, Worker, WorkflowRun
 from reins.application.reins import runtime_of
 from reins.infrastructure.statistics import counting
+from reins.interfaces.cli.commands.worker import relax_garbage_collector
 
 from ..task import STATE, STEPS_PER_RUN, State, advance, join
 from ..trial import Trial
@@ -38,6 +39,7 @@ class ReinsEngine(Engine):
 
     def serve(self) -> None:
         self.define("chain", STEPS_PER_RUN)  # A worker needs a workflow's code, if it is code.
+        relax_garbage_collector()  # As `reins worker` does.
         self.resources.enter_context(Worker(self.app, concurrency=self.trial.concurrency))
 
     def work_until_idle(self, concurrency: int = 8) -> None:

@@ -22,8 +22,6 @@ from ..databases import Db
 from ..loading import Target, load_app
 
 _COLLECTOR_THRESHOLD = 4000
-"""By default Python looks for cycles after every 700 new objects, finds none among runs that are
-still at work, and takes a tenth of a busy worker's time. This process is ours to tune."""
 
 
 def _bytes(size: str) -> int:
@@ -77,11 +75,20 @@ def worker(
     supervise(partial(_work, target, db, log_level, options), processes)
 
 
+def relax_garbage_collector() -> None:
+    """Only for a process that is a worker and nothing else.
+
+    By default Python looks for cycles after every 700 new objects, finds none among runs that are
+    still at work, and takes a tenth of a busy worker's time.
+    """
+    if 0 < gc.get_threshold()[0] < _COLLECTOR_THRESHOLD:
+        gc.set_threshold(_COLLECTOR_THRESHOLD)
+
+
 def _work(target: str, db: str | None, log_level: str, options: dict[str, Any]) -> None:
     with _prepared(target, db, log_level, options) as (chosen, location):
         logger.info("Working for %s on %s", target, location)
-        if 0 < gc.get_threshold()[0] < _COLLECTOR_THRESHOLD:
-            gc.set_threshold(_COLLECTOR_THRESHOLD)
+        relax_garbage_collector()
         chosen.run()
         logger.info("Stopped")
 
