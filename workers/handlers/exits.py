@@ -66,9 +66,12 @@ def _wrapping(loop: asyncio.AbstractEventLoop, name: str, position: int) -> Iter
 def _schedule(method: Callable[..., Any], at: int, /, *args: Any, **options: Any) -> Any:
     context = options.get("context")
     owner = current_owner.get(None) if context is None else context.get(current_owner)
-    if owner is None or len(args) <= at:
-        return method(*args, **options)
-    return method(*args[:at], Callback(owner, args[at]), *args[at + 1 :], **options)
+    if owner is not None and len(args) > at:
+        args = (*args[:at], Callback(owner, args[at]), *args[at + 1 :])
+    handle = method(*args, **options)
+    if stack := getattr(handle, "_source_traceback", None):
+        del stack[-1]  # As asyncio's own layers do, so that its debug mode names the caller.
+    return handle
 
 
 class Callback:

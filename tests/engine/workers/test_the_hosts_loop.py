@@ -57,11 +57,14 @@ def test_what_the_host_sets_on_its_loop_meanwhile_stays(app, noop):
 def test_the_hosts_callbacks_are_scheduled_as_they_were_given(app, noop):
     async def main():
         loop, stop = asyncio.get_running_loop(), await started(app, noop)
-        loop.set_exception_handler(lambda _, context: heard.set_result(context["message"]))
+        loop.set_debug(True)
+        loop.set_exception_handler(lambda _, context: heard.set_result(context))
         heard = loop.create_future()
         loop.call_later(0, divmod, 1, 0)
-        assert await heard == "Exception in callback divmod(1, 0)"
+        report = await heard
         await stop()
+        assert report["message"].startswith("Exception in callback divmod(")
+        assert report["source_traceback"][-1].filename == __file__
 
     asyncio.run(main())
 
