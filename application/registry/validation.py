@@ -1,5 +1,6 @@
 """Having pydantic validate a value, so that whatever goes wrong is a `PayloadError`."""
 
+import threading
 from itertools import islice
 from typing import Any, Literal
 
@@ -40,9 +41,10 @@ def validated(
             for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]
         ]
         raise PayloadError(f"{misfit}: {'; '.join(problems)}.") from None
-    except KeyboardInterrupt:
-        raise
     except BaseException as error:
+        is_main = threading.current_thread() is threading.main_thread()
+        if isinstance(error, KeyboardInterrupt) and is_main:  # Ctrl-C reaches no other thread.
+            raise
         problem = f"a validator raised {described(error)}"
         place = shown_path((*path, *_culprit(validator, value, type(error))))
         raise PayloadError(f"{misfit}: {place}: {problem}.") from error

@@ -20,6 +20,7 @@ from pydantic import (
     IPvAnyAddress,
     create_model,
     field_validator,
+    model_validator,
 )
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -166,3 +167,20 @@ def test_a_result_that_raises_while_it_is_stored_fails_only_its_run(app, run):
         return {"remote": Remote()}
 
     assert "it raised KeyError: 'gone'" in run(flow).failure.message
+
+
+def test_a_keyboard_interrupt_that_a_validator_raises_does_not_end_the_worker(app, url):
+    class Impatient(BaseModel):
+        @model_validator(mode="after")
+        def interrupt(self):
+            raise KeyboardInterrupt
+
+    run_id = app.workflow("w").wait_for_signal("go", model=Impatient).dispatch()
+    with Reins(url) as without_the_class, Client(without_the_class, url) as client:
+        client.signal(run_id, "go", {})
+        client.commit()
+    with pytest.raises(KeyboardInterrupt):  # On the main thread, it could be Ctrl-C.
+        app.workflow_status(run_id)
+
+    Worker(app).run_until_idle()
+    assert "a validator raised KeyboardInterrupt" in app.history(run_id)[-1].reason
