@@ -190,7 +190,7 @@ BEGIN
     GET DIAGNOSTICS deleted = ROW_COUNT;
 
     PERFORM reins_lock_log();
-    is_done := deleted = expected AND NOT EXISTS (
+    is_done := deleted IS NOT DISTINCT FROM expected AND NOT EXISTS (
         SELECT FROM unnest(ids) id, LATERAL (SELECT FROM reins_events WHERE originator_id = id LIMIT 1) e
     );
     IF NOT is_done THEN

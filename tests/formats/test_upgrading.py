@@ -8,6 +8,7 @@ from importlib.resources import files
 import pytest
 
 from reins import Reins, Worker
+from reins.application.reins import runtime_of
 from reins.infrastructure.database import migrations
 from reins.interfaces.cli import main
 from support.databases import scratch_database
@@ -118,3 +119,11 @@ def test_a_command_upgrades_only_in_order_to_write(old, tmp_path, monkeypatch, c
 
     assert command("--db", old, "queue", "pause", "mail") == 0
     assert stored_format(old) == [(NEWEST,)]
+
+
+def test_a_first_release_process_that_is_still_connected_cannot_purge(postgres_server_url):
+    with scratch_database(postgres_server_url) as url, Reins(url) as app:
+        run_id = app.workflow("w").wait_for_signal("go").dispatch()
+        as_it_asks = {"streams": [{"id": run_id, "version": 1}]}
+        assert not runtime_of(app).database.maintain("purge", as_it_asks)
+        assert app.workflow_status(run_id).status == "waiting_for_signal"
