@@ -89,6 +89,10 @@ class Observer:
         visit, index = run.progress.step_runs[event.visit], getattr(event, "index", 0)
         if event.type == "StepCompleted" and visit.step.kind != "then":
             return
+        if event.type == "StepCompleted" and visit.outputs:  # Its result had to wait for its turn.
+            if event.result != visit.outputs[0]:
+                self._breach(ONCE, f"event {event.version} has another result than was recorded")
+            return
         (call,), task = self._world.ledger.calls_in(stored), visit.running.get(index)
         key = f"{run.id}:{event.visit}:{index}"
         if key in self._results or call.key != key or not task or task.token != call.token:

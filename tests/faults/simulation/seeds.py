@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from random import Random
 from unittest.mock import patch
 
+from reins.domain.errors import DatabaseUnavailableError
 from reins.infrastructure.database import base
 from reins.infrastructure.event_log import run_repository
 from reins.workers.chores import tallying
@@ -56,6 +57,9 @@ def errors_fail(scheduler):
 
     class Alarm(logging.Handler):
         def handle(self, record):
+            is_outage = any(isinstance(part, DatabaseUnavailableError) for part in record.args)
+            if is_outage and "settled a hold" in record.msg:
+                return  # The hold is then charged in full, and saying so is all that is left to do.
             breach = Breach("no worker meets an error", record.getMessage())
             breach.__cause__ = record.exc_info and record.exc_info[1]
             scheduler.fail(breach)
