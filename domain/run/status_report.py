@@ -54,7 +54,8 @@ def _pending(run: Run) -> Pending | None:
     for step_run in step_runs:
         if step_run.step.calls():
             return _pending_task(step_run)
-    first = min(step_runs, key=lambda step_run: step_run.step.status is not run.status)
+    status = run.status
+    first = min(step_runs, key=lambda step_run: step_run.step.status is not status)
     return first.step.pending(first, progress)
 
 

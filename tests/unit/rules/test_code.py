@@ -13,9 +13,10 @@ from reins.domain.events.lifecycle import (
 )
 from reins.domain.events.steps import StepCompleted
 from reins.domain.events.tasks import AttemptFailed
+from reins.domain.run.aggregate import Run
 from reins.domain.values import codec
 
-from .vocabulary import AS_CODE, dispatched, kinds, limits, step, wait_for
+from .vocabulary import AS_CODE, delay, dispatched, kinds, limits, step, wait_for
 
 
 def asking(*steps, **amounts):
@@ -70,3 +71,14 @@ def test_a_wait_takes_no_signal_until_the_function_has_heard_its_news():
     assert kinds(run.signal("go")) == [Signaled]
     run.do(code.suspend)
     assert kinds(run.wait(0)) == [StepCompleted]
+
+
+def test_a_report_goes_through_the_open_steps_no_more_often_when_there_are_many(monkeypatch):
+    readings, status = [], Run.status.fget
+    few, many = (asking(*[delay(60)] * count) for count in (2, 50))
+    monkeypatch.setattr(Run, "status", property(lambda run: readings.append(run) or status(run)))
+    for run in few, many:
+        run.do(code.suspend)
+        assert run.pending.kind == "timer"
+    counts = [sum(each is run.aggregate for each in readings) for run in (few, many)]
+    assert counts[0] == counts[1]
