@@ -110,7 +110,8 @@ def _count_page(store: Store, after: int) -> int | None:
         "position": [span],
         "tallies": tally_rows(tallies),
         "trails": [trail_row(run_id, trail) for run_id, trail in open_trails.items()],
-        "stray_trails": [{"run_id": run_id} for run_id in stored.keys() - open_trails.keys()],
+        # Not only those that were read: a crash may have undone the page before, till just now.
+        "stray_trails": [{"run_id": run_id} for run_id in trails.keys() - open_trails.keys()],
     }
     is_done = database.patiently(lambda: database.maintain("tally", sections))
     return span["up_to"] if is_done else None

@@ -168,6 +168,22 @@ def test_followers_that_race_count_each_event_once(app, url, select, monkeypatch
     assert differences(app) == []
 
 
+def test_a_page_that_a_crash_undid_for_a_moment_leaves_no_trail_behind(app, monkeypatch):
+    """The next page then reads no trails, though another follower restores them before it ends."""
+    store, run_id = runtime_of(app).store, app.workflow("flow").wait_for_signal("go").dispatch()
+    counting.catch_up(store)
+    app.signal(run_id, "go")
+    fetch = store.database.fetch
+
+    with monkeypatch.context() as crash:
+        crash.setattr(
+            store.database, "fetch", lambda name, **given: fetch(name, **given) * (name != "trails")
+        )
+        counting.catch_up(store)
+
+    assert differences(app) == []
+
+
 def test_a_damaged_event_does_not_hold_up_the_figures_of_other_runs(app, url, select):
     flow = app.workflow("flow").wait_for_signal("go")
     damaged, _ = flow.dispatch(), flow.dispatch()
