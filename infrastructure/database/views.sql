@@ -1,4 +1,4 @@
--- What dashboards read. The same on both databases; docs/reference/sql-views.md has the columns.
+-- What dashboards read. The same on both databases; docs/projections.md describes the columns.
 
 CREATE VIEW reins_run_counts AS
 SELECT name AS workflow, version, definition_hash, status,

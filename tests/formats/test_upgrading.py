@@ -20,7 +20,7 @@ NEWEST = len(migrations.scripts("reins.infrastructure.postgres"))
 RELEASED = {
     "postgres/migrations/0001_initial.sql": "d6163f9435385a03",
     "sqlite/migrations/0001_initial.sql": "ae75f94df7774fc8",
-    "database/views.sql": "220d9c63e34e2440",
+    "database/views.sql": "6913b72bf6277316",
 }
 _PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
 
