@@ -33,6 +33,11 @@ def shown(value: object) -> str:
     return repr(value) if isinstance(value, str) and len(value) <= 80 else _Short().repr(value)
 
 
+def path_step(key: object) -> str:
+    """How a message spells the way into a value by this key or index."""
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{shown(key)}]"
+
+
 def name(value: object, what: str) -> str:
     """Text that both databases can index and compare exactly."""
     if not isinstance(value, str) or not 1 <= len(value) <= MAX_NAME_LENGTH:

@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from ...domain.arguments import MAX_COUNT, shown
+from ...domain.arguments import MAX_COUNT, path_step, shown
 
 
 def first_edit(given: Any, written: Any, needed: Any, path: str) -> str | None:
@@ -28,8 +28,7 @@ def first_edit(given: Any, written: Any, needed: Any, path: str) -> str | None:
 
 
 def _at(path: str, key: object) -> str:
-    step = f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{shown(key)}]"
-    return (path + step).removeprefix(".")
+    return (path + path_step(key)).removeprefix(".")
 
 
 def _is_same(given: object, written: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import cbor2
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
-from ..arguments import shown
+from ..arguments import path_step, shown
 from ..errors import PayloadError
 from . import notes, records
 from .notes import Notes
@@ -103,10 +103,6 @@ def _canonical(encoded: bytes) -> bytes:
     return cbor2.dumps(cbor2.loads(encoded), canonical=True)
 
 
-def _path_step(key: object) -> str:
-    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{shown(key)}]"
-
-
 class _UnstorableError(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -131,7 +127,7 @@ class _Walk:
         try:
             return self.convert(value, 1)
         except _UnstorableError as refusal:
-            path = "".join(map(_path_step, [*within, *reversed(refusal.path)])).removeprefix(".")
+            path = "".join(map(path_step, [*within, *reversed(refusal.path)])).removeprefix(".")
             path = path if len(path) <= 200 else f"{path[:200]}…"
             message = f"{self._what} cannot be stored: {path or 'it'} {refusal}."
             raise PayloadError(message) from None
