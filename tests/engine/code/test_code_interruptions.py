@@ -4,12 +4,11 @@ Set REINS_TEST_EXAMPLES to try more than the usual few.
 """
 
 import asyncio
-import os
 from collections import Counter
 from contextlib import closing
 from unittest import mock
 
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from reins import NonRetryableError, Reins, SignalTimeoutError, StepFailedError, Worker
@@ -18,6 +17,7 @@ from reins.testing import Sandbox
 from reins.workers.code import driver
 from reins.workers.code.workflow_run import new_execution
 from reins.workers.offline.deploy_check import check
+from support.generated import examples
 
 MINUTE, YEAR = 60, 365 * 86_400
 MOST_PAUSES = 20
@@ -40,17 +40,6 @@ programs = st.lists(
     min_size=2,
     max_size=3,
 ).map(lambda parts: ["in_order", *parts])
-
-
-def examples(count):
-    return settings(
-        max_examples=int(os.environ.get("REINS_TEST_EXAMPLES", count)),
-        derandomize=True,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=[HealthCheck.too_slow],
-    )
 
 
 @examples(25)

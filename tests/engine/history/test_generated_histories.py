@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from faults.properties.building import DEFAULT_LIMITS
 from faults.properties.generators import Move, scenarios
-from faults.properties.test_generated_workflows import examples
 from faults.properties.world import World
 from reins import Reins, RunStateError
 from reins.testing import Sandbox
+from support.generated import examples
 
 from .specimens import assert_tables_match_the_log
 

@@ -5,10 +5,11 @@ import os
 from collections import defaultdict
 
 import pytest
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import event, given
 
 from reins import Reins, Workflow
 from reins.testing import Sandbox
+from support.generated import examples
 
 from . import rules
 from .building import DEFAULT_LIMITS
@@ -18,17 +19,6 @@ from .world import World
 _MOST_NUDGES = 300
 
 pytestmark = pytest.mark.timeout(0 if "REINS_TEST_EXAMPLES" in os.environ else 300)
-
-
-def examples(count):
-    return settings(
-        max_examples=int(os.environ.get("REINS_TEST_EXAMPLES", count)),
-        derandomize=True,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=[HealthCheck.too_slow],
-    )
 
 
 def calls_of(owner):
