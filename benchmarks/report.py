@@ -1,10 +1,13 @@
 """The figures as Markdown tables, aligned so that they also read well on a terminal."""
 
+from collections.abc import Iterator
 from statistics import median
 
 from .engines import family
 from .rounds import Heat, Plan
 from .rows import CONTESTS, PAIRS, ByRound, Contest, Pair, figures, lead, ratio
+from .study import Figure, Ratio, Study, Tenfold
+from .workloads import STUDIES
 
 MISSING = "-"
 LEGEND = """\
@@ -17,6 +20,7 @@ def render(plan: Plan, heats: list[Heat]) -> str:
     peers = [engine for engine in plan.engines if family(engine) != "reins"]
     contests = [_contest(row, plan, heats, peers) for row in CONTESTS if row.workload in plan.sizes]
     pairs = [_pair(row, plan, heats) for row in PAIRS if plan.sizes.keys() >= {*row.workloads}]
+    pairs += [row for study in STUDIES for row in _study(study, plan, heats)]
     parts = (
         _table(["Workload", "reins", *peers, "Best peer", "Lead", "Floor, ms", "Floors"], contests),
         _table(["Reins, first and second", "First", "Second", "Second / first"], pairs),
@@ -38,6 +42,26 @@ def _pair(row: Pair, plan: Plan, heats: list[Heat]) -> list[str]:
     sides = zip(row.workloads, row.engines, strict=True)
     first, second = (figures(heats, workload, engine, row.metric) for workload, engine in sides)
     title = row.title.format(*(plan.sizes[workload] for workload in row.workloads))
+    return _compared(title, first, second)
+
+
+def _study(study: Study, plan: Plan, heats: list[Heat]) -> Iterator[list[str]]:
+    if study.name not in plan.sizes:
+        return
+    size, tenfold = plan.sizes[study.name], f"{study.name}-10x"
+    for row in study.rows:
+        match row:
+            case Figure(title, metric):
+                found = figures(heats, study.name, "reins", metric)
+                yield [title.format(size=size), _median(found), MISSING, MISSING]
+            case Ratio(title, below, above):
+                first, second = (figures(heats, study.name, "reins", m) for m in (below, above))
+                yield _compared(title.format(size=size), first, second)
+            case Tenfold(title, metric) if tenfold in plan.sizes:
+                yield _pair(Pair(title, (study.name, tenfold), metric), plan, heats)
+
+
+def _compared(title: str, first: ByRound, second: ByRound) -> list[str]:
     return [title, _median(first), _median(second), _times(ratio(second, first))]
 
 

@@ -15,7 +15,7 @@ from .slow_link import slow_link
 from .task import Metrics
 from .temporal_server import scratch_temporal
 from .trial import tuned
-from .workloads import WORKLOADS
+from .workloads import STUDIED, WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def run_rounds(plan: Plan) -> list[Heat]:
 def _run_heat(plan: Plan, workload: str, turn: int) -> Heat:
     with _scratch_store(plan, workload) as url:
         heat = Heat(workload, turn, commit_floor_ms(url))
-    engines = [engine for engine in plan.engines if workload in WORKLOADS_BY_ENGINE[engine]]
+    engines = [engine for engine in plan.engines if _takes_part(engine, workload)]
     for place in range(len(engines)):
         engine = engines[(place + turn) % len(engines)]  # No engine always goes first.
         try:
@@ -61,6 +61,10 @@ def _run_heat(plan: Plan, workload: str, turn: int) -> Heat:
             outcome = f"FAILED ({type(error).__name__})"
         print(f"{turn + 1}/{plan.rounds} {workload:<18}{engine:<15}{outcome}", file=sys.stderr)
     return heat
+
+
+def _takes_part(engine: str, workload: str) -> bool:
+    return engine == "reins" if workload in STUDIED else workload in WORKLOADS_BY_ENGINE[engine]
 
 
 def _run_trial(plan: Plan, workload: str, engine: str) -> Metrics:

@@ -15,6 +15,7 @@ import psutil
 from . import growth
 from .databases import postgres_bytes
 from .engines.base import Engine, Kind
+from .studies import all_studies
 from .task import STATE, STEPS_PER_RUN, Metrics, require
 from .worker import worker_process
 
@@ -136,3 +137,16 @@ WORKLOADS = {
     "one-core": _alone(growth.cores, 1, is_scaled=False),
     "all-cores": _alone(growth.cores, os.cpu_count() or 1, is_scaled=False),
 }
+STUDIES = all_studies()
+STUDIED = {
+    name: _alone(
+        study.measure,
+        size,
+        on_sqlite=study.on_sqlite,
+        is_scaled=study.is_scaled,
+        first_round_only=study.first_round_only,
+    )
+    for study in STUDIES
+    for name, size in study.sizes.items()
+}
+WORKLOADS |= STUDIED
