@@ -31,7 +31,7 @@ class RunOptions(TypedDict, total=False):
     tags: Mapping[str, str] | None
     queue: str | None
     priority: int | None
-    charge_to: str | None
+    charge_to: str | Sequence[str] | None
 
 
 class DispatchOptions(RunOptions, total=False):

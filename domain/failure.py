@@ -1,7 +1,7 @@
 """Why an attempt, a step or a run did not succeed."""
 
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 WORKER_LOST = "WorkerLost"
@@ -14,7 +14,7 @@ _MAX_TRACEBACK_LENGTH = 8_000
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """`error_type` and `traceback` are set for an exception; the last three for a budget."""
+    """`error_type` and `traceback` are set for an exception; the last four for a budget."""
 
     kind: str
     step: str | None
@@ -24,6 +24,8 @@ class Failure:
     limit: str | None = None
     allowed: int | None = None
     needed: int | None = None
+    owner: str | None = field(default=None, compare=False)
+    """The shared budget that refused, or the head of the tree. Release 0.1 stored none here."""
 
     @classmethod
     def of_exception(cls, error: BaseException, step: str | None) -> Self:

@@ -95,3 +95,5 @@ class WorkflowStatus:
     priority: int
     shared_budget: str | None
     event_version: int
+    shared_budgets: list[str] = field(default_factory=list)
+    """All that the run draws on. `shared_budget` is the first."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar, Unpack, cast
 
 from ...domain import arguments
 from ...domain.arguments import Duration
+from ...domain.budgets import stacks
 from ...domain.definitions.steps.base import Step
 from ...domain.definitions.steps.gathering import Mode
 from ...domain.definitions.steps.handlers import Then
@@ -145,10 +146,10 @@ class Workflow:
         return self._with(self._blueprint.rerouted(priority=options.priority(priority)))
 
     @builder_call
-    def charge_to(self, name: str) -> Self:
-        """Also count the cost of a run and its descendants against a shared budget."""
-        name = arguments.name(name, "The shared budget's name")
-        return self._with(self._blueprint.rerouted(charge_to=name))
+    def charge_to(self, name: str | Sequence[str]) -> Self:
+        """Also count the cost of a run and its descendants against one shared budget, or a list."""
+        stack = stacks.checked(name, "The shared budget's name")
+        return self._with(self._blueprint.rerouted(charge_to=stack))
 
     @builder_call
     def idempotency_key(self, key: str, strict: bool = False) -> Self:

@@ -73,7 +73,7 @@ def schedule(
         rules |= {"definition_hash": entry.definition.hash, "routing": entry.routing}
     else:
         raise ArgumentError("A scheduled workflow can have no idempotency key: it runs often.")
-    runtime.catalog.require_shared_budget(entry.routing.charge_to)
+    runtime.catalog.require_shared_budgets(entry.routing.shared_budgets)
     limits = runtime.default_limits
     new_run(entry, rules["state"], now, default_limits=limits)  # Refuses a state that is too large.
     rules |= {"workflow": entry.definition.name, "default_limits": limits}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from ...domain import arguments
+from ...domain.budgets import stacks
 from ...domain.errors import (
     ArgumentError,
     BudgetExceededError,
@@ -24,7 +25,7 @@ from ...infrastructure.inbox import inbox_commands
 from .. import options as checks
 from ..options import DispatchOptions, RunOptions
 from ..registry.blueprint import Blueprint
-from ..registry.catalog import Entry, find, require_shared_budget
+from ..registry.catalog import Entry, find, require_shared_budgets
 from ..runtime import Runtime
 
 _KEY_PATIENCE_SECONDS = 60.0
@@ -82,9 +83,10 @@ class _Request:
         self.version = arguments.optional(arguments.name, options.get("version"), "version")
         self.tags = {} if options.get("tags") is None else arguments.tags(options["tags"])
         self._routing: dict[str, object] = {}
-        for option in ("queue", "charge_to"):
-            if (value := options.get(option)) is not None:
-                self._routing[option] = arguments.name(value, option)
+        if options.get("queue") is not None:
+            self._routing["queue"] = arguments.name(options["queue"], "queue")
+        if options.get("charge_to") is not None:
+            self._routing["charge_to"] = stacks.checked(options["charge_to"], "charge_to")
         if options.get("priority") is not None:
             self._routing["priority"] = checks.priority(options["priority"])
         if blueprint and self.version not in (None, version := blueprint.definition.version):
@@ -138,7 +140,7 @@ class _Request:
             entry = self._routed(catalog.record(self.blueprint))
         else:
             entry = self._routed(catalog.current(self.name, self.version))
-        catalog.require_shared_budget(entry.routing.charge_to)
+        catalog.require_shared_budgets(entry.routing.shared_budgets)
         factory = self._runtime.run_factories.of(entry, self._runtime.clock)
         return lambda state, key: factory.write(state, clock.now(), key, self.tags)
 
@@ -167,7 +169,7 @@ class _Request:
             if isinstance(found, Blueprint):
                 definitions = self._runtime.catalog.unrecorded(found)
             entry = self._routed(Entry(found.definition, found.routing))
-            require_shared_budget(log, entry.routing.charge_to)
+            require_shared_budgets(log, entry.routing.shared_budgets)
             now = self._runtime.clock.now()
             factory = self._runtime.run_factories.of(entry, self._runtime.clock)
             run = factory.run(initial(state), now, key, self.tags).run

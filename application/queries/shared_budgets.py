@@ -24,7 +24,7 @@ class SharedBudget:
 
 def shared_budget(runtime: Runtime, name: str) -> SharedBudget:
     name = arguments.name(name, "The shared budget's name")
-    runtime.catalog.require_shared_budget(name)
+    runtime.catalog.require_shared_budgets([name])
     reading, per, zone = meter_table.read(runtime.database, meters.meter(meters.SHARED, name))
     spent, reserved, held = reading.amounts
     return SharedBudget(

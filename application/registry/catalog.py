@@ -1,5 +1,6 @@
 """What names stand for in a database: definitions, and shared budgets."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...domain.budgets.meters import MISSING, SHARED, TREE_COST, meter
@@ -99,14 +100,14 @@ class Catalog:
             return self.current(name)
         return Entry(self._store.definition(definition_hash), routing or Routing())
 
-    def require_shared_budget(self, name: str | None) -> None:
-        if name is not None and name not in self._shared_budgets:
-            require_shared_budget(self._store, name)
-            self._shared_budgets.add(name)
+    def require_shared_budgets(self, names: Sequence[str]) -> None:
+        if unknown := [name for name in names if name not in self._shared_budgets]:
+            require_shared_budgets(self._store, unknown)
+            self._shared_budgets.update(unknown)
 
     def require_budgets_of(self, run: Run) -> None:
         """An imported run may name budgets that this database lacks, and would stop on them."""
-        self.require_shared_budget(run.progress.origin.routing.charge_to)
+        self.require_shared_budgets(run.progress.origin.shared_budgets)
         readings = meter_table.readings(self._store.database)
         for head in run.progress.origin.trees:
             if readings[meter(TREE_COST, head)].ceiling == MISSING:
@@ -141,13 +142,14 @@ def find(log: LogReader, registry: Registry, name: str, version: str | None) -> 
     )
 
 
-def require_shared_budget(log: LogReader, name: str | None) -> None:
+def require_shared_budgets(log: LogReader, names: Sequence[str]) -> None:
     """A misspelt name would otherwise be a budget with no limit."""
-    if name is not None and not log.latest(ids.stream_id(SHARED, name), SharedBudgetSet):
-        raise ArgumentError(
-            f"There is no shared budget {name!r}. "
-            "Make it with app.set_shared_budget, or with: reins budget set"
-        )
+    for name in names:
+        if not log.latest(ids.stream_id(SHARED, name), SharedBudgetSet):
+            raise ArgumentError(
+                f"There is no shared budget {name!r}. "
+                "Make it with app.set_shared_budget, or with: reins budget set"
+            )
 
 
 def _stream_id(name: str) -> str:

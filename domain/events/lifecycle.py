@@ -183,9 +183,8 @@ class BudgetExceeded(RunEvent):
         message = f"Run {run.id} stopped{where}: {error}"
         if not progress.to_undo and progress.phase is Status.RUNNING:
             message += f" Continue it with: {way_out(run.id, error)}"
-        progress.failure = Failure(
-            "budget_exceeded", self.step, message, None, None, self.limit, self.allowed, self.needed
-        )
+        figures = self.limit, self.allowed, self.needed, self.owner
+        progress.failure = Failure("budget_exceeded", self.step, message, None, None, *figures)
         if not progress.to_undo:
             progress.was_compensated = progress.phase is Status.COMPENSATING
             progress.end(Status.FAILED, progress.failure, self.timestamp)

@@ -18,7 +18,7 @@ def shares(run: Run) -> dict[str, Amounts]:
         cost, started = origin.lineage.tree_usage(*usage) if head == run.id else own_usage(run)
         taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(started)
         taken[meters.meter(meters.TREE_COST, head)] = Amounts(cost, budget.reserved, budget.held)
-    if name := origin.routing.charge_to:
+    for name in origin.shared_budgets:
         cost, _ = own_usage(run)
         taken[meters.meter(meters.SHARED, name)] = Amounts(cost, budget.reserved, budget.held)
     for step_run in progress.step_runs.values():

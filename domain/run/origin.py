@@ -46,8 +46,10 @@ class Origin:
     lineage: Lineage = NO_LINEAGE
     trace_context: dict[str, str] | None = None
 
+    @property
+    def shared_budgets(self) -> tuple[str, ...]:
+        return self.routing.shared_budgets
+
     def cost_meters(self) -> list[str]:
-        names = [meters.meter(meters.TREE_COST, head) for head in self.trees]
-        if self.routing.charge_to:
-            names.append(meters.meter(meters.SHARED, self.routing.charge_to))
-        return names
+        trees = [meters.meter(meters.TREE_COST, head) for head in self.trees]
+        return trees + [meters.meter(meters.SHARED, name) for name in self.shared_budgets]

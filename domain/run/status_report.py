@@ -28,8 +28,9 @@ def status_of(run: Run) -> WorkflowStatus:
         budget=budget_of(run),
         queue=origin.routing.queue,
         priority=origin.routing.priority,
-        shared_budget=origin.routing.charge_to,
+        shared_budget=next(iter(origin.shared_budgets), None),
         event_version=run.version,
+        shared_budgets=list(origin.shared_budgets),
     )
 
 

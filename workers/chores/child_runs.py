@@ -5,6 +5,7 @@ from datetime import datetime
 
 from ...application.registry.catalog import Catalog, Entry
 from ...application.runtime import Runtime
+from ...domain.budgets import stacks
 from ...domain.commands import children, progression
 from ...domain.definitions.steps.children import ChildRequest, Starter
 from ...domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
@@ -14,6 +15,7 @@ from ...domain.run.step_run import StepRun
 from ...domain.values import codec
 from ...infrastructure.database.writes import Write
 from ...infrastructure.event_log.run_repository import Tracked
+from ...infrastructure.logger import logger
 from ...infrastructure.tracing import Ending
 from ..telemetry.spans import DispatchSpans
 
@@ -71,11 +73,17 @@ def _group(
 def _entry(run: Run, step: Starter, catalog: Catalog) -> Entry:
     try:
         definition, routing = catalog.resolve(step.child, step.child_hash, step.child_routing)
-        catalog.require_shared_budget(routing.charge_to)
+        catalog.require_shared_budgets(routing.shared_budgets)
+        charge_to = stacks.of_child(run.progress.origin.routing.charge_to, routing.charge_to)
     except (WorkflowNotFoundError, ArgumentError) as error:
         raise step.failed("step_failed", str(error)) from None
-    # The parent's comes first, or naming another would be a way round it.
-    charge_to = run.progress.origin.routing.charge_to or routing.charge_to
+    if isinstance(routing.charge_to, str) and routing.charge_to not in stacks.names(charge_to):
+        logger.warning(
+            "The children of run %s are charged to its shared budgets, and not to %r. "
+            "To charge them to that as well, give %r a list: charge_to([%r]).",
+            *(run.id, routing.charge_to, step.child, routing.charge_to),
+            extra={"run_id": run.id},
+        )
     return Entry(definition, routing.model_copy(update={"charge_to": charge_to}))
 
 

@@ -35,7 +35,7 @@ def tick(stream_id: str, runtime: Runtime) -> None:
 
 def _start(schedule: ScheduleSet, runtime: Runtime, write: Write, traced: DispatchSpans) -> str:
     entry = runtime.catalog.resolve(schedule.workflow, schedule.definition_hash, schedule.routing)
-    runtime.catalog.require_shared_budget(entry.routing.charge_to)
+    runtime.catalog.require_shared_budgets(entry.routing.shared_budgets)
     origin = {"tags": {"schedule": schedule.schedule}, "default_limits": schedule.default_limits}
     tracked = traced.new_run(entry, schedule.state, runtime.clock.now(), **origin)
     tracked.save(write)

@@ -36,7 +36,10 @@ def dispatch(
         str | None, typer.Option(metavar="NAME", help="Default: the workflow's own.")
     ] = None,
     priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")] = None,
-    charge_to: Annotated[str | None, typer.Option(metavar="NAME", help="A shared budget.")] = None,
+    charge_to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
+    ] = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it completes.")
     ] = False,
@@ -61,7 +64,7 @@ def dispatch(
             tags=labels,
             queue=queue,
             priority=priority,
-            charge_to=charge_to,
+            charge_to=charge_to[0] if charge_to and len(charge_to) == 1 else charge_to or None,
         )
         if not as_json:
             terminal.say(run_id)

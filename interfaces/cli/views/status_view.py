@@ -101,7 +101,7 @@ def _facts(status: WorkflowStatus) -> Iterator[tuple[str, str | None]]:
     yield "parent", status.parent_id
     yield "tags", ", ".join(f"{key}={value}" for key, value in status.tags.items())
     yield "queue", status.queue + (f", priority {status.priority}" if status.priority else "")
-    yield "charged to", status.shared_budget
+    yield "charged to", ", ".join(status.shared_budgets)
     yield "dispatched", moment(status.created_at)
     if status.ended_at:
         took = (status.ended_at - status.created_at).total_seconds()

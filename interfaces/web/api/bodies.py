@@ -28,8 +28,8 @@ class Target(Body):
     tags: dict[str, str] | None = None
     queue: Name | None = None
     priority: int | None = None
-    charge_to: Name | None = None
-    """A shared budget."""
+    charge_to: Name | list[Name] | None = None
+    """A shared budget, or a list of up to 8."""
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Target.model_fields if name != "workflow"}

@@ -33,7 +33,7 @@ class Gauge(NamedTuple):
 
 
 def of(
-    run: Run, status: WorkflowStatus, entries: list[Entry], shared: SharedBudget | None
+    run: Run, status: WorkflowStatus, entries: list[Entry], stack: list[SharedBudget]
 ) -> list[Gauge]:
     budget, failure = status.budget, status.failure
     widths = (entry.size for entry in entries if isinstance(entry.step, ForEach))
@@ -53,7 +53,8 @@ def of(
         for limit in LIMITS
         if limit in budget or not limit.startswith("max_tree")
     ]
-    if shared:
-        figures = shared.cost_units, shared.max_cost_units, shared.in_flight, needed.get(SHARED)
+    for shared in stack:
+        refused = needed.get(SHARED) if failure and failure.owner in (shared.name, None) else None
+        figures = shared.cost_units, shared.max_cost_units, shared.in_flight, refused
         gauges.append(Gauge(SHARED, f"Shared: {shared.name}", *figures))
     return gauges

@@ -1,5 +1,6 @@
 """What a run's page shows: now, or as of one of its events."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -71,7 +72,7 @@ def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunP
         actions=_actions(latest),
         gate=_open_gate(latest),
         forked_from=run.progress.origin.lineage.run_id,
-        gauges=gauges.of(run, status, told.entries, _shared(app, status) if at is None else None),
+        gauges=gauges.of(run, status, told.entries, _shared(app, status) if at is None else []),
         graph=graph.of(run, told.entries),
         timeline=timeline.of(told if is_read else told._replace(spans=[]), now),
         state=[
@@ -87,11 +88,12 @@ def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunP
     )
 
 
-def _shared(app: Reins, status: WorkflowStatus) -> SharedBudget | None:
-    try:
-        return app.shared_budget(status.shared_budget) if status.shared_budget else None
-    except ArgumentError:  # An imported run's shared budget may be in another database.
-        return None
+def _shared(app: Reins, status: WorkflowStatus) -> list[SharedBudget]:
+    found = []
+    for name in status.shared_budgets:
+        with suppress(ArgumentError):  # An imported run's shared budget may be in another database.
+            found.append(app.shared_budget(name))
+    return found
 
 
 def _open_gate(run: Run) -> str | None:
