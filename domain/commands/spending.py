@@ -4,19 +4,24 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..budgets import meters
+from ..budgets.ledger import Spent
 from ..budgets.meters import Amounts, Gate
 from ..definitions.steps.handlers import Undo
 from ..errors import BudgetExceededError
-from ..events.tasks import HoldOverrun, HoldPlaced, HoldSettled
+from ..events.tasks import (
+    ChargeCorrected,
+    CompensationHeld,
+    CompensationSettled,
+    HoldOverrun,
+    HoldPlaced,
+    HoldSettled,
+)
 from ..run.aggregate import Run
 from ..run.meter_readings import MeterReadings
 from ..run.step_run import StepRun
 from ..status import Status
 from . import attempts, progression
 from .attempts import Ticket
-
-UNCOUNTED = 0
-"""The number of every hold in a compensation, which budgets neither count nor block."""
 
 
 class Refused(NamedTuple):
@@ -49,14 +54,20 @@ class KeptOut(NamedTuple):
 
 
 def place(
-    run: Run, ticket: Ticket, step_run: StepRun, amount: int, readings: MeterReadings
+    run: Run,
+    ticket: Ticket,
+    step_run: StepRun,
+    amount: int,
+    labels: dict[str, str],
+    readings: MeterReadings,
 ) -> int | Refused | KeptOut:
     """The number of the new hold, or why there is none."""
     if isinstance(step_run.step, Undo):
-        return UNCOUNTED
+        run.record_at(step_run, CompensationHeld, index=ticket.task, up_to=amount, labels=labels)
+        return run.version
     if obstacles := list(_obstacles(run, ticket, step_run, amount, readings)):
         return min(obstacles, key=_severity)
-    run.record_at(step_run, HoldPlaced, index=ticket.task, cost_units=amount)
+    run.record_at(step_run, HoldPlaced, index=ticket.task, cost_units=amount, labels=labels)
     return run.version
 
 
@@ -97,31 +108,49 @@ def _severity(obstacle: Refused | KeptOut) -> int:
 
 
 def settle(
-    run: Run, ticket: Ticket, step: str, hold: int, held: int, amount: int, readings: MeterReadings
+    run: Run, ticket: Ticket, step: str, hold: int, held: int, spent: Spent, readings: MeterReadings
 ) -> None:
     """Record what was really spent. More than was held may break a budget, and so the run."""
     progress, budget = run.progress, run.progress.budget
-    step_run, fields = attempts.open_step_run(run, ticket), {"step": step, "hold": hold}
-    if hold == UNCOUNTED:
-        return
+    step_run, is_counted = (
+        attempts.open_step_run(run, ticket),
+        hold not in progress.compensation_holds,
+    )
+    excess = spent.cost_units - held - progress.corrections.get(hold, 0)
     if step_run:
-        run.record(
-            HoldSettled, visit=step_run.number, index=ticket.task, cost_units=amount, **fields
-        )
-    elif amount > held:
-        run.record(HoldOverrun, cost_units=amount - held, **fields)
+        _record_settlement(run, step_run, ticket.task, hold, spent)
+    elif excess > 0 and not spent.estimated:
+        _record_overrun(run, step, hold, excess, spent)
     else:
         return
-    if not step_run and progress.phase is not Status.RUNNING:
+    if not is_counted or not (step_run or progress.phase is Status.RUNNING):
         return
     try:
         # An earlier overrun may have fitted only because this hold was still open.
-        budget.require("max_cost_units", budget.cost_units + budget.reserved)
-        if amount > held:
+        # A correction, though, stops no run.
+        corrected = 0 if excess > 0 else max(sum(progress.corrections.values()), 0)
+        budget.require("max_cost_units", budget.cost_units + budget.reserved - corrected)
+        if excess > 0:
             declared = step_run.cost_due(ticket.task) if step_run else 0
             _require_meters(run, declared + _own_holds(run, ticket), readings)
     except BudgetExceededError as error:
         progression.exceed(run, step, error)
+
+
+def _record_settlement(run: Run, step_run: StepRun, index: int, hold: int, spent: Spent) -> None:
+    told = {"hold": hold, "quantities": spent.quantities, "estimated": spent.estimated}
+    if hold in run.progress.compensation_holds:
+        run.record_at(step_run, CompensationSettled, index=index, spent=spent.cost_units, **told)
+    else:
+        run.record_at(step_run, HoldSettled, index=index, cost_units=spent.cost_units, **told)
+
+
+def _record_overrun(run: Run, step: str, hold: int, excess: int, spent: Spent) -> None:
+    told = {"step": step, "hold": hold, "labels": spent.labels, "quantities": spent.quantities}
+    if hold in run.progress.compensation_holds:
+        run.record(ChargeCorrected, difference=excess, is_compensation=True, **told)
+    else:
+        run.record(HoldOverrun, cost_units=excess, **told)
 
 
 def _require_meters(run: Run, amount: int, readings: MeterReadings) -> None:

@@ -119,6 +119,7 @@ class HoldPlaced(TaskEvent):
     """The hold is known by this event's version. It is charged in full if never settled."""
 
     cost_units: int
+    labels: dict[str, str] = Field(default_factory=dict)
 
     def apply(self, run: Run) -> None:
         progress = run.progress
@@ -130,6 +131,9 @@ class HoldPlaced(TaskEvent):
 class HoldSettled(TaskEvent):
     hold: int
     cost_units: int
+    quantities: dict[str, int] = Field(default_factory=dict)
+    estimated: bool = False
+    """Its block was left with no settlement, so this is all that was held."""
 
     def apply(self, run: Run) -> None:
         run.progress.settle(self.hold, self.cost_units)
@@ -141,6 +145,52 @@ class HoldOverrun(RunEvent):
     step: str
     hold: int
     cost_units: int
+    labels: dict[str, str] = Field(default_factory=dict)
+    quantities: dict[str, int] = Field(default_factory=dict)
 
     def apply(self, run: Run) -> None:
         run.progress.budget.cost_units += self.cost_units
+
+
+class CompensationHeld(TaskEvent):
+    """A compensation's hold. It is for the ledger alone: no budget counts or blocks it."""
+
+    up_to: int
+    labels: dict[str, str] = Field(default_factory=dict)
+
+    def apply(self, run: Run) -> None:
+        run.progress.compensation_holds.add(self.originator_version)
+
+
+class CompensationSettled(TaskEvent):
+    hold: int
+    spent: int
+    quantities: dict[str, int] = Field(default_factory=dict)
+    estimated: bool = False
+
+    def apply(self, run: Run) -> None:
+        pass
+
+
+class ChargeCorrected(RunEvent):
+    """The hold's true figure is this much above, or below, all that had been charged for it."""
+
+    step: str
+    hold: int
+    difference: int
+    labels: dict[str, str] = Field(default_factory=dict)
+    quantities: dict[str, int] = Field(default_factory=dict)
+    is_compensation: bool = False
+    closed_budgets: tuple[str, ...] = ()
+    """The shared budgets that do not follow, because the hold's period had ended."""
+    reason: str = ""
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        if not self.is_compensation:
+            progress.budget.cost_units += self.difference
+        if self.originator_version > progress.origin.lineage.version:
+            corrections, unmetered = progress.corrections, progress.unmetered
+            corrections[self.hold] = corrections.get(self.hold, 0) + self.difference
+            for name in self.closed_budgets:
+                unmetered[name] = unmetered.get(name, 0) + self.difference

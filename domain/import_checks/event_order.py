@@ -40,6 +40,7 @@ def audited(definition: Definition, events: Sequence[RunEvent]) -> Run:
     if not events:
         raise InvalidExportError("The export has no events.")
     folds, run = replay.folds(events, lambda _: definition), None
+    figures: dict[int, int] = {}
     for event in events:
         try:
             field_bounds.check_fields(event)
@@ -47,6 +48,7 @@ def audited(definition: Definition, events: Sequence[RunEvent]) -> Run:
                 _check_first(event, definition)
             else:
                 _check_next(event, run)
+                _check_figure(event, run, figures)
             _, run = next(folds)
             _check_effect(event, run)
         except (DamagedStreamError, LookupError, TypeError, AttributeError, ArithmeticError) as e:
@@ -101,6 +103,28 @@ def _check_next(event: RunEvent, run: Run) -> None:
             "the usage that the fork inherits is not that of the events before it",
         )
     _admit(event, run)
+
+
+def _check_figure(event: RunEvent, run: Run, figures: dict[int, int]) -> None:
+    """`figures` has what each hold so far comes to, by its number."""
+    progress = run.progress
+    match event:
+        case tasks.HoldPlaced(cost_units=amount) | tasks.CompensationHeld(up_to=amount):
+            figures[event.version] = amount
+        case tasks.HoldSettled(cost_units=amount) | tasks.CompensationSettled(spent=amount):
+            figures[event.hold] = amount
+        case tasks.HoldOverrun():
+            figures[event.hold] += event.cost_units
+        case tasks.ChargeCorrected():
+            figures[event.hold] += event.difference
+            is_compensation = event.hold in progress.compensation_holds
+            _require(event.hold not in progress.holds, "that hold was still open")
+            _require(figures[event.hold] >= 0, "it takes back more than was charged")
+            _require(event.is_compensation == is_compensation, "that hold was of another kind")
+            _require(
+                set(event.closed_budgets) <= set(progress.origin.shared_budgets),
+                "the run does not draw on those budgets",
+            )
 
 
 def _check_effect(event: RunEvent, run: Run) -> None:
@@ -163,6 +187,14 @@ def _(event: tasks.HoldPlaced, run: Run) -> None:
     )
     if event.cost_units:
         _require_room(run, event.cost_units)
+
+
+@_admit.register
+def _(event: tasks.CompensationHeld | tasks.CompensationSettled, run: Run) -> None:
+    step_run = run.progress.step_runs[event.visit]
+    _require(isinstance(step_run.step, Undo) and step_run.running, "nothing was being undone")
+    if isinstance(event, tasks.CompensationSettled):
+        _require(event.hold in run.progress.compensation_holds, "there was no such hold")
 
 
 @_admit.register

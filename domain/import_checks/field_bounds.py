@@ -15,6 +15,7 @@ import cbor2
 
 from .. import arguments
 from ..arguments import shown
+from ..budgets import ledger
 from ..budgets.budget import LIMITS
 from ..budgets.meters import Gate
 from ..definitions.definition import Definition
@@ -173,6 +174,12 @@ _FIELDS: list[tuple[_Rule, str]] = [
     (_not_empty, "backoff branches signals"),
     (_schema, "payload_schema payload_rules"),
     (lambda tags, _: arguments.tags(tags), "tags"),
+    (lambda labels, _: ledger.labels(labels), "labels"),
+    (lambda quantities, _: ledger.quantities(quantities), "quantities"),
+    (
+        lambda amount, field: arguments.count(amount, field, least=-arguments.MAX_COUNT),
+        "difference",
+    ),
     (
         lambda level, field: arguments.count(level, field, least=1 - 2**31, most=2**31 - 1),
         "priority",

@@ -19,7 +19,7 @@ def shares(run: Run) -> dict[str, Amounts]:
         taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(started)
         taken[meters.meter(meters.TREE_COST, head)] = Amounts(cost, budget.reserved, budget.held)
     for name in origin.shared_budgets:
-        cost, _ = own_usage(run)
+        cost = own_usage(run)[0] - progress.unmetered.get(name, 0)
         taken[meters.meter(meters.SHARED, name)] = Amounts(cost, budget.reserved, budget.held)
     for step_run in progress.step_runs.values():
         if not (step_run.running and any(call.is_grouped for call in step_run.step.calls())):

@@ -54,6 +54,11 @@ class Progress:
     signals: dict[str, list[Signal]] = field(default_factory=dict)
     signal_keys: set[str] = field(default_factory=set)
     holds: dict[int, OpenHold] = field(default_factory=dict)
+    compensation_holds: set[int] = field(default_factory=set)
+    corrections: dict[int, int] = field(default_factory=dict)
+    """By hold: what has been added to its charge since, to put it right."""
+    unmetered: dict[str, int] = field(default_factory=dict)
+    """By shared budget: the corrections that came after their holds' periods had ended."""
 
     to_undo: list[Undo] = field(default_factory=list)
     was_compensated: bool = False
@@ -160,6 +165,9 @@ class Progress:
             signals={name: buffered.copy() for name, buffered in self.signals.items()},
             signal_keys=self.signal_keys.copy(),
             holds=self.holds.copy(),
+            compensation_holds=self.compensation_holds.copy(),
+            corrections=self.corrections.copy(),
+            unmetered=self.unmetered.copy(),
             to_undo=self.to_undo.copy(),
             draining=self.draining.copy(),
             failed_step_runs=self.failed_step_runs.copy(),

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ...application.runtime import Runtime
 from ...domain.errors import ReinsError
-from ...domain.events.tasks import HoldOverrun, HoldSettled
+from ...domain.events.tasks import CompensationSettled, HoldOverrun, HoldSettled
 from ...domain.run.aggregate import Run
 from ...infrastructure.projections import meter_table
 from ..handlers.attempt import Attempt
@@ -45,7 +45,7 @@ class LateSettlements:
         try:
             self._runtime.change(attempt.run_id, lambda run: self._settle(run, report))
         except ReinsError as error:
-            logs.settlement_lost(attempt.run_id, attempt.step, report.amount, error)
+            logs.settlement_lost(attempt.run_id, attempt.step, report.spent.cost_units, error)
         finally:
             report.abandon()
             self._under_way.discard(report)
@@ -54,7 +54,10 @@ class LateSettlements:
         """The engine may have sent it already, and never heard the answer."""
         store = self._runtime.store
         for event in store.runs.history(run.id, report.hold, run.version):
-            if isinstance(event, HoldSettled | HoldOverrun) and event.hold == report.hold:
+            if (
+                isinstance(event, HoldSettled | HoldOverrun | CompensationSettled)
+                and event.hold == report.hold
+            ):
                 return
         readings = meter_table.readings(store.database)
         readings.include(run)

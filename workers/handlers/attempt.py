@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from ...application.registry.handlers import Handler
 from ...domain import arguments
+from ...domain.budgets.ledger import Spent
 from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.definitions.steps.handlers import Undo
@@ -77,12 +78,12 @@ class Attempt(AttemptState):
         """The handler was never called."""
         self._send(reports.Deferral(self, 0))
 
-    def place(self, amount: int, *, may_wait: bool) -> Future[int]:
-        self._send(report := reports.Placement(self, amount, may_wait))
+    def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
+        self._send(report := reports.Placement(self, amount, labels, may_wait))
         return report.answer
 
-    def settle(self, hold: int, amount: int) -> Future[None]:
-        self._send(report := reports.Settlement(self, hold, amount))
+    def settle(self, hold: int, spent: Spent) -> Future[None]:
+        self._send(report := reports.Settlement(self, hold, spent))
         return report.answer
 
     async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from ...domain import arguments
+from ...domain.budgets import ledger
 from ...domain.budgets.budget import Budget
+from ...domain.budgets.ledger import Spent
 from ...domain.errors import ArgumentError
 
 
@@ -24,9 +26,9 @@ class Account(Protocol):
     @property
     def budget(self) -> Mapping[str, int]: ...
 
-    def place(self, amount: int, *, may_wait: bool) -> Future[int]: ...
+    def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]: ...
 
-    def settle(self, hold: int, amount: int) -> Future[None]: ...
+    def settle(self, hold: int, spent: Spent) -> Future[None]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,29 +56,31 @@ class Context:
         """True once this attempt's result is no longer wanted. A long handler may then return."""
         return self._account.is_cancelled
 
-    def spend(self, up_to: int) -> "Hold":
-        """Set cost units aside, durably, for the length of a `with` or `async with` block."""
-        return Hold(self._account, arguments.count(up_to, "up_to", least=0))
+    def spend(self, up_to: int, labels: Mapping[str, str] | None = None) -> "Hold":
+        """Set cost units aside, durably, for the length of a `with` or `async with` block.
+
+        `labels` are what `app.usage` can sum by. They outlive a purge: put no personal data there.
+        """
+        return Hold(self._account, arguments.count(up_to, "up_to", least=0), labels)
 
 
 class Hold:
     """Entering raises `BudgetExceededError` if it does not fit. Unsettled, it is all charged."""
 
-    def __init__(self, account: Account, up_to: int) -> None:
+    def __init__(
+        self, account: Account, up_to: int, labels: Mapping[str, str] | None = None
+    ) -> None:
         self.up_to = up_to
+        self._labels = ledger.labels(labels)
         self._account = account
         self._number: int | None = None
         self._settlement: Future[None] | None = None
         self._is_async = False
 
-    def settle(self, cost_units: int) -> None:
-        """Record what was really spent, and release the rest."""
+    def settle(self, cost_units: int, quantities: Mapping[str, int] | None = None) -> None:
+        """Record what was really spent, and release the rest. `quantities` count what it bought."""
         cost_units = arguments.count(cost_units, "What is settled", least=0)
-        if self._number is None or self._settlement:
-            raise ArgumentError("A hold is settled once, inside its with block.")
-        self._settlement = self._account.settle(self._number, cost_units)
-        if not self._is_async:
-            self._settlement.result()
+        self._settle(Spent(cost_units, self._labels, ledger.quantities(quantities)))
 
     def __enter__(self) -> Self:
         # Blocking the loop would keep the very holds that are waited for from being settled.
@@ -85,7 +89,7 @@ class Hold:
 
     def __exit__(self, *exception: object) -> None:
         if not self._settlement:
-            self.settle(self.up_to)
+            self._settle(Spent(self.up_to, self._labels, estimated=True))
 
     async def __aenter__(self) -> Self:
         self._is_async = True
@@ -105,12 +109,19 @@ class Hold:
     def _place(self, *, may_wait: bool) -> Future[int]:
         if self._number is not None:
             raise ArgumentError("A hold is entered once. Call ctx.spend again for another.")
-        return self._account.place(self.up_to, may_wait=may_wait)
+        return self._account.place(self.up_to, self._labels, may_wait=may_wait)
+
+    def _settle(self, spent: Spent) -> None:
+        if self._number is None or self._settlement:
+            raise ArgumentError("A hold is settled once, inside its with block.")
+        self._settlement = self._account.settle(self._number, spent)
+        if not self._is_async:
+            self._settlement.result()
 
     def _release(self, placement: Future[int]) -> None:
         """Its block was never entered, so nothing can have been spent."""
         if not placement.exception():
-            self._account.settle(placement.result(), 0)
+            self._account.settle(placement.result(), Spent(0))
 
 
 class LocalAccount:
@@ -125,7 +136,7 @@ class LocalAccount:
     def budget(self) -> dict[str, int]:
         return self._budget.shown(self._state_size)
 
-    def place(self, amount: int, *, may_wait: bool) -> Future[int]:
+    def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
         """A hold's number is its amount, which is all that settling it needs."""
         budget, placed = self._budget, Future[int]()
         budget.require("max_cost_units", budget.cost_units + budget.reserved + budget.held + amount)
@@ -133,9 +144,9 @@ class LocalAccount:
         placed.set_result(amount)
         return placed
 
-    def settle(self, hold: int, amount: int) -> Future[None]:
+    def settle(self, hold: int, spent: Spent) -> Future[None]:
         self._budget.held -= hold
-        self._budget.cost_units += amount
+        self._budget.cost_units += spent.cost_units
         settled = Future[None]()
         settled.set_result(None)
         return settled

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ...application.registry.handlers import Handler
+from ...domain.budgets.ledger import Spent
 from ...domain.budgets.meters import Gate
 from ...domain.commands import attempts, spending
 from ...domain.commands.attempts import Ticket
@@ -145,6 +146,7 @@ class Placement(Report):
     is_last: ClassVar[bool] = False
 
     amount: int
+    labels: dict[str, str]
     may_wait: bool
     answer: Future[int] = field(default_factory=_awaited)
     outcome: int | Refused | KeptOut | None = None
@@ -154,7 +156,9 @@ class Placement(Report):
         ticket = self.attempt.ticket
         step_run = attempts.open_step_run(run, ticket)
         self.outcome = (
-            spending.place(run, ticket, step_run, self.amount, readings) if step_run else None
+            spending.place(run, ticket, step_run, self.amount, self.labels, readings)
+            if step_run
+            else None
         )
 
     def weigh_waiting(self, run: Run, readings: MeterReadings, write: Write) -> None:
@@ -207,13 +211,13 @@ class Settlement(Report):
     is_last: ClassVar[bool] = False
 
     hold: int
-    amount: int
+    spent: Spent
     answer: Future[None] = field(default_factory=_awaited)
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
         attempt, hold = self.attempt, self.hold
         held = attempt.holds[hold]
-        spending.settle(run, attempt.ticket, attempt.step, hold, held, self.amount, readings)
+        spending.settle(run, attempt.ticket, attempt.step, hold, held, self.spent, readings)
 
     def confirm(self, run: Run) -> bool:
         self.attempt.budget = budget_of(run)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reins.domain.commands import controls, spending
+from reins.domain.commands import controls
 from reins.domain.errors import RunEndedError, RunStateError
 from reins.domain.events.lifecycle import (
     Cancelled,
@@ -102,7 +102,7 @@ def test_a_step_is_not_undone_while_its_handler_may_still_be_running():
 
 def test_budgets_neither_block_nor_count_a_compensation():
     run = booked(limits(max_cost_units=2))
-    assert run.hold("undo b", 100) == spending.UNCOUNTED
+    assert run.hold("undo b", 100) in run.aggregate.progress.compensation_holds
     run.complete("undo b")
     run.complete("undo a")
     assert (run.failure.kind, run.status, run.spent) == ("budget_exceeded", "failed", 2)

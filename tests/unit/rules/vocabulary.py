@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from reins.domain.budgets.ledger import Spent
 from reins.domain.budgets.meters import Amounts, Reading
 from reins.domain.commands import attempts, progression, signals, spending
 from reins.domain.definitions.call import Call
@@ -161,14 +162,14 @@ class DrivenRun:
 
         def place(run):
             step_run = attempts.open_step_run(run, ticket)
-            return spending.place(run, ticket, step_run, amount, self.readings())
+            return spending.place(run, ticket, step_run, amount, {}, self.readings())
 
         self.do(place)
         return self.answer
 
     def settle(self, task, hold, amount):
         placed = self.history[hold - 1]
-        figures = hold, placed.cost_units, amount
+        figures = hold, placed.cost_units, Spent(amount)
         return self.do(spending.settle, self.tickets[task], placed.step, *figures, self.readings())
 
     def ticket(self, task):

@@ -1,0 +1,35 @@
+"""Setting a hold's true figure afterwards. Its charge stands, and the difference is added."""
+
+from collections.abc import Sequence
+
+from ..arguments import MAX_COUNT
+from ..budgets.ledger import Charge, run_and_number
+from ..errors import ArgumentError
+from ..events.tasks import ChargeCorrected
+from ..run.aggregate import Run
+
+
+def correct(
+    run: Run, charge: Charge, overrun: int, cost_units: int, reason: str, closed: Sequence[str]
+) -> None:
+    """`charge` is the hold as it was first charged, and `overrun` what its handler added later.
+
+    `closed` names the shared budgets whose period has ended since.
+    """
+    progress, (_, hold) = run.progress, run_and_number(charge.id)
+    difference = cost_units - (charge.cost_units + overrun + progress.corrections.get(hold, 0))
+    is_estimate = charge.estimated and not overrun and hold not in progress.corrections
+    if progress.budget.cost_units + progress.budget.held + difference > MAX_COUNT:
+        raise ArgumentError(f"That would take the cost of run {run.id} above {MAX_COUNT}.")
+    if difference or is_estimate:
+        is_compensation = hold in progress.compensation_holds
+        run.record(
+            ChargeCorrected,
+            step=charge.step,
+            hold=hold,
+            difference=difference,
+            labels=charge.labels,
+            is_compensation=is_compensation,
+            closed_budgets=() if is_compensation else closed,
+            reason=reason,
+        )
