@@ -22,9 +22,6 @@ SELECT originator_version, topic, state FROM reins_events
 WHERE originator_id = :id AND originator_version > :after AND originator_version <= :up_to
 ORDER BY originator_version DESC LIMIT :limit
 
--- name: last_position
-SELECT max(notification_id) FROM reins_events
-
 -- name: run_by_key
 SELECT CAST(run_id AS text) FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key
 

@@ -79,6 +79,7 @@ def merged(writes: Sequence[Write]) -> Write:
     batch = Write(is_one_new_run=len(writes) == 1 and writes[0].is_one_new_run)
     batch.is_one_new_run &= not writes[0].is_in_doubt
     for write in writes:
+        batch.is_in_doubt |= write.is_in_doubt
         batch.events += write.events
         batch.snapshots += write.snapshots
         batch.notices |= write.notices

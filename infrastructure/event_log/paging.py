@@ -1,4 +1,8 @@
-"""The one pager over the log. It reads in commit order, in pages bounded in events and in bytes."""
+"""The one pager over the log. It reads in order, in pages that are bounded in events and in bytes.
+
+A gap between positions may be a commit that is still under way. It is passed only once
+`last_position` has said that nothing more can appear there.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -46,11 +50,12 @@ class Pager:
         self.pause = 0.0
         """How long a follower should wait before its next page. It is 0 while the log moves."""
         self._reader = reader
+        self._settled = 0
 
     def next_page(self, most: int = _MAX_PAGE_EVENTS) -> list[Entry]:
         after, size = self.position, 0
-        up_to, wanted = after, {"after": after, "limit": min(most, _MAX_PAGE_EVENTS)}
-        for position, length in self._reader.query(_STATEMENTS["sizes"], dict(wanted)):
+        up_to = after
+        for position, length in self._sizes(min(most, _MAX_PAGE_EVENTS)):
             if size >= _MAX_PAGE_BYTES or (self.end is not None and position > self.end):
                 break
             up_to, size = position, size + length
@@ -61,8 +66,18 @@ class Pager:
         self.position, self.pause = up_to, 0.0
         return [Entry(*row) for row in rows]
 
+    def _sizes(self, limit: int) -> list[tuple[int, int]]:
+        wanted: dict[str, object] = {"after": self.position, "limit": limit}
+        rows = self._reader.query(_STATEMENTS["sizes"], wanted)
+        if rows and rows[-1][0] > max(self.position + len(rows), self._settled):
+            self._settled = last_position(self._reader)
+            rows = self._reader.query(_STATEMENTS["sizes"], wanted)
+            return [row for row in rows if row[0] <= self._settled]
+        return rows
+
 
 def last_position(reader: Reader) -> int:
+    """Every event up to it can be read now, and no other will ever appear below it."""
     return reader.fetch("last_position")[0][0] or 0
 
 

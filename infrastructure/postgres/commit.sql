@@ -27,11 +27,11 @@ BEGIN
 END $$;
 
 
-CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8) RETURNS jsonb
+-- `has_woken` says that it made work due which the batch's own notices do not announce.
+CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8, OUT objections jsonb, OUT has_woken boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    objections jsonb;
     paused text;
 BEGIN
     objections := to_jsonb(ARRAY(
@@ -84,7 +84,7 @@ BEGIN
         WHERE s.turn IS NOT NULL AND objections @> jsonb_build_array(jsonb_build_array('stream', s.id))
         ON CONFLICT (stream_id) DO UPDATE SET holder = excluded.holder, until = excluded.until
         WHERE t.until <= now;
-        RETURN objections;
+        RETURN;
     END IF;
 
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
@@ -159,7 +159,7 @@ BEGIN
         )
         INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM watches WHERE is_over
         ON CONFLICT DO NOTHING;
-        IF FOUND THEN PERFORM pg_notify('reins_work', ''); END IF;
+        has_woken := has_woken OR FOUND;
     END IF;
 
     IF batch ? 'ended_runs' THEN
@@ -169,7 +169,7 @@ BEGIN
         )
         INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM told
         ON CONFLICT DO NOTHING;
-        IF FOUND THEN PERFORM pg_notify('reins_work', ''); END IF;
+        has_woken := has_woken OR FOUND;
     END IF;
 
     IF batch ? 'cancellations' THEN
@@ -218,35 +218,32 @@ BEGIN
         DELETE FROM reins_paused_queues p
         USING jsonb_to_recordset(batch -> 'resumed_queues') q(queue text) WHERE p.queue = q.queue;
     END IF;
-
-    IF batch ? 'notices' THEN
-        PERFORM pg_notify(channel, message)
-        FROM jsonb_to_recordset(batch -> 'notices') n(channel text, message text);
-    END IF;
-    RETURN objections;
 END $$;
 
 
--- The lock keeps positions in commit order. It is per table, so schemas do not share it.
-CREATE OR REPLACE FUNCTION reins_lock_log() RETURNS void LANGUAGE sql AS $$
-    SELECT pg_advisory_xact_lock(1919248750, 'reins_events'::regclass::oid::int)
-$$;
-
-
--- Because this ends in COMMIT, a client that freezes can never be left holding the lock.
-CREATE OR REPLACE PROCEDURE reins_commit(batch jsonb, bodies bytea, now float8, INOUT objections jsonb)
-LANGUAGE plpgsql AS $$
+-- Because this ends in COMMIT, a client that freezes can never be left holding a lock.
+-- NOTIFY locks the whole server until its transaction ends, so it gets one with nothing to flush.
+CREATE OR REPLACE PROCEDURE reins_commit(
+    batch jsonb, bodies bytea, subjects int[], now float8, INOUT objections jsonb
+) LANGUAGE plpgsql AS $$
 DECLARE
+    applied record;
     ignored text;
 BEGIN
-    ignored := reins_lock_log();
-    objections := reins_apply(batch, bodies, now);
+    ignored := reins_lock(subjects);
+    applied := reins_apply(batch, bodies, now);
+    objections := applied.objections;
     COMMIT;
+    IF objections = '[]' AND (applied.has_woken OR batch ? 'notices') THEN
+        IF applied.has_woken THEN ignored := pg_notify('reins_work', ''); END IF;
+        PERFORM pg_notify(channel, message)
+        FROM jsonb_to_recordset(batch -> 'notices') n(channel text, message text);
+        COMMIT;
+    END IF;
 END $$;
 
 
--- The same, for the commonest batch: one new run and nothing else. It costs the server half as
--- much, and since the stream is new it needs the lock only for its last statement.
+-- The same, for the commonest batch: one new run and nothing else. It costs the server half as much.
 CREATE OR REPLACE PROCEDURE reins_dispatch(
     run uuid, key text, body bytea, at float8, workflow text, label text, digest text,
     run_status text, first_step text, first_slot text, first_lane text, urgency int, INOUT objection text
@@ -254,6 +251,7 @@ CREATE OR REPLACE PROCEDURE reins_dispatch(
 DECLARE
     ignored text;
 BEGIN
+    ignored := reins_lock('{}');
     ignored := set_config('lock_timeout', '3ms', true);
     BEGIN
         IF key IS NOT NULL THEN
@@ -269,10 +267,10 @@ BEGIN
         run, to_timestamp(at), to_timestamp(at), 0, 0, NULL, workflow, label, digest, key, NULL, run_status, first_step
     );
     INSERT INTO reins_work VALUES (run, at, NULL, urgency, first_slot, first_lane);
-    ignored := pg_notify('reins_work', '');
-    ignored := reins_lock_log();
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     VALUES (run, 1, 'reins:Dispatched', body);
+    COMMIT;
+    ignored := pg_notify('reins_work', '');
     COMMIT;
 END $$;
 
@@ -281,13 +279,14 @@ END $$;
 -- If any condition is in doubt it does nothing, and leaves `reins_commit` to say which.
 CREATE OR REPLACE PROCEDURE reins_step(
     run uuid, seen bigint, kind text, body bytea, at float8, steps bigint, spent bigint,
-    run_status text, next_step text, error text, on_queue text, now float8, INOUT is_done boolean
+    run_status text, next_step text, error text, on_queue text, subject int, now float8,
+    INOUT is_done boolean
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;
 BEGIN
     ignored := set_config('enable_seqscan', 'off', true);
-    ignored := reins_lock_log();
+    ignored := reins_lock(ARRAY[subject]);
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     SELECT run, seen + 1, kind, body
     WHERE seen = (

@@ -21,10 +21,10 @@ from ..database.cipher import Cipher
 from ..database.clock import ServerClock
 from ..database.pool import Pool
 from ..database.writes import Conflict, Row, Write, notice_rows
-from . import connecting, maintenance
+from . import connecting, locking, maintenance
 from .connection import Connection
 
-_ROUTINES = ("commit.sql", "work.sql", "maintenance.sql")
+_ROUTINES = ("locking.sql", "commit.sql", "work.sql", "maintenance.sql")
 _FRESH_READS = "SET default_transaction_isolation = 'read committed'"
 _WAYS_OUT = {
     "42501": "Connect once as a role that has CREATE on the schema, and owns any tables of Reins.",
@@ -80,7 +80,7 @@ class PostgresDatabase(Database):
         if batch.notices:
             sections["notices"] = notice_rows(batch)
         parameters = {"batch": to_json(sections).decode(), "bodies": b"".join(bodies), "now": now}
-        ((conflicts,),) = self._query(self.statements["commit"], parameters)
+        ((conflicts,),) = self._use(partial(self._commit, parameters, locking.locks(batch)))
         return [Conflict(*conflict) for conflict in conflicts]
 
     def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
@@ -111,6 +111,15 @@ class PostgresDatabase(Database):
         super().close()
         self._pool.close()
 
+    def _commit(
+        self, parameters: dict[str, object], subjects: str | None, connection: Connection
+    ) -> list[Any]:
+        text = self.statements["commit"]
+        try:
+            return connection.fetch(text, parameters | {"subjects": subjects})
+        except psycopg.errors.UniqueViolation:  # Two imports of one run. Alone, it finds the other.
+            return connection.fetch(text, parameters | {"subjects": None})
+
     def _dispatch(self, batch: Write) -> list[Conflict]:
         (run,), (work,), (event,) = batch.rows["new_runs"], batch.rows["work"], batch.events
         ((refused,),) = self._query(self.statements["dispatch"], run | work | {"body": event.state})
@@ -119,6 +128,7 @@ class PostgresDatabase(Database):
     def _step(self, batch: Write, now: float) -> bool:
         (event,), rows = batch.events, batch.rows
         parameters = {"topic": event.topic, "body": event.state, "now": now}
+        parameters["subject"] = locking.key(event.stream_id)
         parameters |= rows["streams"][0] | rows["changed_runs"][0] | rows["open_queues"][0]
         return bool(self._query(self.statements["step"], parameters)[0][0])
 

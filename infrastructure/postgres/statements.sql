@@ -16,7 +16,7 @@ FROM pg_class WHERE relname = 'reins_format' AND pg_table_is_visible(oid)
 SELECT current_setting('server_encoding')
 
 -- name: commit
-CALL reins_commit(CAST(:batch AS jsonb), :bodies, :now, NULL)
+CALL reins_commit(CAST(:batch AS jsonb), :bodies, CAST(:subjects AS int[]), :now, NULL)
 
 -- name: takes_writes
 -- It waits for whatever would keep every commit waiting.
@@ -34,8 +34,31 @@ CALL reins_dispatch(
 -- name: step
 CALL reins_step(
     :id, :version, :topic, :body, :updated_at, :transitions, :cost_units,
-    :status, :step, :error_type, :queue, :now, NULL
+    :status, :step, :error_type, :queue, :subject, :now, NULL
 )
+
+-- name: last_position
+-- It waits for the commits that may yet show a lower one: see `locking.sql`. A standby cannot see
+-- those, so it stops at the first gap above the position that was tallied on the primary.
+SELECT CASE WHEN pg_is_in_recovery() THEN (
+    SELECT position FROM (
+        SELECT coalesce(max(position), 0) AS position FROM reins_tally_position
+        UNION ALL
+        SELECT notification_id FROM reins_events
+        WHERE notification_id > (SELECT coalesce(max(position), 0) FROM reins_tally_position)
+    ) found
+    WHERE (SELECT 1 FROM reins_events WHERE notification_id = position + 1) IS NULL
+    ORDER BY position LIMIT 1
+) ELSE seen END, (
+    SELECT count(CAST(pg_advisory_xact_lock(marker) AS text)) FROM (
+        SELECT DISTINCT CAST(classid AS bigint) << 32 | CAST(objid AS bigint) AS marker FROM pg_locks
+        WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ShareLock'
+            AND classid = CAST('reins_events' AS regclass)
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+            AND (seen - CAST(objid AS bigint)) & 4294967295 BETWEEN 1 AND 2147483647
+        ORDER BY marker
+    ) markers
+) FROM (SELECT max(notification_id) AS seen FROM reins_events) log
 
 -- name: identity
 SELECT concat(current_database(), ' ', extract(epoch FROM pg_postmaster_start_time()), ' ', CAST(to_regclass('reins_inbox') AS oid))

@@ -31,6 +31,9 @@ RETURNING number
 SELECT stream_id, min(number), letter FROM reins_inbox
 WHERE stream_id IN (SELECT value FROM json_each(:ids)) GROUP BY stream_id
 
+-- name: last_position
+SELECT max(notification_id) FROM reins_events
+
 -- name: news
 SELECT (SELECT max(notification_id) FROM reins_events), (SELECT max(number) FROM reins_inbox)
 

@@ -12,3 +12,7 @@ WITH merged AS (
 INSERT INTO reins_permits SELECT meter, expires_at, sum(count) FROM merged GROUP BY meter, expires_at;
 ALTER TABLE reins_permits ADD PRIMARY KEY (meter, expires_at), REPLICA IDENTITY DEFAULT;
 DROP INDEX reins_permits_by_meter;
+
+-- The routines that commit take other arguments now. A process of the first release that calls one
+-- fails, connects again, and is told that the format is newer than it knows.
+DROP ROUTINE IF EXISTS reins_commit, reins_apply, reins_step, reins_dispatch;
