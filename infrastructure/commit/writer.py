@@ -1,6 +1,10 @@
-"""Group commit. Whoever finds no commit under way commits all that has piled up, with no delay."""
+"""Group commit. Whoever finds no commit under way commits all that has piled up, with no delay.
+
+Large writes pile up apart from the small ones, so that those never queue behind them.
+"""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +16,10 @@ from ..database.writes import Conflict, Write, merged
 from ..fork_safety import ForkAware
 from ..projections import meter_table
 
-_MAX_BATCH_BYTES = 32 * 2**20
+MAX_BATCH_BYTES = 4 * 2**20
+
+_LEAST_BYTES_OF_A_LARGE_WRITE = 256 * 1024
+_MOST_PAUSE_SECONDS = 0.1
 _MAX_BATCH_WRITES = 1000
 _MOST_BYTES_OF_A_SMALL_WRITE = 32 * 1024
 _BYTES_PER_ROW = 100
@@ -26,11 +33,44 @@ Verdict = Conflict | DatabaseError | None
 @dataclass(slots=True)
 class _Job:
     write: Write
+    weight: int
     is_done: bool = False
     verdict: Verdict = None
 
     def finish(self, verdict: Verdict) -> None:
         self.verdict, self.is_done = verdict, True
+
+
+class _Line:
+    """Writes that wait for the same connection."""
+
+    def __init__(self) -> None:
+        self.committing = threading.Lock()
+        self.waiting: deque[_Job] = deque()
+
+    def next_batch(self) -> list[_Job]:
+        """Two writes to one stream or key cannot be checked together, so the second waits."""
+        batch, later, weight = list[_Job](), list[_Job](), 0
+        taken: set[tuple[str, str]] = set()
+        while self.waiting and weight < MAX_BATCH_BYTES and len(batch) < _MAX_BATCH_WRITES:
+            job = self.waiting.popleft()
+            if taken.isdisjoint(job.write.claims):
+                batch.append(job)
+                taken.update([claim for claim in job.write.claims if claim[0] in _EXCLUSIVE])
+                weight += job.weight
+            else:
+                later.append(job)
+        self.waiting.extendleft(reversed(later))
+        return batch
+
+
+def weight_of(write: Write) -> int:
+    """About how many bytes it stores."""
+    return write.size + (len(write.events) + sum(map(len, write.rows.values()))) * _BYTES_PER_ROW
+
+
+def is_large(write: Write) -> bool:
+    return weight_of(write) >= _LEAST_BYTES_OF_A_LARGE_WRITE
 
 
 class Writer(ForkAware):
@@ -40,8 +80,9 @@ class Writer(ForkAware):
         super().__init__()
 
     def after_fork_in_child(self) -> None:
-        self._committing = threading.Lock()
-        self._waiting: deque[_Job] = deque()
+        self._small = [_Line() for _ in range(self._database.commits_at_once)]
+        self._large = _Line()
+        self._next_large_at = 0.0
 
     def commit(self, write: Write) -> Conflict | None:
         (verdict,) = self.commit_each([write])
@@ -63,31 +104,38 @@ class Writer(ForkAware):
 
     def commit_each(self, writes: Sequence[Write]) -> list[Verdict]:
         """Each write stands or falls by itself."""
-        jobs = [_Job(write) for write in writes]
-        self._waiting.extend(jobs)
-        with self._committing:
+        jobs = [_Job(write, weight_of(write)) for write in writes]
+        line = self._line_for(jobs)
+        send = self._send_large if line is self._large else self._send
+        line.waiting.extend(jobs)
+        with line.committing:
             while not all(job.is_done for job in jobs):
-                batch = self._next_batch()
+                batch = line.next_batch()
                 try:
-                    self._send(batch)
+                    send(batch)
                 finally:  # Even if this thread is interrupted, the others' writes are not lost.
-                    self._waiting.extendleft(job for job in reversed(batch) if not job.is_done)
+                    line.waiting.extendleft(job for job in reversed(batch) if not job.is_done)
         return [job.verdict for job in jobs]
 
-    def _next_batch(self) -> list[_Job]:
-        """Two writes to one stream or key cannot be checked together, so the second waits."""
-        batch, later, size = list[_Job](), list[_Job](), 0
-        taken: set[tuple[str, str]] = set()
-        while self._waiting and size < _MAX_BATCH_BYTES and len(batch) < _MAX_BATCH_WRITES:
-            job = self._waiting.popleft()
-            if taken.isdisjoint(job.write.claims):
-                batch.append(job)
-                taken.update([claim for claim in job.write.claims if claim[0] in _EXCLUSIVE])
-                size += job.write.size
-            else:
-                later.append(job)
-        self._waiting.extendleft(reversed(later))
-        return batch
+    def _line_for(self, jobs: list[_Job]) -> _Line:
+        """One caller's writes stay together, and so in their order."""
+        weights = [job.weight for job in jobs]
+        is_bulk = len(jobs) > _MAX_BATCH_WRITES or sum(weights) > 2 * MAX_BATCH_BYTES
+        if is_bulk or max(weights, default=0) >= _LEAST_BYTES_OF_A_LARGE_WRITE:
+            return self._large
+        for line in self._small:
+            if not line.committing.locked():
+                return line
+        return self._small[0]
+
+    def _send_large(self, jobs: list[_Job]) -> None:
+        """Where there is one writer at a time, the others poll for its lock, and need a gap."""
+        time.sleep(max(self._next_large_at - time.monotonic(), 0))
+        began = time.monotonic()
+        self._send(jobs)
+        if self._database.commits_at_once == 1:
+            ended = time.monotonic()
+            self._next_large_at = ended + min((ended - began) / 2, _MOST_PAUSE_SECONDS)
 
     def _send(self, jobs: list[_Job]) -> None:
         """Finish the jobs that were committed or in conflict. The rest are to be sent again."""
@@ -122,9 +170,7 @@ class Writer(ForkAware):
                 continue
             if self._has_landed(first):
                 return []
-            rows = len(first.events) + sum(map(len, first.rows.values()))
-            size = first.size + rows * _BYTES_PER_ROW
-            if size <= _MOST_BYTES_OF_A_SMALL_WRITE:
+            if (size := weight_of(first)) <= _MOST_BYTES_OF_A_SMALL_WRITE:
                 raise WriteKeptOutError(str(cut))
             if (tries := tries + 1) == _TRIES_OF_A_LARGE_WRITE:
                 raise WriteTooLargeError(

@@ -53,6 +53,8 @@ class Database(Reader):
     """
 
     dialect: str
+    commits_at_once = 2
+    """How many small commits of one process are worth having in flight."""
 
     def __init__(
         self, package: str, location: str, clock: Clock, cipher: Cipher, *, may_create: bool

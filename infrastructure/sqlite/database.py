@@ -25,6 +25,7 @@ _SLOWEST_POLL_SECONDS = 0.05
 
 class SQLiteDatabase(Database):
     dialect = "sqlite"
+    commits_at_once = 1
 
     def __init__(
         self, path: Path, cipher: Cipher, options: Options = USUAL, *, may_create: bool

@@ -34,7 +34,7 @@ class Agenda:
             self._inbox.put(report)
 
     def add(self, cached: CachedRun) -> None:
-        if not cached.is_parked:
+        if not cached.is_busy:
             self.due[cached.id] = cached
         if self._later:
             self._later.pop(cached.id, None)
@@ -54,10 +54,10 @@ class Agenda:
         self._check_at = min(self._check_at, self._checked_at + _LEAST_SECONDS_BETWEEN_CHECKS)
         self.send(None)
 
-    def collect(self, until: float) -> None:
-        """Wait till something is due, or till `until`, and take in all that has happened."""
+    def collect(self, until: float, *, least_due: float) -> None:
+        """Take in all that has happened. With fewer runs due, first wait for news or `until`."""
         wait = 0.0
-        if not self.due:
+        if len(self.due) < least_due:
             times = [until, self._check_at, *self._deadlines.values()]
             wait = min(times + [at for at, _ in self._later.values()]) - time.monotonic()
         try:

@@ -1,15 +1,17 @@
 """Committing a round's decisions together, and acting on the verdict for each.
 
+A run is busy from its decision until the verdict, and is not decided again meanwhile.
+
 A run whose write is refused is caught up and decided again; its handlers are never run again for
 that. That happens in a later round, and not in `Writer.tries`, so that it holds up no other run.
 """
 
 import time
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 
 from ...domain.errors import DatabaseUnavailableError
 from ...infrastructure import tracing
-from ...infrastructure.commit.writer import Verdict, Writer
 from ...infrastructure.database.cut_short import WriteKeptOutError, WriteTooLargeError
 from ...infrastructure.database.writes import Conflict
 from ..handlers.attempt import Attempt
@@ -17,12 +19,14 @@ from ..telemetry import logs
 from . import large_writes
 from .agenda import Agenda
 from .claims import Claims
+from .commit_pipeline import CommitPipeline
 from .decisions import Decision
 from .late_settlements import LateSettlements
 from .open_attempts import OpenAttempts
-from .parking import Parking
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
+from .slots import Slots
+from .stragglers import Stragglers
 
 _HOLD_RETRY_SECONDS = 0.02
 _CATCH_UP_PAUSE_SECONDS = 0.05
@@ -31,53 +35,68 @@ _MAX_CONFLICT_PAUSE_SECONDS = 0.02
 
 @dataclass(slots=True)
 class Committer:
-    _writer: Writer
+    _pipeline: CommitPipeline
     _settings: Settings
     _cache: RunCache
+    _slots: Slots
     _agenda: Agenda
     _claims: Claims
-    _parking: Parking
+    _stragglers: Stragglers
     _attempts: OpenAttempts
     _late: LateSettlements
-    uncommitted: list[Decision] = field(default_factory=list)
 
-    def commit(self, began: float) -> None:
-        """`began` is when their round did. Those that met an outage stay uncommitted."""
-        decisions = self.uncommitted
-        writing = [decision for decision in decisions if decision.write.rows]
-        verdicts: dict[str, Verdict] = {}
-        if writing:
-            answers = self._writer.commit_each([decision.write for decision in writing])
-            verdicts = {d.cached.id: answer for d, answer in zip(writing, answers, strict=True)}
-        # After a long stall, another worker may have taken over what was just opened.
-        is_prompt = time.monotonic() - began < self._settings.lease_seconds / 2
-        self.uncommitted, outage, opened = [], None, list[Attempt]()
-        for decision in decisions:
-            match verdict := verdicts.get(decision.cached.id):
-                case None:
-                    opened += self._confirm(decision, is_prompt=is_prompt)
+    def add(self, decision: Decision) -> None:
+        cached = decision.cached
+        # Once the write has landed, the same work may be claimed anew before we have the verdict.
+        cached.claimed -= decision.claimed
+        cached.is_busy, cached.opening = True, decision.tickets
+        self._slots.opening += len(decision.tickets)
+        self._agenda.remove(cached)
+        self._pipeline.add(decision)
+
+    def commit(self) -> None:
+        """Send what can be sent, and act on the verdicts so far. An outage is raised."""
+        self._pipeline.send(is_idle=not self._agenda.due)
+        outage, opened = None, list[Attempt]()
+        for decision, verdict in self._pipeline.take_verdicts():
+            cached = decision.cached
+            cached.is_busy, cached.opening = False, ()
+            self._slots.opening -= len(decision.tickets)
+            if verdict is None:
+                opened += self._confirm(decision)
+                continue
+            cached.claimed |= decision.claimed
+            match verdict:
                 case Conflict():
-                    self._retry(decision.cached, verdict)
+                    self._retry(cached, verdict)
                 case WriteKeptOutError():
-                    self._parking.put_off(decision.cached, decision, verdict)
-                case WriteTooLargeError() if not decision.cached.abort:
+                    self._stragglers.put_off(cached, decision, verdict)
+                case WriteTooLargeError() if not cached.abort:
                     self._lighten(decision, verdict)
                 case DatabaseUnavailableError():
-                    self.uncommitted.append(decision)
+                    self.add(decision)  # The very same write goes again: it may have landed.
                     outage = verdict
                 case _:
-                    self._attempts.set_aside(decision.cached, verdict)
-        self._attempts.launch(opened)
+                    self._attempts.set_aside(cached, verdict)
+        if opened:
+            self._attempts.launch(opened)
         if outage:
             raise outage
 
-    def _confirm(self, decision: Decision, *, is_prompt: bool) -> list[Attempt]:
+    def finish(self) -> None:
+        """The engine has stopped. What it had decided is still committed, if that can be done."""
+        with suppress(DatabaseUnavailableError):
+            while not self._pipeline.is_empty:
+                self._pipeline.wait_for_all()
+                self.commit()
+
+    def _confirm(self, decision: Decision) -> list[Attempt]:
         cached, run = decision.cached, decision.run
         for span in decision.spans:
             tracing.end(span)
         logs.note(run, decision.events)
-        cached.claimed -= decision.claimed
-        cached.conflicts, cached.backup, cached.share = 0, None, 0
+        cached.conflicts, cached.backup = 0, None
+        cached.share -= decision.share
         cached.driver.confirm()
         self._attempts.cancel_closed(cached, run)
         unapplied = cached.reports[len(decision.reports) :]
@@ -85,12 +104,15 @@ class Committer:
         cached.abort = None
         cached.is_heavy &= 0 < len(unapplied) == len(cached.reports)
         opened = self._attempts.open(cached, run, decision.tickets)
-        if opened and not is_prompt:
+        # After a long stall, another worker may have taken over what was just opened.
+        if opened and time.monotonic() - decision.made_at >= self._settings.lease_seconds / 2:
             cached.unlaunched, cached.is_stale, opened = opened, True, []
         if decision.is_awaiting_others and not (unapplied or cached.unlaunched):
             cached.is_stale = True
             self._agenda.add_later(cached, _CATCH_UP_PAUSE_SECONDS)
-        elif unapplied or cached.unlaunched or cached.claimed or decision.is_late:
+        elif (
+            unapplied or cached.claimed or decision.is_late or (cached.is_stale and cached.attempts)
+        ):
             self._agenda.add(cached)
         elif cached.reports:
             cached.is_stale = True

@@ -31,6 +31,8 @@ class Decision:
     run: Run
     reports: list[Report]
     claimed: frozenset[str]
+    share: int
+    made_at: float
     is_cautious: bool
     """It is about one report, and starts nothing."""
     is_late: bool = False
@@ -54,6 +56,8 @@ class Decider:
     thread: EngineThread
     started_at: datetime
     """Of this worker."""
+    began: float
+    """When the round did."""
 
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
@@ -61,7 +65,9 @@ class Decider:
         is_cautious = is_cautious and bool(run.progress.origin.cost_meters())
         is_cautious = is_cautious or (cached.is_heavy and bool(cached.reports))
         reports = cached.reports[: 1 if is_cautious else None]
-        decision = Decision(cached, run, reports, frozenset(cached.claimed), is_cautious)
+        decision = Decision(
+            cached, run, reports, frozenset(cached.claimed), cached.share, self.began, is_cautious
+        )
         self.readings.include(run)
         # Holds come last, so that they see what the others settled, or that the run has ended.
         for report in decision.reports:

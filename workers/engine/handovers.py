@@ -23,7 +23,7 @@ def stranded(blockage: Blockage, cache: RunCache, runtime: Runtime, worker: str)
     waiting = [
         (attempt, cached.tracked.run)
         for cached in cache.in_hand.values()
-        if cached.tracked and not (cached.is_parked or cached.unlaunched)
+        if cached.tracked and not (cached.is_busy or cached.unlaunched)
         for attempt in cached.attempts.values()
         if (attempt.task or attempt.handler.is_async)
         and not (attempt.is_cancelled or attempt is blockage.culprit)

@@ -3,14 +3,17 @@
     claim -> load -> decide -> commit -> launch
 
 One commit serves the whole round. The commit that ends an attempt also opens the run's next, so
-a run stays with its worker, and a handler starts only after its predecessor is durable.
+a run stays with its worker, and a handler starts only after its predecessor is durable. The next
+round need not wait for that commit: it decides for the runs that have none in flight.
 """
 
 import time
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from ...application.runtime import Runtime
+from ...domain.budgets.meters import Reading
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
@@ -24,19 +27,22 @@ from ..handlers.launcher import Launcher
 from ..telemetry import logs
 from . import loading
 from .agenda import Agenda
+from .background import Background
 from .blocked_calls import BlockedCall, Replaced
 from .claims import Claims
+from .commit_pipeline import CommitPipeline
 from .commits import Committer
 from .decisions import Decider, Decision
 from .late_settlements import LateSettlements
 from .open_attempts import OpenAttempts
-from .parking import Outcome, Parking
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
 from .slots import IsolatedTasks, Slots, has_had_its_turn
+from .stragglers import Outcome, Stragglers
 from .watchdog import EngineThread
 
 _LEAST_RUNS_PER_ROUND = 32
+_NEVER = float("inf")
 
 
 class Engine:
@@ -48,42 +54,46 @@ class Engine:
         self.slots = Slots(settings)
         self._late = LateSettlements(runtime)
         self.agenda = Agenda(self.cache, self.slots, self._late.abandon)
-        self.parking = Parking(self.agenda)
+        self.stragglers = Stragglers(self.agenda)
         self.claims = Claims(self._store.database, settings)
         self._attempts = OpenAttempts(
             runtime, launcher, self.cache, self.slots, self.agenda, self._late
         )
+        self._background = Background(partial(self.agenda.send, None))
+        self._pipeline = CommitPipeline(self._store, self._background)
         self._committer = Committer(
-            self._store.writer,
+            self._pipeline,
             settings,
             self.cache,
+            self.slots,
             self.agenda,
             self.claims,
-            self.parking,
+            self.stragglers,
             self._attempts,
             self._late,
         )
         self._started_at: datetime | None = None
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
-    def next_round_at(self) -> float:
-        if self._committer.uncommitted:
-            return 0.0
-        return (
-            float("inf")
-            if self.slots.is_closed
-            else self.claims.due_at(self.slots.free, is_busy=False)
-        )
+    def wait(self, until: float) -> None:
+        """Till there may be something for a round to do."""
+        pipeline, slots = self._pipeline, self.slots
+        if pipeline.can_send:
+            until = 0.0
+        elif not (slots.is_closed or pipeline.is_busy):
+            until = min(until, self.claims.due_at(slots.free, is_busy=False))
+        self.agenda.collect(until, least_due=self._least_per_round())
 
     def round(self, capabilities: Capabilities, thread: EngineThread) -> bool:
         """Returns whether there was anything to do."""
         began = time.monotonic()
-        self._unpark()
-        if self._committer.uncommitted:  # The very same writes go again: the first may have landed.
-            self._committer.commit(began=0.0)
-        readings = meter_table.readings(self._store.database)
+        self._take_back_stragglers()
+        self._committer.commit()
+        if self._pipeline.is_full:
+            return True
+        readings = MeterReadings(self._read_meter)
         has_claimed = self._claim(capabilities, readings)
-        if not self.agenda.due:
+        if len(self.agenda.due) < self._least_per_round():
             return has_claimed
         self._load()
         isolated = IsolatedTasks(self.cache)
@@ -96,20 +106,19 @@ class Engine:
             isolated,
             thread,
             self._started_at,
+            began,
         )
-        decisions = self._decide(decider)
-        self._committer.commit(began)
-        return has_claimed or any(decision.write.rows for decision in decisions)
+        has_written = self._decide(decider)
+        self._committer.commit()
+        return has_claimed or has_written
 
     def is_working(self) -> bool:
         """Whether anything is in flight that matters, which a handler that timed out does not."""
         return any(map(_is_working, self.cache.in_hand.values()))
 
-    def park(self, blocked: BlockedCall) -> None:
+    def leave_behind(self, blocked: BlockedCall) -> None:
         """Called before a new thread takes over, which commits what this round had decided."""
-        for decision in self._committer.uncommitted if blocked.cached else ():
-            self.agenda.remove(decision.cached)
-        self.parking.wait_for(blocked)
+        self.stragglers.wait_for(blocked)
 
     def unwind(self, thread: EngineThread) -> None:
         while self.cache.to_unwind:
@@ -117,24 +126,38 @@ class Engine:
             thread.call(driver, None, driver.close)
             self._end_if_replaced(thread, None)
 
+    def finish_commits(self) -> None:
+        self._committer.finish()
+
     def abandon_all(self) -> None:
+        self._background.close()
         in_hand = self.cache.in_hand.values()
-        self.parking.give_up()
+        self.stragglers.give_up()
         for cached in in_hand:
             self._attempts.abandon(cached)
         self.cache.forget_idle()
         self.agenda.abandon_late_reports()
         self._late.wait_for([each for cached in in_hand for each in cached.attempts.values()])
 
+    def _least_per_round(self) -> float:
+        """While a commit is in flight, runs pile up, so that the next one serves enough of them."""
+        if not self._pipeline.is_busy:
+            return 1
+        return _NEVER if self._pipeline.is_full else max(self._settings.concurrency // 4, 1)
+
+    def _read_meter(self, name: str) -> Reading:
+        self._pipeline.wait_for_meter(name)
+        return meter_table.read(self._store.database, name).reading
+
     def _end_if_replaced(self, thread: EngineThread, outcome: Outcome) -> None:
         if thread.blocked:
-            self.parking.hand_in(thread.blocked, outcome)
+            self.stragglers.hand_in(thread.blocked, outcome)
             raise Replaced
 
-    def _unpark(self) -> None:
-        for cached, outcome in self.parking.take_ready():
+    def _take_back_stragglers(self) -> None:
+        for cached, outcome in self.stragglers.take_ready():
             if isinstance(outcome, Decision):
-                self._committer.uncommitted.append(outcome)
+                self._committer.add(outcome)
             elif outcome is None or isinstance(outcome, DatabaseUnavailableError):
                 self.cache.drop_function(cached)
                 cached.roll_back()
@@ -148,7 +171,8 @@ class Engine:
             self.cache.forget_idle()
         due = self.agenda.due.values()
         free = max(self.slots.free - sum([cached.share for cached in due]), 0)
-        if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=bool(due)):
+        is_busy = bool(due) or self._pipeline.is_busy
+        if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=is_busy):
             return False
         claim = self.claims.take(free, capabilities, readings, IsolatedTasks(self.cache))
         taken = claim.taken
@@ -185,7 +209,7 @@ class Engine:
         for cached in stale:
             tracked = found.get(cached.id)
             if isinstance(tracked, CutShortError):
-                self.parking.put_off(cached, None, tracked)
+                self.stragglers.put_off(cached, None, tracked)
                 continue
             if tracked is None or isinstance(tracked, DatabaseError):
                 self._attempts.set_aside(cached, tracked)
@@ -196,14 +220,15 @@ class Engine:
                 self._attempts.launch(cached.unlaunched)
                 cached.unlaunched = []
 
-    def _decide(self, decider: Decider) -> list[Decision]:
-        due, decisions = list(self.agenda.due.values()), self._committer.uncommitted
-        # Half of a full worker's runs at a time: the other half's handlers run during the commit.
-        due, others = due[: self._most_per_round], due[self._most_per_round :]
-        free, now, ticked = self.slots.free, self._store.clock.now(), time.monotonic()
-        promised = sum([cached.share for cached in due + others])
-        for cached in due:
+    def _decide(self, decider: Decider) -> bool:
+        """Returns whether there is anything to write."""
+        due, has_written = list(self.agenda.due.values()), False
+        now, ticked = self._store.clock.now(), time.monotonic()
+        promised = sum([cached.share for cached in due])
+        # Half of a full worker's runs at a time: the other half is decided during the commit.
+        for cached in due[: self._most_per_round]:
             promised -= cached.share
+            free = self.slots.free
             must_yield = has_had_its_turn(cached, ticked) and self.claims.has_backlog
             slots = 0 if must_yield else min(max(free - promised, cached.share), free)
             outcome: Outcome
@@ -213,18 +238,15 @@ class Engine:
                 outcome = error
             self._end_if_replaced(decider.thread, outcome)
             if isinstance(outcome, Decision):
-                decisions.append(outcome)
-                free -= len(outcome.tickets)
+                self._committer.add(outcome)
+                has_written |= bool(outcome.write.rows)
             elif isinstance(outcome, DatabaseUnavailableError):
                 self.cache.drop_function(cached)  # It stopped where it cannot go back from.
-                for undecided in due[: due.index(cached) + 1]:
-                    undecided.roll_back()
-                decisions.clear()
+                cached.roll_back()
                 raise outcome
             else:
                 self._attempts.set_aside(cached, outcome)
-        self.agenda.due = {cached.id: cached for cached in others}
-        return decisions
+        return has_written
 
     def _decide_for(
         self, cached: CachedRun, decider: Decider, now: datetime, slots: int
@@ -243,7 +265,7 @@ class Engine:
 
 
 def _is_working(cached: CachedRun) -> bool:
-    if cached.reports or cached.claimed or cached.is_parked or cached.tracked is None:
+    if cached.reports or cached.claimed or cached.is_busy or cached.tracked is None:
         return True
     draining = cached.tracked.run.progress.draining
     return any(not a.is_cancelled or token in draining for token, a in cached.attempts.items())

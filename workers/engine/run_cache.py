@@ -1,9 +1,10 @@
 """The runs that a worker has in hand, and the bounded cache of those that it had lately."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ...domain.commands.attempts import Ticket
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...infrastructure.event_log.run_repository import Tracked
@@ -32,13 +33,15 @@ class CachedRun:
 
     attempts: dict[int, Attempt] = field(default_factory=dict)
     """By token: those whose handlers have not returned."""
+    opening: Sequence[Ticket] = ()
+    """The attempts in its commit that has no verdict yet."""
     unlaunched: list[Attempt] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     claimed: set[str] = field(default_factory=set)
     share: int = 0
     """The slots that its own handlers have just freed, or that were claimed for it."""
 
-    is_parked: bool = False
+    is_busy: bool = False
     """A decision for it is yet to be finished or committed, so no other can be made."""
     is_heavy: bool = False
     """Its reports are too large for one write."""

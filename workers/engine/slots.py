@@ -3,6 +3,7 @@
 import time
 
 from ...domain.cached import cached_property
+from ...domain.commands.attempts import Ticket
 from ...domain.scheduling.crash_isolation import Isolation
 from ...infrastructure.logger import logger
 from .run_cache import CachedRun, RunCache
@@ -17,6 +18,8 @@ class Slots:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.in_flight = 0
+        self.opening = 0
+        """Attempts in commits that have no verdict yet."""
         self.is_closed = False
         self.is_over_memory = False
         self._measured_at = 0.0
@@ -25,7 +28,7 @@ class Slots:
     def free(self) -> int:
         if self.is_closed or self.is_over_memory:
             return 0
-        return self._settings.concurrency - self.in_flight
+        return self._settings.concurrency - self.in_flight - self.opening
 
     def measure_memory(self) -> None:
         limit = self._settings.max_memory
@@ -61,12 +64,8 @@ class IsolatedTasks:
     @cached_property
     def _strictest(self) -> Isolation:
         """A handler that has timed out may never return, so it keeps nobody waiting."""
-        return max(
-            (
-                attempt.ticket.isolation
-                for cached in self._cache.in_hand.values()
-                for attempt in cached.attempts.values()
-                if not attempt.is_cancelled
-            ),
-            default=Isolation.NONE,
-        )
+        tickets: list[Ticket] = []
+        for cached in self._cache.in_hand.values():
+            tickets += cached.opening
+            tickets += [each.ticket for each in cached.attempts.values() if not each.is_cancelled]
+        return max((ticket.isolation for ticket in tickets), default=Isolation.NONE)

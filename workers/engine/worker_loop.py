@@ -69,13 +69,14 @@ class WorkerLoop:
             stack.callback(engine.unwind, EngineThread())  # In case no thread could start.
             stack.callback(self._watched, engine.unwind)
             stack.callback(engine.abandon_all)
+            stack.callback(engine.finish_commits)
             self._watched(partial(self._work_in_rounds, until_idle=until_idle))
 
     def _watched(self, work: Callable[[EngineThread], None]) -> None:
-        watchdog.watch(work, self._settings.lease_seconds, self._engine.park, self._look)
+        watchdog.watch(work, self._settings.lease_seconds, self._engine.leave_behind, self._look)
 
     def _look(self) -> None:
-        self._engine.parking.look()
+        self._engine.stragglers.look()
         if self._loop_watch:
             self._loop_watch.look()
 
@@ -101,7 +102,7 @@ class WorkerLoop:
             return True
         if may_end := may_end and not self._blockage:
             engine.claims.is_hinted = True
-        engine.agenda.collect(min(engine.next_round_at(), self._stop_at))
+        engine.wait(self._stop_at)
         if self._heartbeat.is_truce:
             time.sleep(_TRUCE_PAUSE_SECONDS)
             return False

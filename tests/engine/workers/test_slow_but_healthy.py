@@ -7,7 +7,7 @@ import pytest
 
 from reins import Worker
 from reins.application.reins import runtime_of
-from reins.workers.engine.parking import Parking
+from reins.workers.engine.stragglers import Stragglers
 from reins.workers.engine.watchdog import EngineThread
 from reins.workers.handlers import stuck_threads
 from support.waiting import eventually
@@ -19,10 +19,10 @@ LIMIT = 4
 @pytest.fixture
 def wait_looks(monkeypatch):
     """Blocks for so many of the watchdog's looks. It gives up a function after `LIMIT` of them."""
-    looks, look = [], Parking.look
+    looks, look = [], Stragglers.look
     monkeypatch.setattr("reins.workers.engine.watchdog.LOOK_SECONDS", 0.02)
     monkeypatch.setattr(stuck_threads, "most_looks", lambda seconds: LIMIT)
-    monkeypatch.setattr(Parking, "look", lambda self: looks.append(look(self)))
+    monkeypatch.setattr(Stragglers, "look", lambda self: looks.append(look(self)))
 
     def wait(count):
         until = len(looks) + count

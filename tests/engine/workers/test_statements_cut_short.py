@@ -7,7 +7,7 @@ import pytest
 
 from reins import DatabaseError, DatabaseUnavailableError, Reins, Worker
 from reins.infrastructure.database import base
-from reins.workers.engine import parking
+from reins.workers.engine import stragglers
 from support.databases import scratch_database
 from support.sql import execute
 from support.waiting import eventually
@@ -151,7 +151,7 @@ def test_a_large_write_waits_out_a_lock_that_stops_all_writes(url):
 
 def test_a_small_write_that_is_kept_out_waits_by_itself(app, url, noop, caplog, monkeypatch):
     monkeypatch.setattr(base, "_PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(parking, "_PUT_OFF_SECONDS", 0.5)
+    monkeypatch.setattr(stragglers, "_PUT_OFF_SECONDS", 0.5)
     on_write(url, "position('marked' IN NEW.state) > 0", TIME_OUT)
     mark = app.step(lambda: {"marked": True}, name="mark", max_attempts=1)
     run_id = app.workflow("w").then(mark).dispatch()
@@ -164,7 +164,7 @@ def test_a_small_write_that_is_kept_out_waits_by_itself(app, url, noop, caplog, 
 
 def test_a_run_that_cannot_be_read_in_time_waits_by_itself(app, url, noop, caplog, monkeypatch):
     monkeypatch.setattr(base, "_PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(parking, "_PUT_OFF_SECONDS", 0.5)
+    monkeypatch.setattr(stragglers, "_PUT_OFF_SECONDS", 0.5)
     slow, other = (app.workflow("w").then(noop).dispatch({"text": LARGE}) for _ in range(2))
     execute(
         url,

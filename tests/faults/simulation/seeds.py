@@ -8,11 +8,13 @@ from random import Random
 from unittest.mock import patch
 
 from reins.domain.errors import DatabaseUnavailableError
+from reins.infrastructure.commit import writer
 from reins.infrastructure.database import base
 from reins.infrastructure.event_log import run_repository
 from reins.workers.chores import tallying
-from reins.workers.engine import run_cache, slots
+from reins.workers.engine import commit_pipeline, run_cache, slots
 
+from .faults import FaultyDatabase
 from .scheduler import Breach, Scheduler
 from .stand_ins import standing_in
 from .world import World
@@ -23,8 +25,11 @@ _THRESHOLDS = (
     (slots, "_MAX_STREAK", 1),
     (tallying, "_PAUSE_SECONDS", 0.7),
     (base, "_PATIENCE_SECONDS", 0.005),
+    (FaultyDatabase, "commits_at_once", 2),
+    (commit_pipeline, "_LEAST_WRITES_WORTH_A_THREAD", 0),
+    (writer, "_LEAST_BYTES_OF_A_LARGE_WRITE", 700),
 )
-"""Lowered in some seeds, so that short runs take the paths of long ones."""
+"""Changed in some seeds, so that short runs take the paths of long ones."""
 
 
 @dataclass

@@ -66,6 +66,9 @@ class Lock(_Waitable):
         self._is_held = True
         return True
 
+    def locked(self):
+        return self._is_held
+
     def release(self, *exception):
         self._is_held = False
         self._notify()

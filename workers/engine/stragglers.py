@@ -17,7 +17,7 @@ Outcome = Decision | BaseException | None
 """None if the run must be decided afresh."""
 
 
-class Parking:
+class Stragglers:
     def __init__(self, agenda: Agenda) -> None:
         self._agenda = agenda
         self._blocked: list[BlockedCall] = []
@@ -27,11 +27,11 @@ class Parking:
     def wait_for(self, blocked: BlockedCall) -> None:
         self._blocked.append(blocked)
         if blocked.cached:
-            self._park(blocked.cached)
+            self._leave_behind(blocked.cached)
 
     def put_off(self, cached: CachedRun, decision: Decision | None, error: Exception) -> None:
         logs.set_aside(cached.id, error)
-        self._park(cached)
+        self._leave_behind(cached)
         self._put_off.append((time.monotonic() + _PUT_OFF_SECONDS, cached, decision))
 
     def hand_in(self, blocked: BlockedCall, outcome: Outcome) -> None:
@@ -41,7 +41,7 @@ class Parking:
             self._agenda.send(None)
 
     def look(self) -> None:
-        """Called by the watchdog. The engine does not decide for a run that is parked."""
+        """Called by the watchdog. The engine does not decide for a run that is busy."""
         self._blocked = [each for each in self._blocked if not each.is_back]
         # Calls that are blocked together may be taking turns at the interpreter, or at one lock.
         share = 1 / max(sum(not each.is_given_up for each in self._blocked), 1)
@@ -56,7 +56,7 @@ class Parking:
             self._ready.append(self._put_off.popleft()[1:])
         while self._ready:
             cached, outcome = self._ready.popleft()
-            cached.is_parked = False
+            cached.is_busy = False
             yield cached, outcome
 
     def give_up(self) -> None:
@@ -65,6 +65,6 @@ class Parking:
             if each.give_up() and each.cached:
                 each.cached.driver = Driver()
 
-    def _park(self, cached: CachedRun) -> None:
-        cached.is_parked = True
+    def _leave_behind(self, cached: CachedRun) -> None:
+        cached.is_busy = True
         self._agenda.remove(cached)
