@@ -22,6 +22,7 @@ def measure_in_fresh_process(trial: Trial) -> Metrics:
 
 def _measure(trial: Trial) -> Metrics:
     engine, workload = engines.load(trial), WORKLOADS[trial.workload]
+    engine.install()
     engine.connect()
     with ExitStack() as stack:
         stack.callback(engine.close)

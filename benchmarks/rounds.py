@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from support.databases import scratch_database
+from support.databases import scratch_database, slow_the_flush
 
 from .client import measure_in_fresh_process
 from .databases import commit_floor_ms, scratch_sqlite
@@ -82,4 +82,6 @@ def _scratch_store(plan: Plan, name: str) -> Iterator[str]:
     with ExitStack() as stack:
         store = scratch_sqlite() if workload.on_sqlite else scratch_database(plan.postgres_url)
         url = stack.enter_context(store)
+        if workload.has_slow_flush:
+            slow_the_flush(url)
         yield stack.enter_context(slow_link(url)) if workload.is_remote else url

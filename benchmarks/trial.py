@@ -14,6 +14,7 @@ class Trial:
     concurrency: int = 1
     poll_seconds: float = 0.01
     threads: int | None = None
+    batch_size: int = 10
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -26,8 +27,12 @@ class Trial:
 def tuned(engine: str, workload: str, size: int, url: str) -> Trial:
     busy, is_remote = workload.startswith("throughput"), workload.endswith("remote")
     concurrency, threads = 1, None
-    poll_seconds = 0.001 if workload in ("latency", "signal") else 0.01
+    poll_seconds = 0.001 if workload.startswith(("latency", "signal")) else 0.01
     match engine:
+        case _ if workload == "many-workers":
+            return Trial(engine, workload, size, url, batch_size=1)
+        case _ if workload == "many-requests":
+            return Trial(engine, workload, size, url, concurrency=8, batch_size=1)
         case _ if engine.startswith("reins"):
             concurrency = 128 if busy or workload.startswith(("fanout", "marathon")) else 8
         case "absurd" if busy:

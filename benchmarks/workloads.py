@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from . import growth
+from . import fleets, growth
 from .databases import postgres_bytes
 from .engines.base import Engine, Kind
 from .studies import all_studies
@@ -108,6 +108,7 @@ class Workload:
     needs_warm_worker: bool = True
     on_sqlite: bool = False
     is_remote: bool = False
+    has_slow_flush: bool = False
     is_scaled: bool = True
     first_round_only: bool = False
 
@@ -123,8 +124,12 @@ WORKLOADS = {
     "fanout": Workload(fanout, 1000),
     "fanout-10x": Workload(fanout, 10_000),
     "latency": Workload(latency, 200),
+    "latency-inline": Workload(latency, 200),
     "signal": Workload(signal, 100),
     "dispatch": Workload(dispatch, 2000, needs_warm_worker=False),
+    "many-dispatches": _alone(fleets.dispatches, 400, has_slow_flush=True),
+    "many-requests": _alone(fleets.requests, 100, has_slow_flush=True),
+    "many-workers": _alone(fleets.long_runs, 500, has_slow_flush=True),
     "idle": Workload(idle, 5, needs_warm_worker=False),
     "long-code": _alone(growth.long_code, 1000),
     "long-code-10x": _alone(growth.long_code, 10_000),

@@ -7,19 +7,20 @@ from .base import Engine
 
 _RUNS = {"throughput", "throughput-remote", "chain", "latency", "signal"}
 _SERVED = _RUNS | {"fanout", "dispatch", "idle"}
+_FLEETS = {"many-dispatches", "many-requests", "many-workers"}
 _SIZED = ("chain", "fanout", "long-code", "talk", "crowd", "marathon")
 _GROWTH = {*_SIZED, *(f"{name}-10x" for name in _SIZED), "one-core", "all-cores"}
 
 # A name's second half marks another way to use the same engine.
 WORKLOADS_BY_ENGINE = {
-    "reins": _SERVED | _GROWTH | {"throughput-sqlite"},
+    "reins": _SERVED | _GROWTH | _FLEETS | {"throughput-sqlite", "latency-inline"},
     "reins-bulk": {"dispatch"},
     "reins-code": {"throughput"},
     "reins-shared": {"throughput"},
-    "absurd": _SERVED,
-    "dbos": _SERVED | {"throughput-sqlite"},
-    "dbos-direct": _RUNS | {"throughput-sqlite"},
-    "langgraph": _SERVED - {"dispatch"},
+    "absurd": _SERVED | _FLEETS,
+    "dbos": _SERVED | _FLEETS | {"throughput-sqlite"},
+    "dbos-direct": _RUNS - {"latency"} | {"throughput-sqlite", "latency-inline"},
+    "langgraph": _SERVED - {"dispatch", "latency"},
     "temporal": _SERVED - {"throughput-remote"},
     "temporal-local": (_RUNS | {"fanout"}) - {"throughput-remote"},
 }

@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -37,16 +38,19 @@ def signal(params: Any, ctx: Any) -> State:
 
 
 class AbsurdEngine(Engine):
-    def connect(self) -> None:
+    def install(self) -> None:
         absurdctl = Path(sys.executable).with_name("absurdctl")  # Bundles the schema; runs psql.
         subprocess.run(
             [absurdctl, "init", "-d", self.trial.url], check=True, stdout=subprocess.PIPE
         )
+        with closing(Absurd(self.trial.url, queue_name=QUEUE)) as client:
+            client.create_queue()
+
+    def connect(self) -> None:
         self.client = Absurd(self.trial.url, queue_name=QUEUE)
-        self.client.create_queue()
 
     def serve(self) -> None:
-        settings = {"batch_size": 10, "poll_interval": self.trial.poll_seconds}
+        settings = {"batch_size": self.trial.batch_size, "poll_interval": self.trial.poll_seconds}
         for _ in range(self.trial.concurrency):
             app = Absurd(self.trial.url, queue_name=QUEUE)
             for task in (chain, fanout, signal):

@@ -17,9 +17,12 @@ class Engine(ABC):
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
 
+    def install(self) -> None:  # noqa: B027
+        """Create the schema. Only the first client does this."""
+
     @abstractmethod
     def connect(self) -> None:
-        """Create the schema and open the client."""
+        """Open the client."""
 
     @abstractmethod
     def serve(self) -> None:

@@ -46,12 +46,14 @@ class DbosEngine(Engine):
         super().__init__(trial)
         self.has_worker = trial.engine != "dbos-direct"
 
-    def connect(self) -> None:
+    def install(self) -> None:
         self.serve()  # Launching once migrates the schema and registers the queue.
-        self.client: Any = DBOS
         if self.has_worker:
             DBOS.destroy()
-            self.client = DBOSClient(system_database_url=self.trial.url)
+
+    def connect(self) -> None:
+        url = self.trial.url
+        self.client: Any = DBOSClient(system_database_url=url) if self.has_worker else DBOS
 
     def serve(self) -> None:
         DBOS(

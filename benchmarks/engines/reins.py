@@ -28,14 +28,18 @@ def gather(state: State) -> State:
 class ReinsEngine(Engine):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
+        self.has_worker = trial.workload != "latency-inline"
         self.resources = ExitStack()
         self.app = self.resources.enter_context(Reins(trial.url))
         self.advance, self.branch, self.gather = map(self.app.step, (advance, branch, gather))
         self.workflows: dict[tuple[Kind, int], Any] = {}
 
-    def connect(self) -> None:
-        self.app.find_run("none")  # The first use creates the tables.
+    def install(self) -> None:
         self.app.set_shared_budget(SHARED_BUDGET, max_cost_units=10**9, per="month")
+
+    def connect(self) -> None:
+        if not self.has_worker:
+            self.serve()
 
     def serve(self) -> None:
         self.define("chain", STEPS_PER_RUN)  # A worker needs a workflow's code, if it is code.

@@ -53,6 +53,13 @@ class ReusedDatabase:
         _execute(self._server_url, f"DROP DATABASE IF EXISTS {self._name} WITH (FORCE)")
 
 
+def slow_the_flush(url: str) -> None:
+    """Give this database's new sessions the 2 ms flush of a cloud disk or a distant standby."""
+    name = urlsplit(url).path.removeprefix("/")
+    _execute(url, f"ALTER DATABASE {name} SET commit_delay = 2000")
+    _execute(url, f"ALTER DATABASE {name} SET commit_siblings = 0")
+
+
 def with_port(url: str, port: int) -> str:
     """The same database, reached through whatever listens on `port`."""
     return url.replace(f":{urlsplit(url).port}/", f":{port}/")
