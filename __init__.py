@@ -5,6 +5,7 @@ from .application.history.event_stream import LoggedEvent
 from .application.history.reins_log import ReinsLog
 from .application.queries.shared_budgets import SharedBudget
 from .application.reins import Reins
+from .domain.budgets.units import usd
 from .domain.errors import (
     ArgumentError,
     BudgetExceededError,
@@ -73,4 +74,5 @@ __all__ = [
     "WorkflowNotFoundError",
     "WorkflowRun",
     "WorkflowStatus",
+    "usd",
 ]

@@ -247,6 +247,10 @@ class Reins:
         """Let the queue's handlers start again."""
         administering.set_queue(self._runtime, name, reason, is_paused=False)
 
+    def set_cost_unit(self, unit: str | None) -> None:
+        """Show costs to people as "usd", or with a word such as "tokens". None shows numbers."""
+        administering.set_cost_unit(self._runtime, unit)
+
     def set_shared_budget(
         self,
         name: str,
@@ -370,6 +374,7 @@ class AsyncCalls:
     set_current = _threaded(Reins.set_current)
     pause_queue = _threaded(Reins.pause_queue)
     resume_queue = _threaded(Reins.resume_queue)
+    set_cost_unit = _threaded(Reins.set_cost_unit)
     set_shared_budget = _threaded(Reins.set_shared_budget)
     shared_budget = _threaded(Reins.shared_budget)
     list_shared_budgets = _threaded(Reins.list_shared_budgets)

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import Any
 
+from ..domain.budgets.units import CostUnit
+from ..domain.events.settings import CostUnitSet
 from ..domain.run.aggregate import Run
 from ..domain.values import ids
 from ..domain.values.ids import RunId
@@ -23,6 +25,7 @@ Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 
 DEFAULT_URL = "sqlite:///reins.db"
 URL_VARIABLE = "REINS_DATABASE_URL"
+COST_UNIT_STREAM = ids.stream_id("cost_unit", "")
 
 _CONFLICTS_BEFORE_RELOAD = 8
 
@@ -56,6 +59,10 @@ class Runtime:
         self.store, self.database, self.clock = store, store.database, store.clock
         self.catalog = Catalog(store, self.registry)
         self.inbox = Inbox(store, self.catalog, self.registry)
+
+    def cost_unit(self) -> CostUnit:
+        latest = self.store.latest(COST_UNIT_STREAM, CostUnitSet)
+        return CostUnit(latest.unit if latest else None)
 
     def load(self, run_id: RunId) -> Run:
         return self.inbox.load(ids.run_id(run_id)).run

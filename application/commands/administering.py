@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from ...domain import arguments
 from ...domain.budgets import meters
+from ...domain.budgets.units import CostUnit
 from ...domain.commands import settings
 from ...domain.errors import ArgumentError
 from ...domain.events.settings import Period
@@ -13,7 +14,7 @@ from ...domain.values import ids
 from ...domain.values.state import Update
 from ..new_runs import new_run
 from ..registry.blueprint import Blueprint
-from ..runtime import Runtime
+from ..runtime import COST_UNIT_STREAM, Runtime
 
 
 def set_current(runtime: Runtime, name: str, definition_hash: str, reason: str) -> None:
@@ -40,6 +41,13 @@ def set_shared_budget(
     runtime.store.change_setting(
         ids.stream_id(meters.SHARED, name),
         lambda setting: settings.set_shared_budget(setting, name, limit, period, zone),
+    )
+
+
+def set_cost_unit(runtime: Runtime, unit: str | None) -> None:
+    checked = CostUnit.named(unit)
+    runtime.store.change_setting(
+        COST_UNIT_STREAM, lambda setting: settings.set_cost_unit(setting, checked)
     )
 
 

@@ -16,6 +16,7 @@ from ...domain.values.ids import RunId
 from ...infrastructure.database import wakeups
 from ...infrastructure.event_log.run_repository import Tracked
 from ..runtime import Runtime
+from .run_status import in_cost_unit
 
 _POLL_SECONDS = 1.0  # How late a result can be when a wake-up is lost.
 
@@ -42,7 +43,7 @@ async def result_async(runtime: Runtime, run_id: RunId, timeout: Duration | None
 
 class _Wait:
     def __init__(self, runtime: Runtime, run_id: RunId, timeout: Duration | None) -> None:
-        self._store, self._inbox = runtime.store, runtime.inbox
+        self._runtime, self._store, self._inbox = runtime, runtime.store, runtime.inbox
         self._run_id = ids.run_id(run_id)
         self._timeout = None if timeout is None else arguments.seconds(timeout, "timeout")
         self._began = time.monotonic()
@@ -60,7 +61,8 @@ class _Wait:
                 message = f"Run {run.id} is still {run.status} after {self._timeout:g} s."
                 raise ResultTimeoutError(message)
             return None
-        if failure := run.progress.failure:
+        if run.progress.failure:
+            failure = in_cost_unit(self._runtime, run.progress.failure)
             verb = "was cancelled" if run.status is Status.CANCELLED else "failed"
             where = f" at {failure.step!r}" if failure.step else ""
             message = failure.message if failure.limit else f"Run {run.id} {verb}{where}: {failure}"

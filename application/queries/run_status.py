@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from ...domain import arguments
-from ...domain.budgets import meters
+from ...domain.budgets import meters, units
+from ...domain.failure import Failure
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.scheduling.due_work import work_due
@@ -26,16 +27,25 @@ def replay(runtime: Runtime, run_id: RunId, at: int | None) -> WorkflowStatus:
     at = None if at is None else arguments.count(at, "at")
     run = runtime.store.runs.replay(runtime.inbox.process_for(run_id), at)
     require_event(run.id, run.version, at)
-    return status_report.status_of(run)
+    return _for_people(runtime, status_report.status_of(run))
 
 
 def status_now(runtime: Runtime, run: Run) -> WorkflowStatus:
-    status = status_report.status_of(run)
+    status = _for_people(runtime, status_report.status_of(run))
     if run.id in run.progress.origin.trees:
         status = replace(status, budget={**status.budget, **_tree_usage(runtime, run)})
     if status.pending:
         status = replace(status, pending=_with_obstacles(runtime, status.pending, run))
     return status
+
+
+def in_cost_unit(runtime: Runtime, failure: Failure) -> Failure:
+    return runtime.cost_unit().told(failure) if units.tells_of_cost(failure) else failure
+
+
+def _for_people(runtime: Runtime, status: WorkflowStatus) -> WorkflowStatus:
+    failure = status.failure
+    return replace(status, failure=in_cost_unit(runtime, failure)) if failure else status
 
 
 def _tree_usage(runtime: Runtime, run: Run) -> dict[str, int]:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from ..budgets.units import CostUnit
 from ..definitions.definition import Definition
 from ..definitions.routing import Routing
 from ..errors import ArgumentError
 from ..events.settings import (
+    CostUnitSet,
     DefinitionPublished,
     DefinitionRecorded,
     GroupCapacitySet,
@@ -59,6 +61,10 @@ def set_shared_budget(
     setting.declare(
         SharedBudgetSet, name=name, max_cost_units=max_cost_units, per=per, timezone=timezone
     )
+
+
+def set_cost_unit(setting: Setting, unit: CostUnit) -> None:
+    setting.declare(CostUnitSet, unit=unit.name)
 
 
 def set_group_capacity(setting: Setting, group: str, cost_units: int | None) -> None:

@@ -63,6 +63,10 @@ class SharedBudgetSet(Event):
     timezone: str = "UTC"
 
 
+class CostUnitSet(Event):
+    unit: str | None = None
+
+
 class GroupCapacitySet(Event):
     group: str
     cost_units: int | None = None

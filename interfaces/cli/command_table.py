@@ -72,7 +72,12 @@ REINS = Group(
         ),
         "budget": Group(
             "Cap what many runs spend together.",
-            {"set": budgets.set_budget, "show": budgets.show, "list": budgets.list_budgets},
+            {
+                "set": budgets.set_budget,
+                "show": budgets.show,
+                "list": budgets.list_budgets,
+                "set-unit": budgets.set_unit,
+            },
         ),
     },
 )

@@ -7,7 +7,9 @@ import typer
 
 from ...application.queries import run_search
 from ...application.reins import Reins, runtime_of
+from ...domain import arguments
 from ...domain.arguments import shown
+from ...domain.budgets.units import CostUnit
 from ...domain.errors import ArgumentError, RunNotFoundError
 from ...domain.values import ids
 
@@ -41,6 +43,19 @@ def connect(url: str | None, *, may_create: bool = False) -> Reins:
     runtime = runtime_of(app := Reins(url))
     runtime.use(runtime.open(runtime.url, may_create=may_create))
     return app
+
+
+def cost_unit(app: Reins) -> CostUnit:
+    return runtime_of(app).cost_unit()
+
+
+def read_cost(app: Reins, text: str, option: str, *, least: int = 1) -> int:
+    """What a person typed for a cost. A bare number means the same in every database."""
+    unit = CostUnit() if text.isdecimal() else cost_unit(app)
+    try:
+        return arguments.count(unit.parsed(text, "It"), "It", least=least)
+    except ArgumentError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def could_be_id(given: str) -> bool:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ....application.reins import Reins, runtime_of
+from ....domain.budgets.units import CostUnit
 from ....domain.errors import ReinsError
 from ....domain.events.tasks import AttemptFailed, AttemptStarted, ItemCompleted
 from ....domain.status import WorkflowStatus
@@ -61,7 +62,7 @@ class _Demo:
         state = {"pattern": "asyncio/*.py", "most": 24}
         status = self._ended(self._app.dispatch(keyed, state), worker)
         self._show_survey(status)
-        terminal.table(budget_rows(status.budget), indent=_INDENT)
+        terminal.table(budget_rows(status.budget, CostUnit()), indent=_INDENT)
 
         _scene("2. The same request comes again, with the same idempotency key")
         again = self._app.workflow_status(self._app.dispatch(keyed, state))
@@ -79,7 +80,7 @@ class _Demo:
         if (failure := status.failure) and failure.limit:
             figures = f"allows {failure.allowed}, and the next step needs {failure.needed}"
             _line(Styled(f"{failure.kind}: {failure.limit} {figures}.", "red"))
-        terminal.table(budget_rows(status.budget), indent=_INDENT)
+        terminal.table(budget_rows(status.budget, CostUnit()), indent=_INDENT)
 
     def _kill_in_mid_run(self, worker: Process) -> str:
         _scene("4. A worker is killed in the middle of a run")

@@ -7,9 +7,10 @@ import typer
 from ....application.history import exports, imports
 from ....application.history.run_history import History
 from ....application.reins import Reins, runtime_of
+from ....domain.budgets.units import CostUnit
 from ....domain.run import status_report
 from .. import terminal
-from ..databases import Db, RunEnding, connect, could_be_id, full_id
+from ..databases import Db, RunEnding, connect, cost_unit, could_be_id, full_id
 from ..json_input import FORMS, read_export, read_json
 from ..options import AlwaysJson, AsJson
 from ..views.changes_view import change_record, show_changes
@@ -37,6 +38,7 @@ def replay(source: RunOrFile, at: At = None, as_json: AsJson = False, db: Db = N
     """Show what each event changed, and the run as it then stood."""
     with connect(db) as app:
         history = history_of(app, source).up_to(at)
+        unit = cost_unit(app) if could_be_id(source) else CostUnit()
     status = status_report.status_of(history.run())
     if as_json:
         changes = [change_record(change) for change in history.changes()]
@@ -44,7 +46,7 @@ def replay(source: RunOrFile, at: At = None, as_json: AsJson = False, db: Db = N
     else:
         show_changes(history)
         terminal.say()
-        show_status(status)
+        show_status(status, unit)
 
 
 def fork(

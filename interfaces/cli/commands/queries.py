@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from ....application.history import exports
+from ....domain.budgets.units import CostUnit
 from ....domain.status import RunSummary
 from .. import terminal
-from ..databases import Db, RunEnding, connect, full_id
+from ..databases import Db, RunEnding, connect, cost_unit, full_id
 from ..filters import Filters, takes_filters
 from ..options import AsJson
 from ..terminal import Row
@@ -28,7 +29,7 @@ def status(run: RunEnding, as_json: AsJson = False, db: Db = None) -> None:
         if as_json:
             terminal.as_json(exports.record(found))
         else:
-            show_status(found, next_commands(app, found))
+            show_status(found, cost_unit(app), next_commands(app, found))
 
 
 @takes_filters
@@ -47,36 +48,37 @@ def list_runs(
         if as_json:
             terminal.as_json_array(map(exports.record, runs))
         else:
-            _show_list(runs, _SCREENFUL if limit is None and terminal.is_watched() else None)
+            most = _SCREENFUL if limit is None and terminal.is_watched() else None
+            _show_list(runs, most, cost_unit(app))
 
 
 def timeline(run: RunEnding, as_json: AsJson = False, db: Db = None) -> None:
     """Show a run's events, in order."""
     with connect(db) as app:
-        events = app.history(full_id(app, run))
+        events, unit = app.history(full_id(app, run)), cost_unit(app)
     if as_json:
         terminal.as_json_array(map(exports.event_record, events))
     else:
-        show_timeline(events)
+        show_timeline(events, unit)
 
 
-def _show_list(runs: Iterator[RunSummary], most: int | None) -> None:
+def _show_list(runs: Iterator[RunSummary], most: int | None, unit: CostUnit) -> None:
     if (first := next(runs, None)) is None:
         terminal.note("No runs were found.")
         return
     headings = ["ID", "WORKFLOW", "STATUS", "STEP", "COST", "DISPATCHED", "ERROR", "KEY"]
-    terminal.table(map(_row, islice(chain([first], runs), most)), headings)
+    terminal.table((_row(run, unit) for run in islice(chain([first], runs), most)), headings)
     if next(runs, None):
         terminal.note(f"These are the newest {most}. For more, give --limit.")
 
 
-def _row(run: RunSummary) -> Row:
+def _row(run: RunSummary, unit: CostUnit) -> Row:
     return [
         run.id[-_SHORT_ID_LENGTH:] if terminal.is_watched() else run.id,
         run.name,
         coloured(run.status),
         run.current_step or "-",
-        str(run.cost_units),
+        unit.shown(run.cost_units),
         f"{run.created_at:%Y-%m-%dT%H:%M:%SZ}",
         run.error_type or "-",
         run.idempotency_key or "-",

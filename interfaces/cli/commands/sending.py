@@ -9,7 +9,7 @@ from ....application.reins import Reins
 from ....domain import arguments
 from ....domain.errors import ResultTimeoutError
 from .. import terminal
-from ..databases import Db, RunEnding, connect, full_id
+from ..databases import Db, RunEnding, connect, cost_unit, full_id
 from ..json_input import FORMS, read_json
 from ..options import AsJson, Tags, read_tags
 from ..views.status_view import show_status
@@ -76,7 +76,7 @@ def dispatch(
             if as_json:
                 terminal.as_json(exports.record(app.workflow_status(run_id)))
         if waits and not as_json and terminal.is_watched():  # A script gets the id alone.
-            show_status(app.workflow_status(run_id))
+            show_status(app.workflow_status(run_id), cost_unit(app))
 
 
 def signal(

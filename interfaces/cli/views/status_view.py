@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from ....domain.budgets.budget import LIMITS
+from ....domain.budgets.units import CostUnit
 from ....domain.failure import Failure
 from ....domain.status import Status, WorkflowStatus
 from ....domain.values.plain_json import plain_json
@@ -23,7 +24,7 @@ _BAR_WIDTH = 20
 _KEYS_SHOWN = 20
 
 
-def show_status(status: WorkflowStatus, commands: Sequence[str] = ()) -> None:
+def show_status(status: WorkflowStatus, unit: CostUnit, commands: Sequence[str] = ()) -> None:
     """`commands` are those that would move the run on."""
     terminal.say(Styled(status.name, "bold"), "  ", status.id, "  ", coloured(status.status))
     terminal.table(
@@ -34,12 +35,12 @@ def show_status(status: WorkflowStatus, commands: Sequence[str] = ()) -> None:
         terminal.say("  ", Styled(status.pending.message, "yellow"))
     if status.failure:
         _heading("Cancelled" if status.failure.kind == "cancelled" else "Failure")
-        show_failure(status.failure)
+        show_failure(unit.told(status.failure))
     if commands:
         _heading("To go on")
         terminal.table(([Styled(command, "cyan")] for command in commands), indent="  ")
     _heading("Budget")
-    terminal.table(budget_rows(status.budget), indent="  ")
+    terminal.table(budget_rows(status.budget, unit), indent="  ")
     if status.state:
         _heading("State")
         terminal.table(_state_rows(status.state), indent="  ")
@@ -56,24 +57,25 @@ def coloured(status: Status) -> Styled:
     return Styled(status.value, _COLOURS.get(status, "yellow"))
 
 
-def budget_rows(budget: Mapping[str, int]) -> Iterator[Row]:
+def budget_rows(budget: Mapping[str, int], unit: CostUnit) -> Iterator[Row]:
     for limit in LIMITS:
         name = limit.removeprefix("max_")
         used = budget.get("public_state_bytes" if name == "state_bytes" else name)
         if used is not None:
-            yield [name, *gauge(used, budget.get(limit))]
+            yield [name, *gauge(used, budget.get(limit), unit.of(limit))]
         elif limit in budget:
-            yield [name, "", f"at most {budget[limit]}"]
+            yield [name, "", f"at most {unit.of(limit).shown(budget[limit])}"]
 
 
-def gauge(used: int, limit: int | None) -> Row:
+def gauge(used: int, limit: int | None, unit: CostUnit) -> Row:
     """A bar and its figures. The bar is empty only at nothing, and full only at the limit."""
     if not limit:
-        return ["", f"{used} / no limit"]
+        return ["", f"{unit.shown(used)} / no limit"]
     full, empty = "█░" if sys.stdout.encoding.lower().startswith("utf") else "#."
     filled = min(max(used * _BAR_WIDTH // limit, used > 0), _BAR_WIDTH)
     colour = "red" if used >= limit else "yellow" if used >= 0.8 * limit else "green"
-    return [Styled(full * filled + empty * (_BAR_WIDTH - filled), colour), f"{used} / {limit}"]
+    bar = Styled(full * filled + empty * (_BAR_WIDTH - filled), colour)
+    return [bar, f"{unit.shown(used)} / {unit.shown(limit)}"]
 
 
 def preview(plain: object, length: int = 100) -> str:

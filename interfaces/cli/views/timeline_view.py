@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....domain.budgets.meters import Gate
+from ....domain.budgets.units import CostUnit
 from ....domain.events.code import StepRequested
 from ....domain.events.lifecycle import BudgetExceeded, Dispatched
 from ....domain.events.tasks import AttemptFailed, AttemptStarted, HoldSettled
 from ....domain.failure import Failure
 from ....domain.run.aggregate import RunEvent
-from ...text import moment
+from ...text import moment, refusal
 from .. import terminal
 from ..terminal import Row, Styled
 from .status_view import preview
@@ -41,12 +42,12 @@ _USERS_VALUES = {"state", "put", "extend", "payload", "output", "result", "input
 _PREVIEW_LENGTH = 60
 
 
-def show_timeline(events: Sequence[RunEvent]) -> None:
+def show_timeline(events: Sequence[RunEvent], unit: CostUnit) -> None:
     first = events[0]
     if isinstance(first, Dispatched):
         since = Styled(f"from {moment(first.timestamp)}", "dim")
         terminal.say(Styled(first.workflow, "bold"), "  ", first.originator_id, "  ", since)
-    terminal.table(_rows(events), ["#", "TIME", "EVENT", "STEP", "DETAIL"])
+    terminal.table(_rows(events, unit), ["#", "TIME", "EVENT", "STEP", "DETAIL"])
 
 
 def step_labels(events: Sequence[RunEvent]) -> Iterator[str]:
@@ -63,14 +64,14 @@ def styled_type(event: RunEvent) -> Styled:
     return Styled(event.type, _STYLES.get(event.type, ""))
 
 
-def _rows(events: Sequence[RunEvent]) -> Iterator[Row]:
+def _rows(events: Sequence[RunEvent], unit: CostUnit) -> Iterator[Row]:
     for event, step in zip(events, step_labels(events), strict=True):
         yield [
             Styled(str(event.version), "dim"),
             Styled(_elapsed((event.timestamp - events[0].timestamp).total_seconds()), "dim"),
             styled_type(event),
             step,
-            _detail(event),
+            unit.reworded(_detail(event, unit)),
         ]
 
 
@@ -81,7 +82,7 @@ def _elapsed(seconds: float) -> str:
     return f"+{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
-def _detail(event: RunEvent) -> str:
+def _detail(event: RunEvent, unit: CostUnit) -> str:
     """Most events need no wording of their own: their fields say it."""
     match event:
         case AttemptStarted():
@@ -90,12 +91,14 @@ def _detail(event: RunEvent) -> str:
             sequel = f"again at {moment(event.retry_at)}" if event.retry_at else "gave up"
             return f"attempt {event.attempt}: {event.failure}; {sequel}"
         case BudgetExceeded():
-            return f"{event.limit} allows {event.allowed}, and it needs {event.needed}"
+            return refusal(event, unit.of(event.limit).shown)
     phrases = {name: str(value) for name, value in event if isinstance(value, Failure | Gate)}
     hidden = _IN_COLUMNS | _BOOKKEEPING | {"cost_units", *phrases}
     fields = event.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=hidden)
     if isinstance(event, HoldSettled) or vars(event).get("cost_units"):
-        fields = {"cost": vars(event)["cost_units"]} | fields
+        fields = {"cost": unit.shown(vars(event)["cost_units"])} | fields
+    if limits := fields.get("limits"):
+        fields["limits"] = {limit: unit.of(limit).shown(value) for limit, value in limits.items()}
     return "; ".join([*phrases.values(), *(_field(*field) for field in fields.items())])
 
 

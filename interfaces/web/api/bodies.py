@@ -88,6 +88,11 @@ class Allowance(Body):
     timezone: Name = "UTC"
 
 
+class Unit(Body):
+    unit: Name | None
+    """`usd`, a word such as `tokens`, or null for plain numbers."""
+
+
 class Capacity(Body):
     cost_units: Count | None
     """Null lifts the limit."""

@@ -3,10 +3,11 @@
 from fastapi import HTTPException
 
 from ....application.queries.shared_budgets import SharedBudget
+from ....application.reins import runtime_of
 from ....domain.errors import ArgumentError
 from ..site_state import App
 from .answers import Items
-from .bodies import Allowance, Capacity, Current, Reason, Schedule
+from .bodies import Allowance, Capacity, Current, Reason, Schedule, Unit
 from .reading import new_router
 
 router = new_router("Settings")
@@ -34,6 +35,18 @@ def set_shared_budget(app: App, name: str, body: Allowance) -> SharedBudget:
     """Make or change a shared budget. What was spent stays counted."""
     app.set_shared_budget(name, body.max_cost_units, body.per, body.timezone)
     return app.shared_budget(name)
+
+
+@router.get("/cost-unit")
+def get_cost_unit(app: App) -> Unit:
+    """How costs are shown to people. The API itself always gives whole cost units."""
+    return Unit(unit=runtime_of(app).cost_unit().name)
+
+
+@router.put("/cost-unit", status_code=204)
+def set_cost_unit(app: App, body: Unit) -> None:
+    """Choose how costs are shown to people."""
+    app.set_cost_unit(body.unit)
 
 
 @router.put("/workflows/{name:path}/current", status_code=204)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from ....domain.budgets.units import CostUnit
 from ....domain.cached import cached_property
+from . import formatting
 
 _TICKS = 5
 _ROUND = (2, 4, 6, 8, 10, 12, 16, 20, 24, 30, 40, 50, 60, 80, 100)
@@ -64,14 +66,14 @@ class Chart:
         unit: int = 10 ** max(int(math.log10(highest)) - 1, 0)
         return next(n * unit for n in _ROUND if n * unit >= highest)
 
-    def columns(self) -> Iterator[Column]:
+    def columns(self, unit: CostUnit) -> Iterator[Column]:
         for at in range(self.axis.length):
             top, blocks, lines = 100.0, [], [f"From {self._time(at):%d %b %H:%M} UTC"]
             for each in self.series:
                 if value := each.values.get(at):
                     top -= (height := 100 * value / self.ceiling)
                     blocks.append(Block(each.tone, round(top, 2), round(height, 2)))
-                    lines.append(f"{each.label}: {value:,}")
+                    lines.append(f"{each.label}: {formatting.cost(value, unit)}")
             if blocks:
                 yield Column(round(100 * at / self.axis.length, 3), "\n".join(lines), blocks)
 

@@ -1,12 +1,15 @@
 """A run's events, one line each."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from ....application.history import exports
+from ....domain.budgets.units import CostUnit
 from ....domain.events.code import StepRequested
 from ....domain.events.lifecycle import BudgetExceeded
 from ....domain.run.aggregate import RunEvent
 from ....domain.values import codec
+from ...text import refusal
 from . import formatting
 
 _GIST_FIELDS = ("failure", "cause", "gate", "name", "reason", "worker", "child_id", "source_id")
@@ -19,17 +22,20 @@ class Line(NamedTuple):
     gist: str
 
 
-def line(event: RunEvent) -> Line:
+def line(event: RunEvent, unit: CostUnit) -> Line:
     fields = vars(event)
     step = event.step.name if isinstance(event, StepRequested) else fields.get("step") or ""
-    parts = [str(fields[name]) for name in _GIST_FIELDS if fields.get(name)]
+    parts = [unit.reworded(str(fields[name])) for name in _GIST_FIELDS if fields.get(name)]
     if isinstance(event, BudgetExceeded):
-        parts.append(f"{event.limit} allows {event.allowed:,}, and it needs {event.needed:,}")
-    parts += [f"{limit} to {value:,}" for limit, value in fields.get("limits", {}).items()]
+        parts.append(refusal(event, partial(formatting.cost, unit=unit.of(event.limit))))
+    parts += [
+        f"{limit} to {formatting.cost(value, unit.of(limit))}"
+        for limit, value in fields.get("limits", {}).items()
+    ]
     if keys := changed_keys(event):
         parts.append(f"sets {', '.join(keys[:8])}")
     if cost := fields.get("cost_units"):
-        parts.append(f"cost {cost:,}")
+        parts.append(f"cost {formatting.cost(cost, unit)}")
     return Line(event, step, " · ".join(parts)[:300])
 
 

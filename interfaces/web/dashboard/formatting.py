@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from ....domain.budgets.units import UNITS_PER_DOLLAR, USD, CostUnit
 from ....domain.values.plain_json import plain_json
 from ...text import counted, moment
 
@@ -14,6 +15,23 @@ _MAX_TEXT_LENGTH = 600
 
 def number(value: int) -> str:
     return f"{value:,}"
+
+
+def cost(value: int, unit: CostUnit) -> str:
+    return unit.shown(value) if unit.name else number(value)
+
+
+def brief_cost(value: int, unit: CostUnit) -> str:
+    """For where there is room for only a few digits."""
+    if not unit.is_usd:
+        return compact(value)
+    is_small = value < UNITS_PER_DOLLAR
+    return unit.shown(value) if is_small else f"${compact(round(value / UNITS_PER_DOLLAR, 2))}"
+
+
+def dollars(value: int) -> str:
+    """As a form's number field takes them."""
+    return CostUnit(USD).shown(value).removeprefix("$").replace(",", "")
 
 
 def compact(value: float) -> str:
@@ -73,5 +91,6 @@ def _more(whole: Any, kept: Any) -> str:
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (number, compact, counted, duration, ago, moment, words)
+    each.__name__: each
+    for each in (number, cost, brief_cost, dollars, compact, counted, duration, ago, moment, words)
 }

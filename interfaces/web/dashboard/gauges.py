@@ -30,6 +30,8 @@ class Gauge(NamedTuple):
     in_flight: int = 0
     needed: int | None = None
     """Set on the limit that stopped the run."""
+    suffix: str = ""
+    """Tells apart the ids of a stack's gauges."""
 
 
 def of(
@@ -53,8 +55,8 @@ def of(
         for limit in LIMITS
         if limit in budget or not limit.startswith("max_tree")
     ]
-    for shared in stack:
+    for at, shared in enumerate(stack):
         refused = needed.get(SHARED) if failure and failure.owner in (shared.name, None) else None
         figures = shared.cost_units, shared.max_cost_units, shared.in_flight, refused
-        gauges.append(Gauge(SHARED, f"Shared: {shared.name}", *figures))
+        gauges.append(Gauge(SHARED, f"Shared: {shared.name}", *figures, f"-{at}" if at else ""))
     return gauges

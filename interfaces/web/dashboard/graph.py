@@ -7,6 +7,7 @@ from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
 
+from ....domain.budgets.units import CostUnit
 from ....domain.definitions.steps import AnyStep
 from ....domain.definitions.steps.children import Starter
 from ....domain.definitions.steps.flow import Delay, RepeatUntil
@@ -48,7 +49,7 @@ class Graph(NamedTuple):
         return _PITCH * (len(self.nodes) - 1) + _HEIGHT
 
 
-def of(run: Run, entries: list[Entry]) -> Graph:
+def of(run: Run, entries: list[Entry], unit: CostUnit) -> Graph:
     route = [entry.step for entry in entries if not isinstance(entry.step, Undo)]
     here = {step_run.step.name: step_run for step_run in run.progress.step_runs.values()}
     steps = {step.name: step for step in run.definition.steps or route}
@@ -65,7 +66,7 @@ def of(run: Run, entries: list[Entry]) -> Graph:
     for name, at in places.items():
         is_here = name in here or name == run.current_step
         tone = run.status.value if is_here else "done" if passes[name] else "ahead"
-        caption = _caption(steps[name], here.get(name)) if name in steps else ""
+        caption = _caption(steps[name], here.get(name), unit) if name in steps else ""
         nodes.append(
             Node(name if name in steps else "End", caption, tone, passes[name], at * _PITCH)
         )
@@ -81,7 +82,7 @@ def of(run: Run, entries: list[Entry]) -> Graph:
     return Graph(nodes, edges, first, len(names) - first - len(nodes))
 
 
-def _caption(step: AnyStep, step_run: StepRun | None) -> str:
+def _caption(step: AnyStep, step_run: StepRun | None, unit: CostUnit) -> str:
     if step_run and isinstance(step_run.step, Undo):
         return "being undone"
     parts: list[str] = [] if step.kind == step.name else [step.kind]
@@ -96,7 +97,7 @@ def _caption(step: AnyStep, step_run: StepRun | None) -> str:
     elif isinstance(step, Parallel):
         parts.append(", ".join(call.handler for call in step.branches))
     elif calls := step.calls():
-        parts.append(f"cost {calls[0].cost_units:,}")
+        parts.append(f"cost {formatting.cost(calls[0].cost_units, unit)}")
     return " · ".join(parts)
 
 

@@ -9,6 +9,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ....domain.budgets.units import CostUnit
 from ..listing import link_with
 from ..problems import Problem
 from ..site_state import path_of, prefix_of, state_of
@@ -33,6 +34,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.globals["no_unit"] = CostUnit()
 _templates.filters |= formatting.FILTERS | {"segment": partial(quote, safe="")}
 
 
@@ -52,6 +54,7 @@ def render(request: Request, template: str, status_code: int = 200, **context: A
         link_with=partial(link_with, request),
         runs_with=lambda **filters: f"{prefix}/runs?{urlencode(filters)}",
         now=None if status_code != 200 else state_of(request).runtime.clock.now(),
+        unit=None if status_code != 200 else state_of(request).runtime.cost_unit(),
         **context,
     )
     return HTMLResponse(html, status_code)

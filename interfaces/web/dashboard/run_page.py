@@ -63,7 +63,7 @@ def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunP
         status, now = status_report.status_of(run), run.modified_on
     events = runtime.store.runs.history(run.id, max(run.version - _EVENTS_SHOWN, 0), run.version)
     changed = set() if at is None else set(event_lines.changed_keys(events[-1]))
-    is_read = told.version == run.version
+    is_read, unit = told.version == run.version, runtime.cost_unit()
     return RunPage(
         status=status,
         is_replay=at is not None,
@@ -73,7 +73,7 @@ def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunP
         gate=_open_gate(latest),
         forked_from=run.progress.origin.lineage.run_id,
         gauges=gauges.of(run, status, told.entries, _shared(app, status) if at is None else []),
-        graph=graph.of(run, told.entries),
+        graph=graph.of(run, told.entries, unit),
         timeline=timeline.of(told if is_read else told._replace(spans=[]), now),
         state=[
             Value(
@@ -81,7 +81,7 @@ def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunP
             )
             for key, value in islice(status.state.items(), _KEYS_SHOWN)
         ],
-        lines=[event_lines.line(event) for event in reversed(events)],
+        lines=[event_lines.line(event, unit) for event in reversed(events)],
         last_event=event_lines.in_full(events[-1]),
         ancestors=run_tree.ancestors(runtime, status.parent_id),
         descendants=run_tree.descendants(runtime, run.id),

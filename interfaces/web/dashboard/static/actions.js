@@ -64,6 +64,7 @@ async function command(form) {
 function member(field) {
   const { name, value, type, dataset } = field;
   if (!value.trim()) return [];
+  if ("dollars" in dataset) return `"${name}":${Math.round(field.valueAsNumber * 1e6)}`;
   if (type === "number") return `"${name}":${field.valueAsNumber}`;
   if (!("json" in dataset)) return `"${name}":${JSON.stringify(value)}`;
   try {
