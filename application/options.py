@@ -25,6 +25,18 @@ class CallOptions(TypedDict, total=False):
     rate_limit: float | tuple[int, Duration] | None
 
 
+class StepOptions(TypedDict, total=False):
+    name: str | None
+    cost_units: int
+    max_attempts: int
+    backoff: Sequence[Duration] | None
+    timeout: Duration | None
+
+
+Overrides = tuple[tuple[str, Any], ...]
+"""`StepOptions`, checked."""
+
+
 class RunOptions(TypedDict, total=False):
     strict: bool
     version: str | None
@@ -72,6 +84,15 @@ def call_fields(options: Mapping[str, object], *, least_cost: int) -> dict[str, 
             known = ", ".join(CallOptions.__annotations__)
             raise ArgumentError(f"There is no option {option!r}. The options are {known}.")
     return fields
+
+
+def overrides(given: Mapping[str, object]) -> Overrides:
+    for option in given.keys() - StepOptions.__optional_keys__:
+        known = ", ".join(StepOptions.__annotations__)
+        raise ArgumentError(f"There is no option {option!r}. Those of run.options are {known}.")
+    rest = dict(given)
+    name = arguments.optional(arguments.name, rest.pop("name", None), "name")
+    return ("name", name), *call_fields(rest, least_cost=0).items()
 
 
 def limits(given: object) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from ...domain.cached import cached_property
@@ -36,6 +37,7 @@ class Handler:
             for name, parameter in self.signature.parameters.items()
             if parameter.kind not in _VARIADIC
         }
+        self.step = lru_cache(maxsize=256)(self._step)
         self._local_types = annotations.local_types(function)
 
     def call_in_step(self, overrides: Mapping[str, object], offered: Collection[str]) -> Call:
@@ -51,10 +53,11 @@ class Handler:
         fields = options.call_fields(overrides, least_cost=0)
         return self.call.model_copy(update=fields) if fields else self.call
 
-    @cached_property
-    def step(self) -> Then:
+    def _step(self, overrides: options.Overrides) -> Then:
         """What a workflow written as code asks for, to call this handler."""
-        return Then.of(self.call)
+        fields = dict(overrides)
+        name = fields.pop("name", None) or self.name
+        return Then(kind="then", name=name, call=self.call.model_copy(update=fields))
 
     @cached_property
     def converters(self) -> dict[str, Converter]:

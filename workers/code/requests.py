@@ -30,7 +30,7 @@ class Request:
         """Options and arguments may change. What is done, and to how many items, may not."""
         if not isinstance(event, StepRequested):
             return False
-        is_alike = (event.step.kind, event.step.name) == (self.step.kind, self.step.name)
+        is_alike = _identity(event.step) == _identity(self.step)
         return is_alike and (not self.input or _size(self.input) == _size(event.input))
 
     def __str__(self) -> str:
@@ -108,7 +108,14 @@ class Requests:
 
 def described(step: AnyStep, given: dict[str, bytes]) -> str:
     call = {"then": "step", "delay": "sleep"}.get(step.kind, step.kind)
-    return f"{call}({step.name!r})" + (f" of {_size(given)}" if given else "")
+    *_, handler = _identity(step)
+    subject = repr(step.name) if handler == step.name else f"{handler!r} as {step.name!r}"
+    return f"{call}({subject})" + (f" of {_size(given)}" if given else "")
+
+
+def _identity(step: AnyStep) -> tuple[str, str, str]:
+    calls = step.calls()
+    return step.kind, step.name, calls[0].handler if calls else step.name
 
 
 def _size(given: dict[str, bytes]) -> int:
