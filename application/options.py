@@ -44,6 +44,7 @@ class RunOptions(TypedDict, total=False):
     queue: str | None
     priority: int | None
     charge_to: str | Sequence[str] | None
+    tenant: str | None
 
 
 class DispatchOptions(RunOptions, total=False):

@@ -69,6 +69,7 @@ class RunSummary:
     cost_units: int
     created_at: datetime
     updated_at: datetime
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,3 +98,4 @@ class WorkflowStatus:
     event_version: int
     shared_budgets: list[str] = field(default_factory=list)
     """All that the run draws on. `shared_budget` is the first."""
+    tenant: str | None = None

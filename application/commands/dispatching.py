@@ -83,8 +83,9 @@ class _Request:
         self.version = arguments.optional(arguments.name, options.get("version"), "version")
         self.tags = {} if options.get("tags") is None else arguments.tags(options["tags"])
         self._routing: dict[str, object] = {}
-        if options.get("queue") is not None:
-            self._routing["queue"] = arguments.name(options["queue"], "queue")
+        for option in ("queue", "tenant"):
+            if (value := options.get(option)) is not None:
+                self._routing[option] = arguments.name(value, option)
         if options.get("charge_to") is not None:
             self._routing["charge_to"] = stacks.checked(options["charge_to"], "charge_to")
         if options.get("priority") is not None:

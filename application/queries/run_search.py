@@ -13,7 +13,7 @@ from ...domain.values.ids import RunId
 from ...infrastructure.projections import run_list
 from ..runtime import Runtime
 
-_TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type")
+_TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type", "tenant")
 _KEY = "idempotency_key"
 _EARLIEST, _LATEST = datetime(1970, 1, 3), datetime(3000, 1, 1)  # noqa: DTZ001 (they bound local times)
 
@@ -31,6 +31,7 @@ class Filters(TypedDict, total=False):
     until: datetime | None
     idempotency_key: str | None
     before: RunId | None
+    tenant: str | None
 
 
 def find_run(runtime: Runtime, idempotency_key: str) -> str | None:

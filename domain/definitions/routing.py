@@ -10,6 +10,7 @@ class Routing(Frozen):
     queue: str = DEFAULT_QUEUE
     priority: int = 0
     charge_to: stacks.ChargeTo | None = None
+    tenant: str | None = None
 
     @property
     def shared_budgets(self) -> tuple[str, ...]:

@@ -164,7 +164,7 @@ _RULES_BY_TYPE: dict[type, _Rule] = {
 }
 _FIELDS: list[tuple[_Rule, str]] = [
     (_label, "name version step handler worker started_by queue charge_to concurrency_group child"),
-    (arguments.name, "idempotency_key"),
+    (arguments.name, "idempotency_key tenant"),
     (arguments.state_key, "result_key failures_key payload_key"),
     (_meter, "meter"),
     (_run_ids, "originator_id parent_id ancestor_trees run_id run_ids child_id source_id"),

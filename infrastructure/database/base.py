@@ -82,6 +82,12 @@ class Database(Reader):
         """Ask it something now, so that a wrong database is reported before any work."""
         self.fetch("format")
 
+    def is_old(self) -> bool:
+        """Whether it lacks what later migrations add. Only a connection can tell."""
+        if self.is_behind or not self._is_ready:
+            self.patiently(lambda: self.due_scripts(self._query))
+        return self.is_behind
+
     def due_scripts(self, fetch: Fetch) -> list[str]:
         """What would bring it up to date, in one transaction."""
         ((has_format,),) = fetch(self.statements["has_format"], {})

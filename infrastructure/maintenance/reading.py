@@ -17,6 +17,7 @@ class Moment(Reader):
         self.statements = database.statements
         self._cipher = database.cipher
         self._scan = scan
+        self._is_behind = database.is_behind
         self.positions = counting.positions(self)  # The first read fixes the moment.
         self.now = database.clock.seconds()
 
@@ -24,7 +25,8 @@ class Moment(Reader):
         return self._cipher.opened(list(self._scan(text, parameters)))
 
     def rows(self, statement: str, **parameters: object) -> Iterator[Any]:
-        for row in self._scan(STATEMENTS[statement], parameters):
+        stand_in = self._is_behind and STATEMENTS.get(f"{statement}.behind")
+        for row in self._scan(stand_in or STATEMENTS[statement], parameters):
             yield self._cipher.opened([row])[0]
 
 

@@ -30,7 +30,7 @@ TABLES = {
         (
             *("created_at", "updated_at", "transitions", "cost_units", "parent_id", "name"),
             *("version", "definition_hash", "idempotency_key", "tags", "status", "step"),
-            "error_type",
+            *("error_type", "tenant"),
         ),
     ),
     "keys": Table("reins_workflow_dispatch_keys", ("key", "run_id")),

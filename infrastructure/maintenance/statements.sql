@@ -1,5 +1,6 @@
 -- What maintenance reads. The same on both databases.
 -- Where events are read in bulk, a large body is left out, to be fetched by itself.
+-- A statement named `x.behind` stands in for `x` while an older format is read as it is.
 
 -- name: all_events
 SELECT CAST(originator_id AS text), originator_version, topic,
@@ -15,7 +16,14 @@ SELECT originator_version, topic, state FROM reins_snapshots WHERE originator_id
 -- name: stored.runs
 -- Each of these gives the stream's id, and then the columns that `rows.py` lists.
 SELECT CAST(id AS text), CAST(id AS text), created_at, updated_at, transitions, cost_units,
-    CAST(parent_id AS text), name, version, definition_hash, idempotency_key, tags, status, step, error_type
+    CAST(parent_id AS text), name, version, definition_hash, idempotency_key, tags, status, step, error_type,
+    tenant
+FROM reins_runs r ORDER BY r.id
+
+-- name: stored.runs.behind
+SELECT CAST(id AS text), CAST(id AS text), created_at, updated_at, transitions, cost_units,
+    CAST(parent_id AS text), name, version, definition_hash, idempotency_key, tags, status, step, error_type,
+    NULL
 FROM reins_runs r ORDER BY r.id
 
 -- name: stored.keys

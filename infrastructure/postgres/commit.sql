@@ -112,11 +112,11 @@ BEGIN
     IF batch ? 'new_runs' THEN
         INSERT INTO reins_runs
         SELECT id, to_timestamp(created_at), to_timestamp(updated_at), transitions, cost_units,
-            parent_id, name, version, definition_hash, idempotency_key, tags, status, step, error_type
+            parent_id, name, version, definition_hash, idempotency_key, tags, status, step, error_type, tenant
         FROM jsonb_to_recordset(batch -> 'new_runs') r(
             id uuid, created_at float8, updated_at float8, transitions bigint, cost_units bigint,
             parent_id uuid, name text, version text, definition_hash text, idempotency_key text,
-            tags text, status text, step text, error_type text
+            tags text, status text, step text, error_type text, tenant text
         );
     END IF;
 
@@ -246,7 +246,8 @@ END $$;
 -- The same, for the commonest batch: one new run and nothing else. It costs the server half as much.
 CREATE OR REPLACE PROCEDURE reins_dispatch(
     run uuid, key text, body bytea, at float8, workflow text, label text, digest text,
-    run_status text, first_step text, first_slot text, first_lane text, urgency int, INOUT objection text
+    run_status text, first_step text, first_slot text, first_lane text, urgency int, whose text,
+    INOUT objection text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;
@@ -264,7 +265,8 @@ BEGIN
     END;
     ignored := set_config('lock_timeout', '0', true);
     INSERT INTO reins_runs VALUES (
-        run, to_timestamp(at), to_timestamp(at), 0, 0, NULL, workflow, label, digest, key, NULL, run_status, first_step
+        run, to_timestamp(at), to_timestamp(at), 0, 0, NULL, workflow, label, digest, key, NULL, run_status, first_step,
+        NULL, whose
     );
     INSERT INTO reins_work VALUES (run, at, NULL, urgency, first_slot, first_lane);
     INSERT INTO reins_events (originator_id, originator_version, topic, state)

@@ -139,11 +139,11 @@ BEGIN
 
         INSERT INTO reins_runs
         SELECT id, to_timestamp(created_at), to_timestamp(updated_at), transitions, cost_units,
-            parent_id, name, version, definition_hash, idempotency_key, tags, status, step, error_type
+            parent_id, name, version, definition_hash, idempotency_key, tags, status, step, error_type, tenant
         FROM jsonb_to_recordset(document -> 'runs') r(
             id uuid, created_at float8, updated_at float8, transitions bigint, cost_units bigint,
             parent_id uuid, name text, version text, definition_hash text, idempotency_key text,
-            tags text, status text, step text, error_type text
+            tags text, status text, step text, error_type text, tenant text
         );
         -- A user's open transaction may have taken a lost key, and must not keep the log locked.
         SET LOCAL lock_timeout = '1s';

@@ -28,7 +28,7 @@ END $$
 -- name: dispatch
 CALL reins_dispatch(
     :id, :idempotency_key, :body, :created_at, :name, :version, :definition_hash,
-    :status, :step, :slot, :lane, :priority, NULL
+    :status, :step, :slot, :lane, :priority, :tenant, NULL
 )
 
 -- name: step

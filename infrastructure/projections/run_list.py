@@ -17,8 +17,10 @@ _PAGE_SIZE = 500
 _HAS_KEY = "r.id = (SELECT run_id FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)"
 _SELECT = """
 SELECT CAST(r.id AS text), name, status, step, version, definition_hash, idempotency_key,
-    CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at
+    CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at,
+    tenant
 """
+_FIRST_FORMAT = "(SELECT *, CAST(NULL AS text) AS tenant FROM reins_runs)"
 
 
 def summarise(write: Write, run: Run, before: Footprint) -> None:
@@ -38,7 +40,7 @@ def summarise(write: Write, run: Run, before: Footprint) -> None:
     origin = progress.origin
     row["created_at"], row["parent_id"] = run.created_on.timestamp(), origin.parent_id
     row["name"], row["version"] = run.definition.name, run.definition.version
-    row["definition_hash"] = run.definition.hash
+    row["definition_hash"], row["tenant"] = run.definition.hash, origin.routing.tenant
     introduce(write, row, origin.idempotency_key, origin.tags)
 
 
@@ -68,7 +70,7 @@ def newest_first(database: Database, chosen: Filter, limit: int | None) -> Itera
     # An id holds its run's time, so the order and the time filters need no index of their own.
     below = ids.new_run_id(chosen.until, 0) if chosen.until else ids.HIGHEST
     below = min(below, chosen.before or ids.HIGHEST)
-    text, parameters = _query(chosen)
+    text, parameters = _query(chosen, _FIRST_FORMAT if database.is_old() else "reins_runs")
     while limit is None or limit > 0:
         size = _PAGE_SIZE if limit is None else min(limit, _PAGE_SIZE)
         rows = database.query(text, parameters | {"below": below, "size": size})
@@ -78,9 +80,9 @@ def newest_first(database: Database, chosen: Filter, limit: int | None) -> Itera
         below, limit = rows[-1][0], None if limit is None else limit - size
 
 
-def _query(chosen: Filter) -> tuple[str, dict[str, object]]:
+def _query(chosen: Filter, table: str) -> tuple[str, dict[str, object]]:
     parameters: dict[str, object] = dict(chosen.columns)
-    source, order = "reins_runs r", "t0.run_id" if chosen.tags else "r.id"
+    source, order = f"{table} r", "t0.run_id" if chosen.tags else "r.id"
     conditions = [f"{order} < :below", *(f"r.{column} = :{column}" for column in chosen.columns)]
     for at, (tag, value) in enumerate(chosen.tags.items()):
         source += f" JOIN reins_run_tags t{at} ON t{at}.run_id = r.id"
@@ -98,7 +100,7 @@ def _query(chosen: Filter) -> tuple[str, dict[str, object]]:
 
 def _summary(row: tuple[Any, ...]) -> RunSummary:
     run_id, name, status, step, version, digest, key, parent_id, tags, error_type = row[:10]
-    transitions, cost_units, created_at, updated_at = row[10:]
+    transitions, cost_units, created_at, updated_at, tenant = row[10:]
     return RunSummary(
         id=run_id,
         name=name,
@@ -114,6 +116,7 @@ def _summary(row: tuple[Any, ...]) -> RunSummary:
         cost_units=cost_units,
         created_at=_moment(created_at),
         updated_at=_moment(updated_at),
+        tenant=tenant,
     )
 
 

@@ -45,7 +45,7 @@ DELETE FROM reins_inbox WHERE number = :number
 -- name: apply.new_runs
 INSERT INTO reins_runs VALUES (
     :id, :created_at, :updated_at, :transitions, :cost_units, :parent_id, :name, :version,
-    :definition_hash, :idempotency_key, :tags, :status, :step, :error_type
+    :definition_hash, :idempotency_key, :tags, :status, :step, :error_type, :tenant
 )
 
 -- name: apply.tags

@@ -63,7 +63,7 @@ DELETE FROM reins_runs WHERE id = :id
 -- name: repair.runs.put
 INSERT OR REPLACE INTO reins_runs VALUES (
     :id, :created_at, :updated_at, :transitions, :cost_units, :parent_id, :name, :version,
-    :definition_hash, :idempotency_key, :tags, :status, :step, :error_type
+    :definition_hash, :idempotency_key, :tags, :status, :step, :error_type, :tenant
 )
 
 -- name: repair+purge.stray_keys.delete

@@ -85,7 +85,7 @@ class Trail:
     def before(cls, event: lifecycle.Dispatched, definition: Definition) -> Self:
         return cls(
             event.workflow,
-            next(iter(event.routing.shared_budgets), ""),
+            event.routing.tenant or next(iter(event.routing.shared_budgets), ""),
             event.default_limits | definition.limits,
             bool(definition.code),
             event.lineage.version if event.lineage else 0,

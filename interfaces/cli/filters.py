@@ -50,6 +50,7 @@ class Filters:
         str | None, _option("--error-type", "TYPE", "Such as TimeoutError or budget_exceeded.")
     ] = None
     parent_id: Annotated[str | None, _option("--parent-id", "ID", "This run's children.")] = None
+    tenant: Annotated[str | None, _option("--tenant", "NAME", "This tenant's runs.")] = None
     tags: Tags = None
     since: Annotated[
         datetime | None,

@@ -32,6 +32,7 @@ class Listing(BaseModel):
     error_type: str | None = None
     parent_id: UUID | None = None
     idempotency_key: str | None = None
+    tenant: str | None = None
     tag: list[str] = []
     """`KEY=VALUE`. It may be repeated."""
     since: Moment | None = None

@@ -84,7 +84,8 @@ def _entry(run: Run, step: Starter, catalog: Catalog) -> Entry:
             *(run.id, routing.charge_to, step.child, routing.charge_to),
             extra={"run_id": run.id},
         )
-    return Entry(definition, routing.model_copy(update={"charge_to": charge_to}))
+    inherited = {"charge_to": charge_to, "tenant": run.progress.origin.routing.tenant}
+    return Entry(definition, routing.model_copy(update=inherited))
 
 
 def _child(

@@ -16,3 +16,7 @@ DROP INDEX reins_permits_by_meter;
 -- The routines that commit take other arguments now. A process of the first release that calls one
 -- fails, connects again, and is told that the format is newer than it knows.
 DROP ROUTINE IF EXISTS reins_commit, reins_apply, reins_step, reins_dispatch;
+
+-- Whose each run is. A run with no tenant has no entry in the index.
+ALTER TABLE reins_runs ADD COLUMN tenant text COLLATE "C";
+CREATE INDEX reins_runs_by_tenant ON reins_runs (tenant, id) WHERE tenant IS NOT NULL;

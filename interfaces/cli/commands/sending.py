@@ -40,6 +40,7 @@ def dispatch(
         list[str] | None,
         typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
     ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it completes.")
     ] = False,
@@ -64,6 +65,7 @@ def dispatch(
             tags=labels,
             queue=queue,
             priority=priority,
+            tenant=tenant,
             charge_to=charge_to[0] if charge_to and len(charge_to) == 1 else charge_to or None,
         )
         if not as_json:

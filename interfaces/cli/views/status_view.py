@@ -102,6 +102,7 @@ def _facts(status: WorkflowStatus) -> Iterator[tuple[str, str | None]]:
     yield "key", status.idempotency_key
     yield "parent", status.parent_id
     yield "tags", ", ".join(f"{key}={value}" for key, value in status.tags.items())
+    yield "tenant", status.tenant
     yield "queue", status.queue + (f", priority {status.priority}" if status.priority else "")
     yield "charged to", ", ".join(status.shared_budgets)
     yield "dispatched", moment(status.created_at)

@@ -30,6 +30,8 @@ class Target(Body):
     priority: int | None = None
     charge_to: Name | list[Name] | None = None
     """A shared budget, or a list of up to 8."""
+    tenant: Name | None = None
+    """Whose run it is. Tenants are served in turn."""
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Target.model_fields if name != "workflow"}
