@@ -36,10 +36,11 @@ class Inbox:
 
     def load(self, run_id: str, known: Tracked | None = None) -> Tracked:
         """The run, with every command that has been committed for it."""
-        tracked, has_commands = self._store.runs.find(run_id, known)
+        runs = self._store.runs
+        tracked, has_commands = runs.find(run_id, known) if known else runs.recall(run_id)
         if has_commands:
             self.process([run_id])
-            tracked, _ = self._store.runs.find(run_id, tracked)
+            tracked, _ = runs.find(run_id, tracked)
         if tracked is None:
             raise not_found(run_id)
         return tracked
@@ -79,6 +80,8 @@ class Inbox:
         if store.database.keeps_format and store.database.is_behind:
             return  # Writing would upgrade it.
         known: dict[str, Tracked | None] = dict.fromkeys(run_ids)
+        if len(known) == 1:
+            known = {run_id: store.runs.recall(run_id)[0] for run_id in known}
         while known:
             found, writes = store.runs.get_many(known), []
             waiting, known = inbox_commands.oldest(store.database, known), {}

@@ -24,7 +24,9 @@ class Store(LogReader):
 
     def through(self, connection: object) -> LogReader:
         """As a user's open transaction sees it."""
-        return LogReader(UserConnection(self.database, connection))
+        log = LogReader(UserConnection(self.database, connection))
+        log.runs.crowded = self.runs.crowded
+        return log
 
     def setting(self, stream_id: str) -> Setting:
         return Setting(stream_id, self.latest(stream_id, Event), self.clock.now())

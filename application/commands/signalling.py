@@ -55,7 +55,7 @@ def _post_signal(
     runtime: Runtime, run_id: str, name: str, payload: object, key: str | None, connection: object
 ) -> None:
     log, now = runtime.store.through(connection), runtime.clock.now()
-    tracked, has_commands = log.runs.find(run_id)
+    tracked, has_commands = log.runs.recall(run_id)
     if not (tracked or has_commands):
         raise not_found(run_id)
     if tracked and signals.is_repeat(tracked.run, key):

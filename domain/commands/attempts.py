@@ -58,7 +58,9 @@ def start(
 ) -> list[Ticket]:
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
     tickets: list[Ticket] = []
-    for step_run in tuple(run.progress.step_runs.values()):
+    for step_run in run.progress.step_runs.to_start():
+        if len(tickets) >= slots:
+            break
         held_back: tuple[str, ...] = ()
         while len(tickets) < slots and step_run.has_tasks_left and _is_open(run, step_run):
             for index, at in _in_turn(run, step_run):
@@ -243,7 +245,7 @@ def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:
     for token, holder in tuple(run.progress.draining.items()):
         if holder == worker and token not in keep:
             run.record(AttemptDrained, token=token)
-    for step_run in tuple(run.progress.step_runs.values()):
+    for step_run in tuple(run.progress.step_runs.running()):
         for index, task in tuple(step_run.running.items()):
             if task.worker == worker and task.token not in keep:
                 message = loss_message(worker, step_run.call(index).handler, task.losses + 1)

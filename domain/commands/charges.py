@@ -29,7 +29,7 @@ def pays_for_every_call(run: Run, step_run: StepRun) -> bool:
 
 def charge_open_attempts(run: Run, *, but: int = 0) -> None:
     """The run is about to stop. `but` is the token of an attempt to leave out."""
-    for step_run in run.progress.step_runs.values():
+    for step_run in run.progress.step_runs.running():
         if pays_for_every_call(run, step_run):
             for index, task in step_run.running.items():
                 if task.token != but and (cost := step_run.cost_due(index)):

@@ -20,7 +20,7 @@ from . import progression
 
 
 def starts_due(run: Run) -> Iterator[tuple[StepRun, Starter]]:
-    for step_run in tuple(run.progress.step_runs.values()):
+    for step_run in tuple(run.progress.step_runs.starting_runs()):
         is_ready = run.is_active and not run.progress.unread_since
         if isinstance(step_run.step, Starter) and step_run.child_ids is None and is_ready:
             yield step_run, step_run.step
@@ -47,7 +47,7 @@ def started(run: Run, step_run: StepRun, step: Starter, run_ids: list[str], new:
 def hear(run: Run, child_id: str, child: Run | None) -> None:
     """Tell every step that waits for the child how it ended, or that there is no such run."""
     as_of = min(ended_at(child), run.now) if child else run.now
-    for step_run in timeline.child_waits(run):
+    for step_run in timeline.child_waits(run, child_id):
         step = step_run.step
         if run.has_ended or not isinstance(step, ChildWait) or not step_run.awaits(child_id):
             continue

@@ -42,7 +42,7 @@ def _is_backdated(run: Run, step: AnyStep, as_of: datetime) -> bool:
         return bool(run.progress.timers_set_after(as_of))
     return step.kind != "delay" or not any(
         each.step.begins_with_a_worker() and not each.has_begun and each.entered_at > as_of
-        for each in run.progress.step_runs.values()
+        for each in run.progress.step_runs.last_unbegun()
     )
 
 

@@ -106,7 +106,7 @@ def _is_left_to_a_worker(run: Run, at: datetime, rounds: int, heard_until: datet
 def _earliest(run: Run) -> tuple[datetime, list[StepRun]]:
     """The steps that are first to end, of those that can, and their time."""
     earliest, step_runs = run.now, list[StepRun]()
-    for step_run in run.progress.step_runs.values():
+    for step_run in run.progress.step_runs.ending(run.now):
         at = timeline.ends_at(run, step_run)
         if at is None and _ending(run, step_run):
             at = run.now if step_run.has_begun else step_run.entered_at
@@ -141,16 +141,11 @@ def advance_step(run: Run, step_run: StepRun, as_of: datetime | None = None) -> 
 
 
 def _ending(run: Run, step_run: StepRun) -> Done | Refusal | None:
-    step, progress = step_run.step, run.progress
     try:
-        if not step_run.has_begun:
-            step.check(step_run, progress)
-            if step_run.awaits(run.id):
-                return step.failed("step_failed", f"Run {run.id} cannot wait for itself.")
-        if done := step.outcome(step_run, progress, run.now):
+        if done := step_run.outcome(run.id, run.progress, run.now):
             return done
-        if not step_run.running and not isinstance(step, Undo) and (work := step.work(step_run)):
-            progress.budget.admit(work)
+        if work := step_run.unpaid_work():
+            run.progress.budget.admit(work)
     except REFUSALS as refusal:
         return refusal
     return None

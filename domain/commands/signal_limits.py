@@ -19,18 +19,18 @@ def require_room(run: Run, name: str, payload: bytes, idempotency_key: str | Non
         )
     if not progress.signals or _is_awaited(run, name):
         return
-    sizes = [len(signal.payload) for unread in progress.signals.values() for signal in unread]
-    if len(sizes) >= MAX_UNREAD or sum(sizes) + len(payload) > MAX_UNREAD_BYTES:
+    count, size = progress.signals.count, progress.signals.size
+    if count >= MAX_UNREAD or size + len(payload) > MAX_UNREAD_BYTES:
         raise PayloadError(
-            f"Run {run.id} has no room for the signal {name!r}. It has {len(sizes):,} unread "
-            f"signals of {sum(sizes):,} bytes in all, and the limit is {MAX_UNREAD:,} signals or "
+            f"Run {run.id} has no room for the signal {name!r}. It has {count:,} unread "
+            f"signals of {size:,} bytes in all, and the limit is {MAX_UNREAD:,} signals or "
             f"{MAX_UNREAD_BYTES // codec.MIB} MiB. Send it again when the run has read some."
         )
 
 
 def _is_awaited(run: Run, name: str) -> bool:
     """Other signals must not keep out the one that would let the run go on and read them."""
-    steps = (step_run.step for step_run in run.progress.step_runs.values())
+    steps = (step_run.step for step_run in run.progress.step_runs.awaiting_signal(name))
     return name not in run.progress.signals and any(
         isinstance(step, SignalWait) and name in step.signal_names() for step in steps
     )

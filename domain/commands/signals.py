@@ -90,7 +90,7 @@ def refuse(run: Run, name: str, idempotency_key: str | None, reason: str) -> Non
 
 def open_wait(run: Run, name: str) -> StepRun | None:
     if run.is_active and not run.progress.unread_since:
-        for step_run in run.progress.step_runs.values():
+        for step_run in run.progress.step_runs.awaiting_signal(name):
             if isinstance(step_run.step, SignalWait) and name in step_run.step.signal_names():
                 return step_run
     return None
@@ -112,7 +112,7 @@ def _is_down_to_earlier_signals(error: BudgetExceededError, done: Done, payload:
 
 
 def _check_width_of_next_step(run: Run) -> None:
-    for step_run in run.progress.step_runs.values():
+    for step_run in run.progress.step_runs.ending(run.now):
         if isinstance(step_run.step, ForEach) and not step_run.has_begun:
             run.progress.budget.admit_items(step_run.size)
 

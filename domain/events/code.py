@@ -31,6 +31,7 @@ class StepRequested(CodeEvent, StepOpener):
     def apply(self, run: Run) -> None:
         super().apply(run)
         run.note_groups(self.step)
+        run.index_if_wide()
         run.progress.asyncio_version = self.asyncio_version or run.progress.asyncio_version
         run.progress.open(self.step, State(self.input), self.timestamp)
         if self.as_of:

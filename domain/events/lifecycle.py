@@ -101,13 +101,13 @@ class Signaled(RunEvent):
     def apply(self, run: Run) -> None:
         if self.visit is None:
             signal = Signal(self.originator_version, self.timestamp, self.encoded_payload)
-            run.progress.signals.setdefault(self.name, []).append(signal)
+            run.progress.add_signal(self.name, signal)
         else:
             gate = run.progress.step_runs[self.visit]
             gate.add_output(0, self.encoded_payload)
             gate.note_arrival(self.timestamp)
         if self.idempotency_key is not None:
-            run.progress.signal_keys.add(self.idempotency_key)
+            run.progress.signal_keys = run.progress.signal_keys.plus(self.idempotency_key)
 
 
 class SignalRefused(RunEvent):

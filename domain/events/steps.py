@@ -32,9 +32,7 @@ class StepCompleted(StepOpener, StepEvent):
         progress.budget.transitions += 1
         progress.budget.cost_units += self.cost_units
         for name in self.used_signals:
-            del progress.signals[name][0]
-            if not progress.signals[name]:
-                del progress.signals[name]
+            progress.take_signal(name)
         if run.definition.code:
             progress.unread_since = progress.unread_since or self.originator_version
             if type(step_run.step) is Delay and step_run.step.is_timeout:

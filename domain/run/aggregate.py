@@ -19,7 +19,9 @@ from ..definitions.steps.base import Step
 from ..model import Event
 from ..status import Status
 from .progress import Progress
+from .step_index import MOST_UNINDEXED, IndexedStepRuns
 from .step_run import StepRun
+from .step_runs import StepRuns
 
 
 class RunEvent(Event):
@@ -37,8 +39,12 @@ class Run(BaseAggregate[str]):
         origin = progress.origin
         self.is_metered = bool(origin.trees or origin.routing.charge_to or definition.uses_groups)
         """Whether it may count on a meter that other runs share. Most runs do not."""
-        for step_run in (*progress.step_runs.values(), *progress.failed_step_runs.values()):
-            self.note_groups(step_run.step)
+        if isinstance(progress.step_runs, IndexedStepRuns):  # It is a copy.
+            progress.step_runs.progress = progress
+        elif progress.step_runs or progress.failed_step_runs:
+            for step_run in (*progress.step_runs.values(), *progress.failed_step_runs.values()):
+                self.note_groups(step_run.step)
+            self.index_if_wide()
 
     @classmethod
     def restore(
@@ -66,6 +72,15 @@ class Run(BaseAggregate[str]):
         """Code becomes metered when it first asks for a step that has a group."""
         for call in step.calls():
             self.is_metered |= call.is_grouped
+
+    def index_if_wide(self) -> None:
+        """An index pays only while many steps are open."""
+        progress, step_runs = self.progress, self.progress.step_runs
+        if type(step_runs) is StepRuns:
+            if len(step_runs) > MOST_UNINDEXED:
+                progress.step_runs = IndexedStepRuns(self._id, progress, step_runs)
+        elif len(step_runs) < MOST_UNINDEXED // 2:
+            progress.step_runs = StepRuns({each.number: each for each in step_runs.values()})
 
     def can_go_on_from(self, step_run: StepRun) -> bool:
         """Whether the run may outlive the failure of one of this step's tasks."""
@@ -100,7 +115,9 @@ class Run(BaseAggregate[str]):
 
     def copy(self) -> Self:
         times = (self._created_on, self._modified_on)
-        return self.restore(self._id, self._version, times, self.definition, self.progress.copy())
+        twin = self.restore(self._id, self._version, times, self.definition, self.progress.copy())
+        twin.is_metered = self.is_metered
+        return twin
 
     @property
     def has_ended(self) -> bool:
@@ -118,7 +135,7 @@ class Run(BaseAggregate[str]):
         if progress.phase is not Status.RUNNING or progress.unread_since:
             return progress.phase
         status = Status.RUNNING
-        for step_run in progress.step_runs.values():
+        for step_run in progress.step_runs.of_each_status():
             if step_run.step.calls():
                 return Status.RUNNING
             if status is Status.RUNNING:

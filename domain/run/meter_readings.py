@@ -21,7 +21,7 @@ def shares(run: Run) -> dict[str, Amounts]:
     for name in origin.shared_budgets:
         cost = own_usage(run)[0] - progress.unmetered.get(name, 0)
         taken[meters.meter(meters.SHARED, name)] = Amounts(cost, budget.reserved, budget.held)
-    for step_run in progress.step_runs.values():
+    for step_run in progress.step_runs.running():
         if not (step_run.running and any(call.is_grouped for call in step_run.step.calls())):
             continue
         for index in step_run.running:

@@ -14,7 +14,9 @@ from ..failure import Failure
 from ..status import Status
 from ..values.state import State
 from .origin import Origin
+from .signal_buffer import NO_KEYS, SignalKeys, UnreadSignals
 from .step_run import StepRun, Task
+from .step_runs import StepRuns
 
 AsyncioVersion = Literal["3.11", "3.12"]
 """The Pythons in which `asyncio.wait_for` took a new form."""
@@ -47,12 +49,12 @@ class Progress:
     as_of: datetime | None = None
     """When its latest step ended, or the run itself did, if that was recorded late."""
 
-    step_runs: Annotated[dict[int, StepRun], Field(alias="visits")] = field(default_factory=dict)
+    step_runs: Annotated[StepRuns, Field(alias="visits")] = field(default_factory=StepRuns)
     """The open ones: one at most in a list of steps, any number in code."""
     step_run_count: Annotated[int, Field(alias="visit_count")] = 0
     repeats: dict[str, int] = field(default_factory=dict)
-    signals: dict[str, list[Signal]] = field(default_factory=dict)
-    signal_keys: set[str] = field(default_factory=set)
+    signals: UnreadSignals = field(default_factory=UnreadSignals)
+    signal_keys: SignalKeys = NO_KEYS
     holds: dict[int, OpenHold] = field(default_factory=dict)
     compensation_holds: set[int] = field(default_factory=set)
     corrections: dict[int, int] = field(default_factory=dict)
@@ -91,8 +93,18 @@ class Progress:
     def timers_set_after(self, at: datetime) -> list[StepRun]:
         """Those that count as running at that time, though no worker had opened them yet."""
         return [
-            each for each in self.step_runs.values() if each.backdated_on and each.backdated_on > at
+            each
+            for each in self.step_runs.backdated()
+            if each.backdated_on and each.backdated_on > at
         ]
+
+    def add_signal(self, name: str, signal: Signal) -> None:
+        self.signals.add(name, signal)
+        self.step_runs.note_signal(name)
+
+    def take_signal(self, name: str) -> Signal:
+        self.step_runs.note_signal(name)
+        return self.signals.take(name)
 
     def begin(self, step_run: StepRun) -> None:
         if not step_run.has_begun:
@@ -160,10 +172,9 @@ class Progress:
         return replace(
             self,
             budget=replace(self.budget),
-            step_runs={number: step_run.copy() for number, step_run in self.step_runs.items()},
+            step_runs=self.step_runs.copy(),
             repeats=self.repeats.copy(),
-            signals={name: buffered.copy() for name, buffered in self.signals.items()},
-            signal_keys=self.signal_keys.copy(),
+            signals=self.signals.copy(),
             holds=self.holds.copy(),
             compensation_holds=self.compensation_holds.copy(),
             corrections=self.corrections.copy(),

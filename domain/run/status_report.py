@@ -51,7 +51,7 @@ def _pending(run: Run) -> Pending | None:
         return Pending("attempt", message, worker=worker)
     if progress.unread_since or not progress.step_runs:
         return Pending("queued", "Waiting for a worker to take the run on.")
-    step_runs = progress.step_runs.values()
+    step_runs = progress.step_runs.of_each_status()
     for step_run in step_runs:
         if step_run.step.calls():
             return _pending_task(step_run)

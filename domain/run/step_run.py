@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from ..budgets.budget import Work
 from ..budgets.meters import Gate
 from ..definitions.call import Call
 from ..definitions.steps import AnyStep
-from ..definitions.steps.view import StepProgress
+from ..definitions.steps.base import Done
+from ..definitions.steps.handlers import Undo
+from ..definitions.steps.view import RunView, StepProgress
 from ..values import notes
 
 
@@ -62,6 +65,18 @@ class StepRun(StepProgress):
     def cost_due(self, index: int) -> int:
         """What an attempt of this task reserves: its declared cost, until that is charged."""
         return 0 if index in self.paid else self.call(index).cost_units
+
+    def outcome(self, run_id: str, run: RunView, now: datetime) -> Done | None:
+        """Its end, if that has come. Raises if it cannot succeed."""
+        if not self.has_begun:
+            self.step.check(self, run)
+            if run_id in self.child_indexes and self.awaits(run_id):
+                raise self.step.failed("step_failed", f"Run {run_id} cannot wait for itself.")
+        return self.step.outcome(self, run, now)
+
+    def unpaid_work(self) -> Work | None:
+        """What the budget must admit for the step to go on."""
+        return None if self.running or type(self.step) is Undo else self.step.work(self)
 
     def next_tasks(self) -> Iterator[tuple[int, datetime | None]]:
         """The index and earliest time of each handler's next task, without walking every item."""

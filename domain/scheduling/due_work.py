@@ -79,7 +79,7 @@ def work_due(run: Run) -> dict[str, DueWork]:
         is_crowded = progress.mismatch and len(progress.unfit_workers) == MAX_UNFIT_WORKERS
         due_at = run.modified_on + _BLOCKED_PAUSE if is_crowded else None
         found[CODE] = DueWork(_lane(run), due_at)
-    for step_run in progress.step_runs.values():
+    for step_run in progress.step_runs.with_due_work():
         for task in step_run.running.values():
             found[f"{LEASE}{task.worker}"] = _LEASED
         if progress.is_paused:

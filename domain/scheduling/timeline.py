@@ -48,18 +48,18 @@ def passed_deadline(run: Run) -> datetime | None:
 def next_due(run: Run) -> datetime | None:
     """The time of the earliest thing that has happened, and that the run has yet to take."""
     earliest = passed_deadline(run)
-    for step_run in run.progress.step_runs.values():
+    for step_run in run.progress.step_runs.first_to_end():
         if step_run.settled_at or not step_run.size:  # Saves a call for most steps.
             at = ends_at(run, step_run)
             earliest = at if at and at <= (earliest or run.now) else earliest
     return earliest
 
 
-def child_waits(run: Run) -> list[StepRun]:
-    """The steps that another run could have ended, unknown to this one."""
+def child_waits(run: Run, child_id: str | None = None) -> list[StepRun]:
+    """The steps that another run, such as this child, could have ended unknown to this one."""
     return [
         step_run
-        for step_run in run.progress.step_runs.values()
+        for step_run in run.progress.step_runs.undecided(child_id)
         if step_run.child_indexes
         and isinstance(step_run.step, ChildWait)
         and not step_run.step.is_decided(step_run)

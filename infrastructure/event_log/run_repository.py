@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from eventsourcing.persistence import EventStore
 
@@ -19,10 +19,19 @@ from ..database.writes import Stored, Write
 from ..projections import meter_table, run_list, work_queue
 from ..projections.footprint import Footprint
 from . import mapper, snapshots
+from .crowded_runs import CrowdedRuns, is_crowded
 
 _EVENT_WEIGHT = 100  # Folding an event costs about as much as reading so many bytes of snapshot.
 _LEAST_WEIGHT_PER_SNAPSHOT = 48 * 1024
 _WITHOUT_SNAPSHOT = -1
+
+
+@dataclass(slots=True)
+class LastSnapshot:
+    """Copies of a run share this, or each would take the snapshot that was due."""
+
+    size: int = 0
+    at_weight: int = 0
 
 
 @dataclass
@@ -30,9 +39,18 @@ class Tracked:
     """A run, and what the database holds for it. After a write is refused, load it again."""
 
     run: Run
-    weight: int = 0
-    """Of the events since the last snapshot."""
-    snapshot_size: int = 0
+    folded_weight: int = 0
+    """Of all the events since it was loaded."""
+    last_snapshot: LastSnapshot = field(default_factory=LastSnapshot)
+
+    @property
+    def weight(self) -> int:
+        """Of the events since the last snapshot."""
+        return max(self.folded_weight - self.last_snapshot.at_weight, 0)
+
+    @property
+    def snapshot_size(self) -> int:
+        return self.last_snapshot.size
 
     @cached_property
     def stored(self) -> Footprint:
@@ -50,7 +68,7 @@ class Tracked:
         return self.run
 
     def copy(self) -> "Tracked":
-        return Tracked(self.run.copy(), self.weight, self.snapshot_size)
+        return Tracked(self.run.copy(), self.folded_weight, self.last_snapshot)
 
     def save(
         self,
@@ -68,15 +86,16 @@ class Tracked:
         if events:
             for event in events:
                 write.events.append(row := mapper.to_row(event))
-                self.weight += len(row.state) + _EVENT_WEIGHT
+                self.folded_weight += len(row.state) + _EVENT_WEIGHT
             run_list.summarise(write, run, before)
             work_queue.tell_others(write, run, before, after)
             meter_table.charge(write, run, events, before, after)
         # A snapshot waits until it saves as much as it costs, so all of them together stay linear.
-        size = max(self.snapshot_size, 2 * run.progress.state.size, _LEAST_WEIGHT_PER_SNAPSHOT)
-        if events and self.weight > size:
+        last = self.last_snapshot
+        size = max(last.size, 2 * run.progress.state.size, _LEAST_WEIGHT_PER_SNAPSHOT)
+        if events and self.folded_weight - last.at_weight > size:
             write.snapshots.append(snapshot := snapshots.take(run))
-            self.weight, self.snapshot_size = 0, len(snapshot.state)
+            last.size, last.at_weight = len(snapshot.state), self.folded_weight
         return events
 
 
@@ -87,6 +106,7 @@ class Runs:
         self._reader = reader
         self._events = events
         self.find_definition = definition
+        self.crowded = CrowdedRuns[Tracked]()
 
     def get(self, run_id: str, known: Tracked | None = None) -> Tracked:
         tracked, _ = self.find(run_id, known)
@@ -98,6 +118,26 @@ class Runs:
         """The run as its events have it, and whether the inbox holds commands for it."""
         rows, with_commands = self._fetch({run_id: known.run.version if known else 0})
         return self._fold(known, rows[run_id]), bool(with_commands)
+
+    def recall(self, run_id: str) -> tuple[Tracked | None, bool]:
+        """As `find`, but a crowded run is caught up from when this process last read it."""
+        if kept := self.crowded.get(run_id):
+            by_run, with_commands = self._fetch({run_id: kept.run.version - 1})
+            rows, has_commands = sorted(by_run[run_id]), bool(with_commands)
+            # It may have been purged since, and even imported again with another history.
+            if rows and mapper.to_event(*rows[0]).timestamp == kept.run.modified_on:
+                return self._keep(self._fold(kept.copy(), rows[1:])), has_commands
+            self.crowded.forget(run_id)
+        tracked, has_commands = self.find(run_id)
+        return self._keep(tracked), has_commands
+
+    def _keep(self, tracked: Tracked | None) -> Tracked | None:
+        if tracked and is_crowded(tracked.run):
+            size = tracked.run.progress.state.size + tracked.weight + tracked.snapshot_size
+            self.crowded.keep(tracked.run.id, tracked.copy(), size)
+        elif tracked:
+            self.crowded.forget(tracked.run.id)
+        return tracked
 
     def get_many(self, known: dict[str, Tracked | None]) -> dict[str, Tracked | DatabaseError]:
         """Load the runs, or catch up those in hand, in one query. Damage stays with its run."""
@@ -147,15 +187,14 @@ class Runs:
         if not rows:
             return held
         rows.sort()
-        run, weight, snapshot_size = (
-            (held.run, held.weight, held.snapshot_size) if held else (None, 0, 0)
+        run, weight, last = (
+            (held.run, held.folded_weight, held.last_snapshot)
+            if held
+            else (None, 0, LastSnapshot())
         )
         if rows[0][2].startswith(snapshots.PREFIX):
             snapshot = Stored(*rows.pop(0))
-            run, snapshot_size = (
-                snapshots.restore(snapshot, self.find_definition),
-                len(snapshot.state),
-            )
+            run, last.size = snapshots.restore(snapshot, self.find_definition), len(snapshot.state)
             if run is None:
                 rows = sorted(
                     self._fetch({snapshot.stream_id: _WITHOUT_SNAPSHOT})[0][snapshot.stream_id]
@@ -165,7 +204,7 @@ class Runs:
             return None  # The stream is a setting's.
         run = self.project(events, run)
         weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
-        return Tracked(run, weight, snapshot_size)
+        return Tracked(run, weight, last)
 
 
 def not_found(run_id: str) -> RunNotFoundError:

@@ -26,7 +26,9 @@ class Footprint(NamedTuple):
         progress = run.progress
         child_waits = {}
         for step_run in (
-            () if progress.is_imported and progress.is_paused else progress.step_runs.values()
+            ()
+            if progress.is_imported and progress.is_paused
+            else progress.step_runs.awaiting_runs()
         ):
             if step_run.child_indexes and isinstance(step_run.step, ChildWait):
                 child_waits[step_run.number, progress.revivals] = step_run

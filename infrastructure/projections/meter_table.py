@@ -56,7 +56,7 @@ def charge(
     origin = run.progress.origin
     started = [
         step_run.call(index)
-        for step_run in run.progress.step_runs.values()
+        for step_run in run.progress.step_runs.running()
         for index, task in step_run.running.items()
         if task.token > before.version
     ]

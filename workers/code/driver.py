@@ -35,7 +35,7 @@ class Driver:
         if not run.is_active:
             return False
         has_news = progress.unread_since or progress.mismatch
-        if not (has_news or any(each.step.calls() for each in progress.step_runs.values())):
+        if not (has_news or any(each.step.calls() for each in progress.step_runs.of_each_status())):
             return True
         execution, draft, events = catch_up(self.execution, run, runtime)
         self.execution = execution

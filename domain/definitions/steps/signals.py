@@ -49,7 +49,7 @@ class SignalWait(Step):
             return {}
         closes_at, needed = self.due_at(progress), self.signals_needed()
         oldest = sorted(
-            (run.signals[name][0], name) for name in self.signal_names() if name in run.signals
+            (run.signals.oldest(name), name) for name in self.signal_names() if name in run.signals
         )
         in_time = {
             name: signal

@@ -66,10 +66,19 @@ class Signal(NamedTuple):
     payload: bytes
 
 
+class Signals(Protocol):
+    """Those that no wait has used."""
+
+    def __contains__(self, name: object) -> bool: ...
+
+    def oldest(self, name: str) -> Signal: ...
+
+
 class RunView(Protocol):
     state: State
     budget: Budget
-    signals: dict[str, list[Signal]]
-    """By name, oldest first: those that no wait has used."""
     repeats: dict[str, int]
     """By the name of a `repeat_until`: how often it has gone back."""
+
+    @property
+    def signals(self) -> Signals: ...
