@@ -148,6 +148,6 @@ class Run(BaseAggregate[str]):
         progress = self.progress
         if progress.ended_at:
             return progress.failure.step if progress.failure else None
-        for step_run in progress.step_runs.values():
+        for step_run in progress.step_runs.of_each_status():
             return step_run.step.name
         return None
