@@ -30,6 +30,7 @@ def status_of(run: Run) -> WorkflowStatus:
         priority=origin.routing.priority,
         shared_budget=next(iter(origin.shared_budgets), None),
         event_version=run.version,
+        tenant=origin.routing.tenant,
         shared_budgets=list(origin.shared_budgets),
     )
 
