@@ -30,6 +30,7 @@ class RunFactory:
 
     def __init__(self, entry: Entry, default_limits: dict[str, int], now: datetime) -> None:
         self._entry = entry
+        self.routing = entry.routing
         self._default_limits = default_limits
         self._template = None
         with suppress(BudgetExceededError):  # Then so will every real state be, with its own size.

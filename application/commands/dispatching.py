@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from ...domain import arguments
 from ...domain.budgets import stacks
@@ -19,10 +20,12 @@ from ...domain.events.lifecycle import Dispatched
 from ...domain.values import cbor, codec
 from ...domain.values.state import Update
 from ...infrastructure import tracing
+from ...infrastructure.database import wakeups
 from ...infrastructure.database.writes import Write
 from ...infrastructure.event_log.reader import LogReader
 from ...infrastructure.inbox import inbox_commands
 from .. import options as checks
+from ..new_runs import RunFactory
 from ..options import DispatchOptions, RunOptions
 from ..registry.blueprint import Blueprint
 from ..registry.catalog import Entry, find, require_shared_budgets
@@ -98,24 +101,34 @@ class _Request:
         return arguments.idempotency_key(given) or own
 
     def start(self, key: str | None, state: object) -> str:
+        store = self._runtime.store
         is_unrecorded = self.blueprint and not self._runtime.catalog.has(self.blueprint)
-        if is_unrecorded and (original := self._original(self._runtime.store, key, state)):
+        if is_unrecorded and (original := self._original(store, key, state)):
             return original  # A repeat records nothing, not even its definition.
         try:
-            encoded = initial(state)
-            write = self._writes()(encoded, key)
+            encoded, factory = initial(state), self._factory()
+            for starter in store.same_process.starters:
+                make = partial(factory.run, encoded, store.clock.now(), key, self.tags)
+                if run_id := starter(factory.routing, make):
+                    return run_id
+            write = factory.write(encoded, store.clock.now(), key, self.tags)
         except _REFUSALS:
             # A repeat gets the original, whatever has become of its input or its workflow.
             if original := self._original(self._runtime.store, key, state):
                 return original
             raise
-        if self._runtime.store.writer.commit(write) is None:
+        if write.is_one_new_run:  # Whoever waits for its result need not look for it at first.
+            store.database.wakeups.expect(wakeups.ENDED, write.events[0].stream_id)
+        if store.writer.commit(write) is None:
             return write.events[0].stream_id
         return self._await_key(key, state, write)
 
     def start_many(self, keys: Sequence[str | None], states: list[object]) -> list[str]:
-        encoded, start = _initials(states), self._writes()
-        writes = [start(*pair) for pair in zip(encoded, keys, strict=True)]
+        encoded, factory, clock = _initials(states), self._factory(), self._runtime.clock
+        writes = [
+            factory.write(state, clock.now(), key, self.tags)
+            for state, key in zip(encoded, keys, strict=True)
+        ]
         # Of those that share a key only the first is sent, or each would need a commit of its own.
         first_with: dict[str, int] = {}
         sent = [
@@ -133,17 +146,14 @@ class _Request:
             for at, write in enumerate(writes)
         ]
 
-    def _writes(
-        self,
-    ) -> Callable[[dict[str, bytes], str | None], Write]:
-        catalog, clock = self._runtime.catalog, self._runtime.clock
+    def _factory(self) -> RunFactory:
+        catalog = self._runtime.catalog
         if self.blueprint:
             entry = self._routed(catalog.record(self.blueprint))
         else:
             entry = self._routed(catalog.current(self.name, self.version))
         catalog.require_shared_budgets(entry.routing.shared_budgets)
-        factory = self._runtime.run_factories.of(entry, self._runtime.clock)
-        return lambda state, key: factory.write(state, clock.now(), key, self.tags)
+        return self._runtime.run_factories.of(entry, self._runtime.clock)
 
     def _await_key(self, key: str | None, state: object, write: Write) -> str:
         """The key was refused: it is in use, or in someone's transaction that has yet to end."""

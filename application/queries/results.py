@@ -3,13 +3,14 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ...domain import arguments
 from ...domain.arguments import Duration
 from ...domain.errors import ResultTimeoutError, RunFailedError
+from ...domain.run.aggregate import Run
 from ...domain.status import Status
 from ...domain.values import ids
 from ...domain.values.ids import RunId
@@ -47,15 +48,32 @@ class _Wait:
         self._run_id = ids.run_id(run_id)
         self._timeout = None if timeout is None else arguments.seconds(timeout, "timeout")
         self._began = time.monotonic()
+        self._wakeups = runtime.database.wakeups
         self._known: Tracked | None = None
+        self._completed: Run | None = None
+        self._may_skip_a_look = False
 
-    def subscription(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
-        return self._store.database.wakeups.subscription(wakeups.ENDED, self._run_id, wake)
+    @contextmanager
+    def subscription(self, wake: Callable[[], object]) -> Iterator[None]:
+        def receive(run: Run) -> None:
+            self._completed = run
+            wake()
+
+        with (
+            self._wakeups.subscription(wakeups.ENDED, self._run_id, wake),
+            self._store.same_process.awaiting(self._run_id, receive),
+        ):
+            self._may_skip_a_look = self._wakeups.is_still_to_come(wakeups.ENDED, self._run_id)
+            yield
 
     def look(self) -> dict[str, Any] | None:
         """The final state, or None if it is worth waiting on."""
-        self._known = self._inbox.load(self._run_id, self._known)
-        run = self._known.run
+        may_skip, self._may_skip_a_look = self._may_skip_a_look, False
+        if may_skip and self.pause() > 0:
+            return None
+        if (run := self._completed) is None:
+            self._known = self._inbox.load(self._run_id, self._known)
+            run = self._known.run
         if not run.has_ended:
             if self.pause() <= 0:
                 message = f"Run {run.id} is still {run.status} after {self._timeout:g} s."

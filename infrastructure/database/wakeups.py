@@ -16,6 +16,7 @@ ENDED = "reins_ended"
 """Its messages are the ids of runs that ended."""
 
 _QUICKEST_POLL_SECONDS = 0.002
+_MAX_EXPECTED = 1024
 
 Listen = Callable[[str, threading.Event], None]
 
@@ -46,8 +47,26 @@ class Wakeups(ForkAware):
                 if not by_message[message]:
                     del by_message[message]
 
+    def listening(self, channel: str) -> None:
+        """Every message will be published from now on. Anything may have been missed till now."""
+        self._unheard[channel] = set()
+        self.publish(channel, None)
+
+    def expect(self, channel: str, message: str) -> None:
+        """Watch for a message that cannot have been sent yet, and that someone may soon await."""
+        if (unheard := self._unheard.get(channel)) is not None:
+            if len(unheard) >= _MAX_EXPECTED:
+                unheard.clear()
+            unheard.add(message)
+
+    def is_still_to_come(self, channel: str, message: str) -> bool:
+        """False if it has come, or if that is not known."""
+        return message in self._unheard.get(channel, ())
+
     def publish(self, channel: str, text: str | None) -> None:
         """`text` holds messages with spaces between. None wakes everyone on the channel."""
+        if unheard := self._unheard.get(channel):
+            unheard.difference_update(unheard if text is None else text.split(" "))
         if by_message := self._subscribers.get(channel):
             with self._lock:
                 for message in by_message if text is None else text.split(" "):
@@ -76,10 +95,12 @@ class Wakeups(ForkAware):
 
     def close(self) -> None:
         with self._lock:
+            self._unheard.clear()
             while self._listeners:
                 self._listeners.popitem()[1].set()
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
+        self._unheard: dict[str, set[str]] = {}
         self._subscribers: dict[str, dict[str, list[Callable[[], object]]]] = {}
         self._listeners: dict[str, threading.Event] = {}

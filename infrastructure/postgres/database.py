@@ -162,7 +162,7 @@ class PostgresDatabase(Database):
 
     def _relay(self, connection: Connection, channel: str, stop: threading.Event) -> None:
         connection.execute(listen := f"LISTEN {channel}")
-        self.wakeups.publish(channel, None)  # Anything may have been missed till now.
+        self.wakeups.listening(channel)
         checked_at = time.monotonic()
         while not stop.is_set():
             for notice in connection.notifies(timeout=_RELISTEN_SECONDS):

@@ -49,6 +49,16 @@ def queue_work(
         )
 
 
+def claim(write: Write, slots: Collection[str], until: float) -> None:
+    """Hide some of a new run's work from other workers, as claiming it would."""
+    rows = write.rows["work"]
+    for row in rows:
+        if row["slot"] in slots:
+            row["due_at"] = until
+    if all(row["slot"] in slots or row["slot"].startswith(LEASE) for row in rows):
+        write.notices.discard((wakeups.WORK, wakeups.NEW_WORK))
+
+
 def tell_others(write: Write, run: Run, before: Footprint, after: Footprint) -> None:
     """What other runs and workers must hear is due work, made in the same transaction."""
     if after.interruptions != before.interruptions:

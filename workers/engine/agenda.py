@@ -20,6 +20,8 @@ class Agenda:
         self._slots = slots
         self._inbox: SimpleQueue[Report | None] = SimpleQueue()
         self._is_abandoned = False
+        self.is_idle = False
+        """Whether the engine is waiting, with no run to attend to."""
         self.due: dict[str, CachedRun] = {}
         self._later: dict[str, tuple[float, CachedRun]] = {}
         self._deadlines: dict[AttemptState, float] = {}
@@ -60,10 +62,12 @@ class Agenda:
         if len(self.due) < least_due:
             times = [until, self._check_at, *self._deadlines.values()]
             wait = min(times + [at for at, _ in self._later.values()]) - time.monotonic()
+        self.is_idle = wait > 0 and not self.due
         try:
             report = self._inbox.get(timeout=wait) if wait > 0 else None
         except Empty:
             report = None
+        self.is_idle = False
         self._receive(report)
         for _ in range(self._inbox.qsize()):
             self._receive(self._inbox.get())

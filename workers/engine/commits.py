@@ -11,7 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...domain.errors import DatabaseUnavailableError
+from ...domain.status import Status
 from ...infrastructure import tracing
+from ...infrastructure.commit.same_process import SameProcess
 from ...infrastructure.database.cut_short import WriteKeptOutError, WriteTooLargeError
 from ...infrastructure.database.writes import Conflict
 from ..handlers.attempt import Attempt
@@ -44,6 +46,7 @@ class Committer:
     _stragglers: Stragglers
     _attempts: OpenAttempts
     _late: LateSettlements
+    _same_process: SameProcess
 
     def add(self, decision: Decision) -> None:
         cached = decision.cached
@@ -120,6 +123,8 @@ class Committer:
         elif not cached.attempts:
             self._agenda.remove(cached)
             self._cache.release(cached)
+            if run.progress.phase is Status.COMPLETED:
+                self._same_process.hand_over(run)
         return opened
 
     def _retry(self, cached: CachedRun, conflict: Conflict) -> None:

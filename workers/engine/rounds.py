@@ -33,6 +33,7 @@ from .claims import Claims
 from .commit_pipeline import CommitPipeline
 from .commits import Committer
 from .decisions import Decider, Decision
+from .eager_starts import EagerStarts
 from .late_settlements import LateSettlements
 from .open_attempts import OpenAttempts
 from .run_cache import CachedRun, RunCache
@@ -59,6 +60,9 @@ class Engine:
         self._attempts = OpenAttempts(
             runtime, launcher, self.cache, self.slots, self.agenda, self._late
         )
+        self.eager_starts = EagerStarts(
+            runtime, settings, self.cache, self.slots, self.agenda, self.claims, self._attempts
+        )
         self._background = Background(partial(self.agenda.send, None))
         self._pipeline = CommitPipeline(self._store, self._background)
         self._committer = Committer(
@@ -71,6 +75,7 @@ class Engine:
             self.stragglers,
             self._attempts,
             self._late,
+            self._store.same_process,
         )
         self._started_at: datetime | None = None
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
@@ -87,6 +92,7 @@ class Engine:
     def round(self, capabilities: Capabilities, thread: EngineThread) -> bool:
         """Returns whether there was anything to do."""
         began = time.monotonic()
+        self.eager_starts.take_on()
         self._take_back_stragglers()
         self._committer.commit()
         if self._pipeline.is_full:
@@ -114,7 +120,7 @@ class Engine:
 
     def is_working(self) -> bool:
         """Whether anything is in flight that matters, which a handler that timed out does not."""
-        return any(map(_is_working, self.cache.in_hand.values()))
+        return bool(self.slots.lent) or any(map(_is_working, self.cache.in_hand.values()))
 
     def leave_behind(self, blocked: BlockedCall) -> None:
         """Called before a new thread takes over, which commits what this round had decided."""

@@ -20,6 +20,8 @@ class Slots:
         self.in_flight = 0
         self.opening = 0
         """Attempts in commits that have no verdict yet."""
+        self.lent = 0
+        """To a caller who is starting a run for this worker."""
         self.is_closed = False
         self.is_over_memory = False
         self._measured_at = 0.0
@@ -28,7 +30,13 @@ class Slots:
     def free(self) -> int:
         if self.is_closed or self.is_over_memory:
             return 0
-        return self._settings.concurrency - self.in_flight - self.opening
+        return self._settings.concurrency - self.in_flight - self.opening - self.lent
+
+    @property
+    def has_room_to_lend(self) -> bool:
+        """Half of them are left for the queue, where other workers get their share."""
+        used = self.in_flight + self.opening
+        return not (self.is_closed or self.is_over_memory) and used < self._settings.concurrency / 2
 
     def measure_memory(self) -> None:
         limit = self._settings.max_memory

@@ -6,9 +6,11 @@ from contextlib import ExitStack
 from functools import partial
 
 from ...application.runtime import Runtime
+from ...domain.definitions.routing import Routing
 from ...domain.errors import DatabaseUnavailableError
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure.database import wakeups
+from ...infrastructure.event_log.run_repository import Tracked
 from ...infrastructure.logger import logger
 from ...infrastructure.projections import presence
 from ...infrastructure.statistics import counting
@@ -70,7 +72,14 @@ class WorkerLoop:
             stack.callback(self._watched, engine.unwind)
             stack.callback(engine.abandon_all)
             stack.callback(engine.finish_commits)
+            if not until_idle:
+                stack.enter_context(self._runtime.store.same_process.starting_with(self._start))
             self._watched(partial(self._work_in_rounds, until_idle=until_idle))
+
+    def _start(self, routing: Routing, make: Callable[[], Tracked]) -> str | None:
+        if self._is_cut_off or self._blockage or self._heartbeat.is_truce:
+            return None
+        return self._engine.eager_starts.start(self._capabilities, routing, make)
 
     def _watched(self, work: Callable[[EngineThread], None]) -> None:
         watchdog.watch(work, self._settings.lease_seconds, self._engine.leave_behind, self._look)
