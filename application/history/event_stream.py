@@ -12,6 +12,7 @@ from ...domain.errors import ArgumentError, DamagedStreamError, DatabaseError, R
 from ...domain.events import EVENT_TYPES, RUN_EVENT_TYPES
 from ...domain.run.aggregate import RunEvent
 from ...infrastructure.event_log import mapper, paging
+from ...infrastructure.event_log.whole_events import WholeEvents
 from ..runtime import Runtime
 
 
@@ -55,6 +56,7 @@ class EventStream:
         self.pager = paging.Pager(runtime.database, arguments.count(after, "after", least=0))
         self._unwanted = _unwanted_topics(types)
         self._follow = follow
+        self._whole = WholeEvents(runtime.store.runs)
 
     def __iter__(self) -> Iterator[LoggedEvent]:
         for page in self.pages():
@@ -91,7 +93,7 @@ class EventStream:
 
     def _logged(self, entry: paging.Entry) -> LoggedEvent:
         try:
-            event = mapper.to_event(*entry[:3], entry.body or b"")
+            event = self._whole.of(mapper.to_event(*entry[:3], entry.body or b""))
             name = entry.workflow or self._store.runs.replay(entry.stream_id, 1).definition.name
         except (DamagedStreamError, RunNotFoundError) as error:
             advice = f"To pass over it, go on after the position {entry.position}."

@@ -29,7 +29,7 @@ ENVELOPE = {"originator_id", "originator_version", "timestamp"}
 
 
 def export(runtime: Runtime, run_id: RunId) -> dict[str, Any]:
-    history = History.of(runtime, run_id)
+    history = History.shown(runtime, run_id)
     children = pinned_children(history.definition, history.events, runtime.store.definition)
     return document(history.run(), history.events, children)
 

@@ -12,6 +12,7 @@ from ...domain.arguments import shown
 from ...domain.definitions.definition import Definition
 from ...domain.errors import InvalidExportError
 from ...domain.events import RUN_EVENT_TYPES
+from ...domain.events.whole_values import add_deltas
 from ...domain.import_checks import event_order, field_bounds
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
@@ -53,6 +54,7 @@ def read(document: Any) -> Export:
         needed = exports.event_record(event, brief=True)
         _refuse_edit(first_edit(entry, written, needed, f"events[{index}]"))
     _check_status(document, run)
+    add_deltas(events, definition)
     return Export(run, History(definition, events), [definition, *children])
 
 
@@ -109,6 +111,8 @@ def _event(entry: Any) -> RunEvent:
     kind = RUN_EVENT_TYPES[name]
     names = {field.serialization_alias: own for own, field in kind.model_fields.items()}
     names |= {"run_id": "originator_id", "version": "originator_version"}
+    if "deltas" in fields:
+        raise ValueError("it has deltas, and an export has whole values")
     return kind.model_validate({names.get(k) or k: value for k, value in fields.items()})
 
 

@@ -7,10 +7,21 @@ from eventsourcing.application import Application
 from eventsourcing.popo import POPOFactory
 from eventsourcing.utils import Environment
 
+from ...domain.run.aggregate import RunEvent
 from ...infrastructure.database.cipher import KEY_VARIABLE
 from ...infrastructure.event_log.mapper import Mapper
 from ...infrastructure.event_log.recorder import Recorder
+from ...infrastructure.event_log.whole_events import WholeEvents
 from ..runtime import URL_VARIABLE, Runtime
+
+
+class _WholeMapper(Mapper):
+    def __init__(self, whole: WholeEvents) -> None:
+        self._whole = whole
+
+    def to_domain_event(self, stored_event: persistence.StoredEvent) -> Any:
+        event = super().to_domain_event(stored_event)
+        return self._whole.of(event) if isinstance(event, RunEvent) else event
 
 
 class ReinsLog(Application[str]):
@@ -27,7 +38,7 @@ class ReinsLog(Application[str]):
         return POPOFactory(Environment())
 
     def construct_mapper(self) -> persistence.Mapper[str]:
-        return Mapper()
+        return _WholeMapper(WholeEvents(self._runtime.store.runs))
 
     def construct_recorder(self) -> persistence.ApplicationRecorder:
         return Recorder(self._runtime.database)

@@ -1,6 +1,6 @@
 """A history in hand, from a database or a file, and what each of its events changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from ...domain.status import Status
 from ...domain.values import cbor, codec, notes
 from ...domain.values.ids import RunId
 from ...domain.values.state import State
+from ...infrastructure.event_log.whole_events import WholeEvents
 from ..runtime import Runtime
 
 
@@ -36,6 +37,12 @@ class History:
     def of(cls, runtime: Runtime, run_id: RunId) -> Self:
         events = runtime.store.runs.history(runtime.inbox.process_for(run_id))
         return cls(runtime.store.runs.project(events[:1]).definition, events)
+
+    @classmethod
+    def shown(cls, runtime: Runtime, run_id: RunId) -> Self:
+        """With whole values, where the stored events have deltas."""
+        stored = cls.of(runtime, run_id)
+        return cls(stored.definition, whole(runtime, stored.events))
 
     def up_to(self, version: int | None) -> "History":
         require_event(self.events[0].originator_id, len(self.events), version)
@@ -73,6 +80,10 @@ class History:
                     if earlier.get(name, 0) != figure
                 },
             )
+
+
+def whole(runtime: Runtime, events: Iterable[RunEvent]) -> list[RunEvent]:
+    return [*map(WholeEvents(runtime.store.runs).of, events)]
 
 
 def _differs(before: bytes | None, after: bytes) -> bool:

@@ -11,7 +11,7 @@ from ...domain.scheduling.due_work import work_due
 from ...domain.status import Pending, WorkflowStatus
 from ...domain.values.ids import RunId
 from ...infrastructure.projections import meter_table, presence
-from ..history.run_history import require_event
+from ..history.run_history import require_event, whole
 from ..runtime import Runtime
 
 
@@ -20,7 +20,7 @@ def workflow_status(runtime: Runtime, run_id: RunId) -> WorkflowStatus:
 
 
 def history(runtime: Runtime, run_id: RunId) -> list[RunEvent]:
-    return runtime.store.runs.history(runtime.inbox.process_for(run_id))
+    return whole(runtime, runtime.store.runs.history(runtime.inbox.process_for(run_id)))
 
 
 def replay(runtime: Runtime, run_id: RunId, at: int | None) -> WorkflowStatus:

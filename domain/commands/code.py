@@ -65,7 +65,7 @@ def publish(run: Run, update: Update) -> None:
         run.progress.budget.admit_state(state.size_after(update))
         put, extend = state.difference(update)
         if put or extend:
-            run.record(StatePublished, put=put, extend=extend)
+            run.record(StatePublished, put=put, extend=extend, deltas=state.deltas_for(put))
 
 
 def patch(run: Run, name: str, since: int) -> None:

@@ -169,6 +169,7 @@ def complete(run: Run, step_run: StepRun, done: Done, as_of: datetime | None = N
         put, extend = progress.state.difference(update)
         drop = update.drop and tuple(key for key in update.drop if key in progress.state.entries)
         effect = {"put": put, "extend": extend, "drop": drop, "next_step": update.next_step}
+        effect["deltas"] = progress.state.deltas_for(put)
     run.record_at(
         step_run,
         StepCompleted,

@@ -1,13 +1,15 @@
 """What the events of a run share."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import PlainSerializer, WithJsonSchema
+from pydantic import Field, PlainSerializer, WithJsonSchema
 
 from ..run.aggregate import Run, RunEvent
 from ..values import codec
+from ..values.deltas import Delta
 from ..values.plain_json import plain_json
+from ..values.state import State
 
 Encoded = Annotated[
     bytes,
@@ -26,6 +28,30 @@ class Dated(RunEvent):
     @property
     def happened_at(self) -> datetime:
         return self.as_of or self.timestamp
+
+
+class WithDeltas(RunEvent):
+    """An event whose values may be stored as deltas. No user sees those: see `whole_values`."""
+
+    deltas: dict[str, Delta] | None = Field(default=None, exclude=True, repr=False)
+    """By key of the state, or else for the result. As it is read, the event lacks those values."""
+
+    def store_as(self, deltas: dict[str, Delta] | None) -> None:
+        """Only before the event is saved."""
+        vars(self)["deltas"] = deltas
+
+    def whole(self, **values: Any) -> Self:
+        return self.model_copy(update=values | {"deltas": None})
+
+    def filled(self, put: dict[str, bytes], state: State) -> dict[str, bytes]:
+        """`put`, with the values that were left out of it."""
+        if not self.deltas:
+            return put
+        return put | {
+            key: delta.applied_to(state.entries[key])
+            for key, delta in self.deltas.items()
+            if key not in put
+        }
 
 
 class StepOpener(Dated):

@@ -9,7 +9,7 @@ from ..failure import Failure
 from ..run.aggregate import Run, RunEvent
 from ..run.progress import AsyncioVersion, Progress
 from ..values.state import State
-from .base import Dated, Encoded, StepEvent, StepOpener
+from .base import Dated, Encoded, StepEvent, StepOpener, WithDeltas
 
 MAX_UNFIT_WORKERS = 16
 
@@ -62,14 +62,15 @@ class StepAbandoned(CodeEvent, StepEvent):
         run.progress.budget.cost_units += self.cost_units
 
 
-class StatePublished(RunEvent):
+class StatePublished(WithDeltas):
     """It leaves the news unread, so that a run which fails next can still be retried."""
 
     put: dict[str, Encoded] = Field(default_factory=dict)
     extend: dict[str, Encoded] = Field(default_factory=dict)
 
     def apply(self, run: Run) -> None:
-        run.progress.state = run.progress.state.changed(self.put, self.extend, ())
+        state = run.progress.state
+        run.progress.state = state.changed(self.filled(self.put, state), self.extend, ())
 
 
 class Patched(RunEvent):

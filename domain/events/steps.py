@@ -6,10 +6,10 @@ from ..definitions.steps.children import ChildWait
 from ..definitions.steps.flow import Delay, RepeatUntil
 from ..failure import Failure
 from ..run.aggregate import Run
-from .base import Dated, Encoded, StepEvent, StepOpener
+from .base import Dated, Encoded, StepEvent, StepOpener, WithDeltas
 
 
-class StepCompleted(StepOpener, StepEvent):
+class StepCompleted(WithDeltas, StepOpener, StepEvent):
     """One transition. It holds only what changed: a list that grew has just its new tail."""
 
     put: dict[str, Encoded] = Field(default_factory=dict)
@@ -38,8 +38,9 @@ class StepCompleted(StepOpener, StepEvent):
             if type(step_run.step) is Delay and step_run.step.is_timeout:
                 progress.last_timeout = self.originator_version
             return
-        if self.put or self.extend or self.drop:
-            progress.state = progress.state.changed(self.put, self.extend, self.drop)
+        if self.put or self.extend or self.drop or self.deltas:
+            put = self.filled(self.put, progress.state)
+            progress.state = progress.state.changed(put, self.extend, self.drop)
         if isinstance(step_run.step, RepeatUntil):
             progress.repeats[self.step] = (
                 progress.repeats.get(self.step, 0) + 1 if self.next_step else 0

@@ -11,7 +11,8 @@ import cbor2
 
 from ..arguments import shown
 from ..errors import PayloadError
-from . import cbor, codec, notes
+from . import cbor, codec, deltas, notes
+from .deltas import Delta
 from .notes import CLASS, OMITTED, OWNER, ROOT, Notes
 
 END = "__end__"
@@ -126,6 +127,16 @@ class State:
             else:
                 put[key] = new
         return put, extend
+
+    def deltas_for(self, put: dict[str, bytes]) -> dict[str, Delta] | None:
+        """For those of the values that are much like the ones they replace."""
+        found = {}
+        for key, new in put.items():
+            if len(new) >= deltas.SMALLEST_WORTH_IT and (
+                delta := deltas.between(self.entries.get(key, b""), new)
+            ):
+                found[key] = delta
+        return found or None
 
     def changed(
         self, put: dict[str, bytes], extend: dict[str, bytes], drop: Iterable[str]

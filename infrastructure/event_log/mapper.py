@@ -24,9 +24,13 @@ def to_row(event: Event) -> Stored:
 
 
 def fields_of(event: Event) -> dict[str, Any]:
-    """Without the envelope, and without the fields that are at their defaults."""
+    """Without the envelope, and without the fields that are at their defaults or have deltas."""
     fields: dict[str, Any] = event.__pydantic_serializer__.to_python(event, exclude_defaults=True)
     del fields["originator_id"], fields["originator_version"], fields["timestamp"]
+    if deltas := event.__dict__.get("deltas"):
+        fields.pop("result", None)
+        put = {key: value for key, value in fields.pop("put", {}).items() if key not in deltas}
+        fields |= {"deltas": deltas, "put": put} if put else {"deltas": deltas}
     return fields
 
 

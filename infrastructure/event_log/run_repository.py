@@ -19,19 +19,12 @@ from ..database.writes import Stored, Write
 from ..projections import meter_table, run_list, work_queue
 from ..projections.footprint import Footprint
 from . import mapper, snapshots
-from .crowded_runs import CrowdedRuns, is_crowded
+from .sized_cache import SizedCache
+from .snapshots import LastSnapshot
 
 _EVENT_WEIGHT = 100  # Folding an event costs about as much as reading so many bytes of snapshot.
-_LEAST_WEIGHT_PER_SNAPSHOT = 48 * 1024
 _WITHOUT_SNAPSHOT = -1
-
-
-@dataclass(slots=True)
-class LastSnapshot:
-    """Copies of a run share this, or each would take the snapshot that was due."""
-
-    size: int = 0
-    at_weight: int = 0
+_FEWEST_PENDING_IN_A_CROWD = 16
 
 
 @dataclass
@@ -90,12 +83,10 @@ class Tracked:
             run_list.summarise(write, run, before)
             work_queue.tell_others(write, run, before, after)
             meter_table.charge(write, run, events, before, after)
-        # A snapshot waits until it saves as much as it costs, so all of them together stay linear.
         last = self.last_snapshot
-        size = max(last.size, 2 * run.progress.state.size, _LEAST_WEIGHT_PER_SNAPSHOT)
-        if events and self.folded_weight - last.at_weight > size:
+        if events and last.is_outdated(run, self.folded_weight):
             write.snapshots.append(snapshot := snapshots.take(run))
-            last.size, last.at_weight = len(snapshot.state), self.folded_weight
+            last.note(run, snapshot, self.folded_weight)
         return events
 
 
@@ -106,7 +97,8 @@ class Runs:
         self._reader = reader
         self._events = events
         self.find_definition = definition
-        self.crowded = CrowdedRuns[Tracked]()
+        self.crowded = SizedCache[Tracked]()
+        """Or each signal would cost its sender as much as all the unread ones before it."""
 
     def get(self, run_id: str, known: Tracked | None = None) -> Tracked:
         tracked, _ = self.find(run_id, known)
@@ -127,16 +119,16 @@ class Runs:
             # It may have been purged since, and even imported again with another history.
             if rows and mapper.to_event(*rows[0]).timestamp == kept.run.modified_on:
                 return self._keep(self._fold(kept.copy(), rows[1:])), has_commands
-            self.crowded.forget(run_id)
+            self.crowded.pop(run_id)
         tracked, has_commands = self.find(run_id)
         return self._keep(tracked), has_commands
 
     def _keep(self, tracked: Tracked | None) -> Tracked | None:
-        if tracked and is_crowded(tracked.run):
+        if tracked and _is_crowded(tracked.run):
             size = tracked.run.progress.state.size + tracked.weight + tracked.snapshot_size
             self.crowded.keep(tracked.run.id, tracked.copy(), size)
         elif tracked:
-            self.crowded.forget(tracked.run.id)
+            self.crowded.pop(tracked.run.id)
         return tracked
 
     def get_many(self, known: dict[str, Tracked | None]) -> dict[str, Tracked | DatabaseError]:
@@ -194,8 +186,9 @@ class Runs:
         )
         if rows[0][2].startswith(snapshots.PREFIX):
             snapshot = Stored(*rows.pop(0))
-            run, last.size = snapshots.restore(snapshot, self.find_definition), len(snapshot.state)
-            if run is None:
+            if run := snapshots.restore(snapshot, self.find_definition):
+                last.note(run, snapshot, weight)
+            else:
                 rows = sorted(
                     self._fetch({snapshot.stream_id: _WITHOUT_SNAPSHOT})[0][snapshot.stream_id]
                 )
@@ -205,6 +198,12 @@ class Runs:
         run = self.project(events, run)
         weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
         return Tracked(run, weight, last)
+
+
+def _is_crowded(run: Run) -> bool:
+    progress = run.progress
+    pending = len(progress.signals) + len(progress.signal_keys) + len(progress.step_runs)
+    return pending >= _FEWEST_PENDING_IN_A_CROWD and not run.has_ended
 
 
 def not_found(run_id: str) -> RunNotFoundError:

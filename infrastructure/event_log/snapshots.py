@@ -1,6 +1,7 @@
 """A snapshot is only a cache of a fold. One under another topic, or unreadable, is passed over."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
@@ -15,8 +16,44 @@ from . import bodies
 PREFIX = "reins:Snapshot"
 _TOPIC = f"{PREFIX}.1"  # Change the number with the shape of Progress.
 
+_LEAST_WEIGHT_BETWEEN = 48 * 1024
+_BYTES_PER_STEP = 450
+_BYTES_PER_SIGNAL = 100
+_NEGLIGIBLE_BYTES = 4096
+
 _Contents = tuple[str, datetime, datetime, Progress]
 """The definition's hash, the times of the first and the last event, and the fold."""
+
+
+@dataclass(slots=True)
+class LastSnapshot:
+    """Copies of a run share this, or each would take the snapshot that was due."""
+
+    size: int = 0
+    pending_size: int = 0
+    at_weight: int = 0
+
+    def note(self, run: Run, snapshot: Stored, weight: int) -> None:
+        self.size, self.at_weight = len(snapshot.state), weight
+        self.pending_size = _pending_size(run.progress)
+
+    def is_outdated(self, run: Run, weight: int) -> bool:
+        """A new one waits until it saves as much as it costs, so all together stay linear.
+
+        One that is full of steps and signals which have gone since makes way for a smaller one.
+        """
+        since, progress = weight - self.at_weight, run.progress
+        if since > _LEAST_WEIGHT_BETWEEN and since > self.size:
+            return since > 2 * (progress.state.size + _pending_size(progress))
+        return self.pending_size > _NEGLIGIBLE_BYTES and self.pending_size > max(
+            4 * _pending_size(progress), self.size // 2
+        )
+
+
+def _pending_size(progress: Progress) -> int:
+    """About how much of a snapshot is open steps and unread signals."""
+    signals, steps = progress.signals, len(progress.step_runs)
+    return signals.size + _BYTES_PER_SIGNAL * len(signals) + _BYTES_PER_STEP * steps
 
 
 @cache

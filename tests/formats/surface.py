@@ -100,7 +100,11 @@ def _function(name, function):
 
 def _events():
     for name, kind in sorted(RUN_EVENT_TYPES.items()):
-        fields = {n: f for n, f in kind.model_fields.items() if n not in reins.Event.model_fields}
+        fields = {
+            n: f
+            for n, f in kind.model_fields.items()
+            if n not in reins.Event.model_fields and not f.exclude
+        }
         yield f"{name}({', '.join(f.serialization_alias or n for n, f in fields.items())})"
 
 

@@ -31,8 +31,11 @@ class Draft:
     is_refused: bool = False
 
     def news_in(self, events: Sequence[RunEvent], committed: int) -> list[RunEvent] | None:
-        """The events less those already heard, or None if they tell another story."""
-        expected, news = deque(self.heard), []
+        """The events less those already heard, or None if they tell another story.
+
+        A repeat is stored with the deltas that it was first given, which later ones build on.
+        """
+        expected, news, repeats = deque(self.heard), [], []
         for event in events:
             if isinstance(event, CodeEvent):  # Another worker has taken the function on.
                 return None
@@ -40,7 +43,14 @@ class Draft:
                 news.append(event)
             elif event.version <= committed or _gist(event) != _gist(expected.popleft()):
                 return None
-        return news if self.is_repeatable and not expected else None
+            else:
+                repeats.append(event)
+        if expected or not self.is_repeatable:
+            return None
+        for repeat, first in zip(repeats, self.heard, strict=True):
+            if isinstance(repeat, StepCompleted) and isinstance(first, StepCompleted):
+                repeat.store_as(first.deltas)
+        return news
 
 
 def _gist(event: RunEvent) -> object:

@@ -16,6 +16,7 @@ from ...domain.events.base import Dated
 from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested, Suspended
 from ...domain.events.lifecycle import Dispatched, Retried
 from ...domain.events.steps import StepCompleted
+from ...domain.events.whole_values import RecentResults
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.run.progress import AsyncioVersion
 from ...domain.values.state import State, Update
@@ -51,6 +52,7 @@ class Execution:
         """Of the last event that it has been through."""
         self.now: datetime = run.created_on
         self.requests = Requests()
+        self.results = RecentResults()
         self.loop = Loop(self.seed, self.requests, asyncio_version)  # type: ignore[abstract]
         self.unpublished: dict[str, bytes] = {}
         self.new_patches: dict[str, int] = {}
@@ -98,7 +100,7 @@ class Execution:
                 self.now = at if self.version == 1 else max(at, self.now)
                 self.loop.now = self.now.timestamp()
                 readings = self.loop.clock_readings
-                self._tell(event)
+                self._tell(event, is_new=self.version > run.version - len(run.new_events))
                 if self.draft and self.version > self.draft.base:
                     self.draft.heard.append(event)
                     self.draft.is_repeatable &= self.loop.clock_readings == readings
@@ -193,10 +195,11 @@ class Execution:
         error = None if self._main.cancelled() else self._main.exception()
         return "nothing more" if error is None else _since_it_raised(error)
 
-    def _tell(self, event: RunEvent) -> None:
+    def _tell(self, event: RunEvent, *, is_new: bool) -> None:
         if isinstance(event, StepCompleted):
+            result = self.results.take(event, is_new=is_new)
             if outcome := self.requests.open.pop(event.visit, None):
-                outcome.set_result(event.result)
+                outcome.set_result(result)
         elif isinstance(event, StepFailed):
             if outcome := self.requests.open.pop(event.visit, None):
                 is_timeout = event.failure.kind == "signal_timeout"

@@ -30,7 +30,7 @@ At = Annotated[
 def history_of(app: Reins, given: str) -> History:
     """A file needs no database, and is checked as for an import."""
     if could_be_id(given):
-        return History.of(runtime_of(app), full_id(app, given))
+        return History.shown(runtime_of(app), full_id(app, given))
     return imports.read(read_export(given)).history
 
 

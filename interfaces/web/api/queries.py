@@ -7,6 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
 from ....application.history import exports
+from ....application.history.run_history import whole
 from ....application.reins import runtime_of
 from ....domain.arguments import MAX_COUNT
 from ....domain.errors import ResultTimeoutError
@@ -66,7 +67,9 @@ def get_history(
 ) -> Response:
     """The run's events, in order."""
     run = runtime_of(app).load(run_id)
-    events = runtime_of(app).store.runs.history(run.id, after, after + limit)
+    events = whole(
+        runtime_of(app), runtime_of(app).store.runs.history(run.id, after, after + limit)
+    )
     following = link_with(request, after=after + limit) if after + limit < run.version else None
     return JSONResponse({"items": [exports.event_record(e) for e in events], "next": following})
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from ....application.history.run_history import whole
 from ....application.queries.run_status import status_now
 from ....application.queries.shared_budgets import SharedBudget
 from ....application.reins import Reins, runtime_of
@@ -62,6 +63,7 @@ def of(app: Reins, histories: HistoryCache, run_id: str, at: int | None) -> RunP
         run, told = histories.as_of(run.id, at)
         status, now = status_report.status_of(run), run.modified_on
     events = runtime.store.runs.history(run.id, max(run.version - _EVENTS_SHOWN, 0), run.version)
+    events = whole(runtime, events)
     changed = set() if at is None else set(event_lines.changed_keys(events[-1]))
     is_read, unit = told.version == run.version, runtime.cost_unit()
     return RunPage(

@@ -193,7 +193,11 @@ def test_the_manual_has_every_event_with_its_fields():
 
     assert rows.keys() == RUN_EVENT_TYPES.keys()
     for name, kind in RUN_EVENT_TYPES.items():
-        own = {field.serialization_alias or key for key, field in kind.model_fields.items()}
+        own = {
+            field.serialization_alias or key
+            for key, field in kind.model_fields.items()
+            if not field.exclude
+        }
         assert {*re.findall(r"`(\w+)`", rows[name])} == own - exports.ENVELOPE, name
 
 

@@ -1,26 +1,16 @@
-"""Runs that are dear to load for all that they have pending, kept as they were last read.
-
-Without this, each signal would cost its sender as much as all the unread signals before it.
-"""
+"""What is kept in memory of some runs, up to a number of bytes."""
 
 from typing import Generic, TypeVar
 
-from ...domain.run.aggregate import Run
 from ..fork_safety import Lock
 
-_FEWEST_PENDING = 16
 _MAX_BYTES = 64 * 2**20
+_LEAST_BYTES = 4096
 
 Kept = TypeVar("Kept")
 
 
-def is_crowded(run: Run) -> bool:
-    progress = run.progress
-    pending = len(progress.signals) + len(progress.signal_keys) + len(progress.step_runs)
-    return pending >= _FEWEST_PENDING and not run.has_ended
-
-
-class CrowdedRuns(Generic[Kept]):
+class SizedCache(Generic[Kept]):
     """The least lately read go first. The latest stays, however large."""
 
     def __init__(self) -> None:
@@ -33,6 +23,7 @@ class CrowdedRuns(Generic[Kept]):
         return found[0] if found else None
 
     def keep(self, run_id: str, kept: Kept, size: int) -> None:
+        size += _LEAST_BYTES
         with self._lock:
             self._drop(run_id)
             while self._kept and self._bytes + size > _MAX_BYTES:
@@ -40,10 +31,13 @@ class CrowdedRuns(Generic[Kept]):
             self._kept[run_id] = kept, size
             self._bytes += size
 
-    def forget(self, run_id: str) -> None:
-        if run_id in self._kept:
-            with self._lock:
-                self._drop(run_id)
+    def pop(self, run_id: str) -> Kept | None:
+        if run_id not in self._kept:
+            return None
+        with self._lock:
+            return self._drop(run_id)
 
-    def _drop(self, run_id: str) -> None:
-        self._bytes -= self._kept.pop(run_id, (None, 0))[1]
+    def _drop(self, run_id: str) -> Kept | None:
+        kept, size = self._kept.pop(run_id, (None, 0))
+        self._bytes -= size
+        return kept

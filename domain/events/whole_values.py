@@ -1,0 +1,114 @@
+"""A value that differs little from an earlier one is stored as a delta, and shown whole.
+
+For a key of the state, the earlier value is the one that it replaces. For a step's result in code,
+it is one of the run's recent results. Which of those are kept is part of the stored format.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from ..definitions.definition import Definition
+from ..definitions.steps.base import RESULT
+from ..run.aggregate import Run, RunEvent
+from ..values import codec, deltas
+from ..values.deltas import Delta
+from . import replay
+from .code import StatePublished
+from .steps import StepCompleted
+
+_MAX_KEPT_BYTES = 16 * codec.MIB
+_LEAST_COUNTED_BYTES = 64 * 1024
+_MOST_COMPARED = 64
+
+
+class RecentResults:
+    """It must be given every `StepCompleted` of a run, in order."""
+
+    __slots__ = ("_by_visit", "_counted", "size")
+
+    def __init__(self) -> None:
+        self._by_visit: dict[int, bytes] = {}
+        self._counted = self.size = 0
+
+    def take(self, event: StepCompleted, *, is_new: bool = False) -> bytes | None:
+        """The event's result. An event that has yet to be saved gets a delta, if one is found."""
+        result = event.result
+        if not event.deltas:
+            if result is None or len(result) < deltas.SMALLEST_WORTH_IT:
+                return result
+            if is_new and (delta := self._delta_for(result)):
+                event.store_as({RESULT: delta})
+        if event.deltas:
+            earlier = self._drop(event.deltas[RESULT].visit)
+            result = result or event.deltas[RESULT].applied_to(earlier)
+        assert result is not None
+        while self._counted > _MAX_KEPT_BYTES:
+            self._drop(next(iter(self._by_visit)))
+        self._by_visit[event.visit] = result
+        self._counted += max(len(result), _LEAST_COUNTED_BYTES)
+        self.size += len(result)
+        return result
+
+    def _drop(self, visit: int) -> bytes:
+        result = self._by_visit.pop(visit)
+        self._counted -= max(len(result), _LEAST_COUNTED_BYTES)
+        self.size -= len(result)
+        return result
+
+    def _delta_for(self, result: bytes) -> Delta | None:
+        """The more there is to save, the further back it looks."""
+        size, best, best_visit = len(result), 0.0, 0
+        kept = reversed(self._by_visit.items())
+        alike = ((visit, old) for visit, old in kept if size // 2 <= len(old) <= 2 * size)
+        for visit, old in islice(alike, min(size // deltas.SMALLEST_WORTH_IT, _MOST_COMPARED)):
+            if (likeness := deltas.likeness(old, result)) > best:
+                best, best_visit = likeness, visit
+            if best == 1:
+                break
+        delta = deltas.between(self._by_visit[best_visit], result) if best else None
+        return delta and delta._replace(visit=best_visit)
+
+
+class WholeValues:
+    """Goes through a run's events from the first, and gives each as users see it."""
+
+    def __init__(self, find_definition: replay.FindDefinition) -> None:
+        self._find_definition = find_definition
+        self._results = RecentResults()
+        self._run: Run | None = None
+
+    @property
+    def version(self) -> int:
+        return self._run.version if self._run else 0
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._run and self._run.has_ended)
+
+    @property
+    def size(self) -> int:
+        return self._results.size + (self._run.progress.state.size if self._run else 0)
+
+    def of(self, event: RunEvent) -> RunEvent:
+        self._run = run = replay.folded([event], self._find_definition, self._run)
+        if isinstance(event, StepCompleted) and run.definition.code:
+            result = self._results.take(event)
+            return event.whole(result=result) if event.deltas else event
+        if isinstance(event, StepCompleted | StatePublished) and event.deltas:
+            entries = run.progress.state.entries
+            return event.whole(put=event.put | {key: entries[key] for key in event.deltas})
+        return event
+
+
+def add_deltas(events: Sequence[RunEvent], definition: Definition) -> None:
+    """For a history that came whole, and has yet to be saved."""
+    results, state = RecentResults(), None
+    for event, run in replay.folds(events, lambda _: definition):
+        if isinstance(event, StepCompleted) and definition.code:
+            results.take(event, is_new=True)
+        elif isinstance(event, StepCompleted | StatePublished) and state:
+            kept = run.progress.state.entries
+            event.store_as(
+                state.deltas_for({k: v for k, v in event.put.items() if kept.get(k) is v})
+            )
+        state = run.progress.state
