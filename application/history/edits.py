@@ -16,7 +16,9 @@ def first_edit(given: Any, written: Any, needed: Any, path: str) -> str | None:
             return f"{_at(path, key)} was added"
         for key in needed.keys() - given.keys():
             return f"{_at(path, key)} was removed"
-        parts = ((given[k], written[k], needed.get(k, written[k]), _at(path, k)) for k in given)
+        parts = (
+            (given[k], written[k], needed.get(k, _bare(written[k])), _at(path, k)) for k in given
+        )
     elif isinstance(written, list) and isinstance(given, list) and len(given) == len(written):
         rows = enumerate(zip(given, written, needed, strict=True))
         parts = ((*row, f"{path}[{index}]") for index, row in rows)
@@ -25,6 +27,11 @@ def first_edit(given: Any, written: Any, needed: Any, path: str) -> str | None:
     else:
         return f"{path} is {shown(given)}, and was {shown(written)}"
     return next(filter(None, (first_edit(*part) for part in parts)), None)
+
+
+def _bare(default: Any) -> Any:
+    """A part that is at its default may lack the fields that were added to it since."""
+    return {} if isinstance(default, dict) else default
 
 
 def _at(path: str, key: object) -> str:
