@@ -54,9 +54,12 @@ class EventStream:
     ) -> None:
         self._store, self._inbox = runtime.store, runtime.inbox
         self.pager = paging.Pager(runtime.database, arguments.count(after, "after", least=0))
-        self._unwanted = _unwanted_topics(types)
+        self.want(types)
         self._follow = follow
         self._whole = WholeEvents(runtime.store.runs)
+
+    def want(self, types: Iterable[str] | None) -> None:
+        self._unwanted = _unwanted_topics(types)
 
     def __iter__(self) -> Iterator[LoggedEvent]:
         for page in self.pages():
@@ -64,12 +67,12 @@ class EventStream:
 
     def pages(self) -> Iterator[Iterator[LoggedEvent]]:
         """The events in the groups that they are read in, for a consumer that flushes."""
-        while (page := self._next_page()) is not None:
+        while (page := self.next_page()) is not None:
             yield page
             time.sleep(self.pager.pause)
 
     async def __aiter__(self) -> AsyncIterator[LoggedEvent]:
-        while (page := await asyncio.to_thread(self._next_page)) is not None:
+        while (page := await asyncio.to_thread(self.next_page)) is not None:
             for event in page:
                 yield event
             await asyncio.sleep(self.pager.pause)
@@ -79,7 +82,7 @@ class EventStream:
             raise ArgumentError("A stream that is followed never ends. Read it with `async for`.")
         return asyncio.to_thread(list[LoggedEvent], self).__await__()
 
-    def _next_page(self) -> Iterator[LoggedEvent] | None:
+    def next_page(self) -> Iterator[LoggedEvent] | None:
         pager = self.pager
         if pager.end is None:
             self._inbox.process_all()

@@ -1,5 +1,6 @@
 """What the routes of one site share."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -8,6 +9,7 @@ from ...application.reins import Reins, runtime_of
 from ...infrastructure.statistics import figures
 from .access import Access
 from .cached_figures import CachedFigure
+from .log_feed import LogFeed
 
 
 class SiteState:
@@ -20,6 +22,15 @@ class SiteState:
         self.queues = CachedFigure(lambda: figures.queues(runtime.database))
         self.is_closing = False
         """Streams end when this is set, since they would keep the server from stopping."""
+        self._feed: tuple[asyncio.AbstractEventLoop, LogFeed] | None = None
+
+    @property
+    def log_feed(self) -> LogFeed:
+        """A test client may give each request an event loop of its own."""
+        loop, found = asyncio.get_running_loop(), self._feed
+        if found is None or found[0] is not loop:
+            found = self._feed = loop, LogFeed(self.runtime, lambda: self.is_closing)
+        return found[1]
 
 
 def state_of(request: Request) -> SiteState:

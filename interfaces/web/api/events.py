@@ -1,26 +1,20 @@
 """Every run's events, in commit order: by the page, or as server-sent events."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterable
-from itertools import islice
-from typing import Annotated, Any, NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing
+from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Header, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from ....application.history.event_formats import json_record
-from ....application.history.event_stream import EventStream
-from ....application.reins import Reins, runtime_of
+from ....application.reins import runtime_of
 from ....infrastructure.event_log import paging
 from ..listing import MAX_PAGE_SIZE, link_with
+from ..log_feed import Cursor, Record
 from ..site_state import App, Site
 from .answers import LoggedEvent, Page
 from .reading import new_router
-
-_POLL_SECONDS = 0.1
 
 After = Annotated[int, Query(ge=0, description="A position in the log.")]
 Types = Annotated[list[str] | None, Query(alias="type", description="It may be repeated.")]
@@ -28,17 +22,9 @@ Types = Annotated[list[str] | None, Query(alias="type", description="It may be r
 router = new_router("Events")
 
 
-class Stretch(NamedTuple):
-    records: list[dict[str, Any]]
-    end: int
-    """The position to go on from. Events of other types move it too."""
-
-
-def _read(app: Reins, after: int, types: list[str] | None, most: int | None = None) -> Stretch:
-    stream = EventStream(runtime_of(app), after, types, follow=False)
-    events = list(islice(next(stream.pages(), iter(())), most))
-    end = events[-1].position if len(events) == most else stream.pager.position
-    return Stretch([json_record(event) for event in events], end)
+class Opening(NamedTuple):
+    records: list[Record]
+    more: AsyncGenerator[list[Record], None]
 
 
 @router.get("/events", response_model=Page[LoggedEvent])
@@ -50,38 +36,43 @@ def list_events(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)] = MAX_PAGE_SIZE,
 ) -> Response:
     """The events past a position. With a filter, a page may be empty and still have a next."""
-    records, end = _read(app, after, types, limit)
+    cursor = Cursor(runtime_of(app), after, types)
+    items, end = ",".join(record.json for record in cursor.read(limit)), cursor.position
     has_more = after < end < paging.last_position(runtime_of(app).database)
     following = link_with(request, after=end) if has_more else None
-    return JSONResponse({"items": records, "next": following})
+    return Response(
+        f'{{"items":[{items}],"next":{json.dumps(following)}}}', media_type="application/json"
+    )
 
 
-def _first_stretch(
-    app: App,
-    after: After = 0,
+async def _opening(
+    site: Site,
     types: Types = None,
+    follow: Annotated[bool, Query(description="Whether to wait for more at the end.")] = True,
+    after: After = 0,
     last_event_id: Annotated[
         int | None, Header(alias="Last-Event-ID", ge=0, description="It wins over `after`.")
     ] = None,
-) -> Stretch:
+) -> Opening:
     """It is read before the answer begins, while an error can still have its status."""
-    return _read(app, after if last_event_id is None else last_event_id, types)
+    cursor = Cursor(site.runtime, after if last_event_id is None else last_event_id, types)
+    feed = site.log_feed
+    records = await feed.in_turn(cursor.read)
+    return Opening(records, feed.follow(cursor) if follow else feed.rest(cursor))
 
 
 @router.get("/events/stream", response_class=EventSourceResponse)
 async def stream_events(
-    site: Site,
-    stretch: Annotated[Stretch, Depends(_first_stretch)],
-    types: Types = None,
-    follow: Annotated[bool, Query(description="Whether to wait for more at the end.")] = True,
+    opening: Annotated[Opening, Depends(_opening)],
 ) -> AsyncIterable[ServerSentEvent]:
     """The same events, as they are committed. Each has its position as its id."""
-    while not site.is_closing:
-        for record in stretch.records:
-            yield ServerSentEvent(id=str(record["position"]), raw_data=json.dumps(record))
-        after = stretch.end
-        stretch = await run_in_threadpool(_read, site.app, after, types)
-        if stretch.end == after:
-            if not follow:
-                return
-            await asyncio.sleep(_POLL_SECONDS)
+    while opening.records:
+        yield _as_event(opening.records.pop(0))
+    async with aclosing(opening.more) as stretches:
+        async for records in stretches:
+            for record in records:
+                yield _as_event(record)
+
+
+def _as_event(record: Record) -> ServerSentEvent:
+    return ServerSentEvent(id=str(record.position), raw_data=record.json)
