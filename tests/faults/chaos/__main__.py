@@ -12,8 +12,9 @@ from support.postgres_binaries import find_postgres_binaries
 
 from . import stages
 from .campaign import Campaign
+from .planted_bugs import BUGS
 
-SHARES = {"sqlite": 1, "postgres": 2, "pgbouncer": 1}
+SHARES = {"sqlite": 1, "postgres": 1, "crowd": 1, "pgbouncer": 1}
 MOST_BREACHES_SHOWN = 20
 
 
@@ -23,6 +24,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=100_000, help="at least so many")
     parser.add_argument("--seed", type=int, help="fixes the draw of faults, but not their timing")
     parser.add_argument("--stage", action="append", choices=SHARES, help="the default is all")
+    parser.add_argument("--plant", choices=BUGS, help="a bug, to see that it is caught")
     options = parser.parse_args()
     seed = random.randrange(10**6) if options.seed is None else options.seed
     names = [name for name in options.stage or SHARES if _is_possible(name)]
@@ -35,7 +37,7 @@ def main() -> int:
             -(-count * SHARES[name] // whole) for count in (options.faults, options.steps)
         )
         with getattr(stages, name)() as stage:
-            outcome = Campaign(stage, fault_count, step_count, seed).run()
+            outcome = Campaign(stage, fault_count, step_count, seed, options.plant).run()
         print(f"{name}: {_listed(outcome.figures)}\n  {_listed(outcome.faults)}", flush=True)
         for breach in outcome.breaches[:MOST_BREACHES_SHOWN]:
             print(f"  BROKEN: {breach}", flush=True)

@@ -28,8 +28,8 @@ class Outcome:
 
 
 class Campaign:
-    def __init__(self, stage: Stage, faults: int, steps: int, seed: int) -> None:
-        self._stage = stage
+    def __init__(self, stage: Stage, faults: int, steps: int, seed: int, bug: str | None) -> None:
+        self._stage, self._bug = stage, bug
         self._fault_count, self._step_count = faults, steps
         self._chance = random.Random(seed)
         self._outcome = Outcome()
@@ -39,7 +39,7 @@ class Campaign:
         with Reins(stage.safe_url) as app:
             # About half of what the metered runs would like to spend.
             app.set_shared_budget(workload.TENANT, 10 + self._step_count // 40)
-            with Crew(stage.url) as self._crew:
+            with Crew(stage.url, stage.clients, self._bug) as self._crew:
                 self._faults = Faults(self._crew, self._chance)
                 try:
                     self._strike_all(stage.menu(self._crew, self._faults))

@@ -14,7 +14,6 @@ from . import members
 from .ledger import Ledger
 
 WORKERS = 3
-CLIENTS = 2
 
 # A fork of a process that has done the imports is ready within milliseconds.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -44,17 +43,18 @@ class Member:
 
 
 class Crew:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, clients: int, bug: str | None) -> None:
         self.ledger = Ledger(CONTEXT)
         self._job_count = CONTEXT.RawValue("q", 2**62)
 
         def hire(role: Callable[..., None]) -> Member:
             numbers = CONTEXT.RawValue("d"), CONTEXT.RawValue("q"), self._job_count
-            return Member(role, members.Orders(url, self.ledger.pen, *numbers))
+            return Member(role, members.Orders(url, self.ledger.pen, *numbers, bug))
 
         self.workers = [hire(members.work) for _ in range(WORKERS)]
-        self.clients = [hire(members.send) for _ in range(CLIENTS)]
-        self.everyone = self.workers + self.clients
+        self.clients = [hire(members.send if n else members.send_and_work) for n in range(clients)]
+        self.readers = [hire(members.read)]
+        self.everyone = self.workers + self.clients + self.readers
 
     def __enter__(self) -> Self:
         return self

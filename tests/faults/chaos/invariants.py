@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from reins import Reins, WorkflowStatus
 
+from . import followers
 from .workload import KINDS, OTHER_KINDS, TENANT
 
 ALL_KINDS = KINDS | OTHER_KINDS
@@ -19,7 +20,8 @@ class Audit:
         self._app, self._url, self._notes, self._began = app, url, notes, began
         self.runs = {row.id: app.workflow_status(row.id) for row in app.list_workflows()}
         self._events = defaultdict(list)
-        for logged in app.events():
+        self._log = list(app.events())
+        for logged in self._log:
             self._events[logged.run_id].append(logged.event)
         self.event_counts = Counter(e.type for events in self._events.values() for e in events)
         self.attempts_lost = sum(
@@ -40,6 +42,7 @@ class Audit:
             self.no_budget_is_passed,
             self.every_run_ends_as_it_should,
             self.every_history_replays,
+            self.a_reader_sees_exactly_the_log,
             self.projections_equal_the_replay,
         ):
             yield from (f"{check.__name__.replace('_', ' ')}: {breach}" for breach in check())
@@ -127,6 +130,9 @@ class Audit:
                 yield f"the log has the events of {run.id} out of order, or with gaps"
             if not all(earliest <= event.timestamp <= latest for event in events):
                 yield f"{run.id} has an event that was timed by a skewed clock"
+
+    def a_reader_sees_exactly_the_log(self) -> Iterator[str]:
+        return followers.breaches(self._log, self._notes["followed"])
 
     def projections_equal_the_replay(self) -> Iterator[str]:
         command = [sys.executable, "-m", "reins.interfaces.cli", "--db", self._url, "verify"]

@@ -17,8 +17,9 @@ from dataclasses import dataclass
 
 from reins import DatabaseUnavailableError, Reins, RunEndedError, Worker
 
-from . import workload
+from . import followers, workload
 from .ledger import Pen
+from .planted_bugs import BUGS
 
 LEASE_SECONDS = 1.0
 BACKLOG_STEPS = 400
@@ -40,13 +41,17 @@ class Orders:
     pen: Pen
     skew_seconds: c_double
     next_job: c_longlong
+    """For a reader: its position."""
     job_count: c_longlong
+    bug: str | None
 
 
 def live(role: Callable[[Reins, Orders], None], orders: Orders) -> None:
     faulthandler.register(STACKS_SIGNAL)
     os.setpgid(0, 0)  # So that its forks can be killed with it.
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    if orders.bug:
+        BUGS[orders.bug]()
     true_time = time.time
     time.time = lambda: true_time() + orders.skew_seconds.value
     logging.getLogger("reins").addHandler(_Complaints(orders.pen))
@@ -65,6 +70,16 @@ def live(role: Callable[[Reins, Orders], None], orders: Orders) -> None:
 
 def work(app: Reins, _: Orders) -> None:
     Worker(app, concurrency=16, lease_seconds=LEASE_SECONDS).run()
+
+
+def read(app: Reins, orders: Orders) -> None:
+    followers.follow(app, orders.pen, orders.next_job)
+
+
+def send_and_work(app: Reins, orders: Orders) -> None:
+    """Its runs may start in the commits that dispatch them."""
+    with Worker(app, concurrency=16, lease_seconds=LEASE_SECONDS):
+        send(app, orders)
 
 
 def send(app: Reins, orders: Orders) -> None:

@@ -1,4 +1,4 @@
-"""Three ways to deploy, each with the faults that can befall it and how often they are chosen."""
+"""Four ways to deploy, each with the faults that can befall it and how often they are chosen."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -6,16 +6,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from reins import Reins
+from support.databases import slow_the_flush
 from support.pgbouncer import find_pgbouncer, throwaway_pgbouncer
 from support.postgres_binaries import find_postgres_binaries
 from support.postgres_server import throwaway_postgres
 from support.proxy import Proxy
 from support.replication import replicated_postgres
+from support.sql import execute
 
 from .crew import Crew
 from .faults import SILENCE_SECONDS, Faults
 
 STEPS_WHILE_FROZEN = 50
+# Now and then a commit that has its positions is overtaken, as when its process loses the CPU.
+LAGGARDS = """
+CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql
+AS $$ BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END $$;
+CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON reins_events INITIALLY DEFERRED
+FOR EACH ROW WHEN (NEW.notification_id % 150 = 0) EXECUTE FUNCTION linger()
+"""
 
 Menu = dict[str, tuple[int, Callable[[], bool]]]
 
@@ -26,6 +36,7 @@ class Stage(NamedTuple):
     safe_url: str
     """For the checks, by a road that has no faults."""
     menu: Callable[[Crew, Faults], Menu]
+    clients: int = 2
 
 
 @contextmanager
@@ -49,18 +60,26 @@ def postgres() -> Iterator[Stage]:
         Proxy(pair.standby.port) as first,
         Proxy(pair.primary.port) as second,
     ):
+        with Reins(pair.primary.url) as app:
+            app.find_run("any")  # This makes the tables.
+        execute(pair.primary.url, LAGGARDS)
         proxies = {pair.standby: first, pair.primary: second}
 
         def menu(crew: Crew, faults: Faults) -> Menu:
             return _of_a_server(crew, faults, lambda: proxies[pair.primary]) | {
-                "server crashed": (
-                    3,
-                    _done(pair.restart_primary),
-                ),
+                "server crashed": (3, _done(pair.restart_primary)),
                 "failover": (2, _done(pair.fail_over)),
             }
 
         yield Stage(_url(first.port, second.port), _url(pair.standby.port, pair.primary.port), menu)
+
+
+@contextmanager
+def crowd() -> Iterator[Stage]:
+    """The same, with many clients and a slow flush, so that commits overlap all the time."""
+    with postgres() as stage:
+        slow_the_flush(stage.safe_url + "&target_session_attrs=read-write")
+        yield stage._replace(clients=16)
 
 
 @contextmanager
@@ -84,6 +103,7 @@ def _of_processes(crew: Crew, faults: Faults) -> Menu:
     return {
         "worker killed": (25, lambda: faults.kill(crew.workers)),
         "client killed": (8, lambda: faults.kill(crew.clients)),
+        "reader killed": (2, lambda: faults.kill(crew.readers)),
         "fork": (8, faults.fork),
     }
 

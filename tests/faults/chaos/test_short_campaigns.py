@@ -9,11 +9,21 @@ import pytest
 
 NEEDS = {
     "sqlite": [],
-    "postgres": ["postgres_binaries"],
+    "crowd": ["postgres_binaries"],
     "pgbouncer": ["postgres_binaries", "pgbouncer_program"],
 }
 # A stage that has a server crashes it.
 STAGES = [pytest.param(stage, marks=[pytest.mark.slow] if NEEDS[stage] else []) for stage in NEEDS]
+
+
+def chaos(*options):
+    return subprocess.run(
+        [sys.executable, "-m", "faults.chaos", *options],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
 
 
 @pytest.mark.timeout(300)
@@ -21,12 +31,14 @@ STAGES = [pytest.param(stage, marks=[pytest.mark.slow] if NEEDS[stage] else []) 
 def test_no_promise_is_broken_under_real_faults(request, stage):
     for fixture in NEEDS[stage]:
         request.getfixturevalue(fixture)
-    done = subprocess.run(
-        [sys.executable, "-m", "faults.chaos", f"--stage={stage}", "--faults=14", "--steps=1000"],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    done = chaos(f"--stage={stage}", "--faults=14", "--steps=1000")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "\n14 faults" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.usefixtures("postgres_binaries")
+def test_a_reader_that_passes_a_commit_under_way_is_caught():
+    done = chaos("--stage=postgres", "--faults=0", "--steps=600", "--plant=reader_passes_gaps")
+    assert "BROKEN: a reader sees exactly the log" in done.stdout, done.stdout + done.stderr
