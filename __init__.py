@@ -3,8 +3,10 @@
 from .application.builder.workflow import Workflow
 from .application.history.event_stream import LoggedEvent
 from .application.history.reins_log import ReinsLog
+from .application.queries.forecasts import Forecast
 from .application.queries.shared_budgets import SharedBudget
 from .application.reins import Reins
+from .domain.budgets.ledger import Charge, Usage
 from .domain.budgets.units import usd
 from .domain.errors import (
     ArgumentError,
@@ -40,12 +42,14 @@ __all__ = [
     "END",
     "ArgumentError",
     "BudgetExceededError",
+    "Charge",
     "Context",
     "DatabaseError",
     "DatabaseUnavailableError",
     "DefinitionError",
     "Event",
     "Failure",
+    "Forecast",
     "Hold",
     "IdempotencyConflictError",
     "InvalidExportError",
@@ -69,6 +73,7 @@ __all__ = [
     "SignalTimeoutError",
     "Status",
     "StepFailedError",
+    "Usage",
     "Worker",
     "Workflow",
     "WorkflowNotFoundError",

@@ -3,12 +3,13 @@
 import asyncio
 import copy
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from datetime import tzinfo
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, tzinfo
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ..domain import arguments
 from ..domain.arguments import Duration
+from ..domain.budgets.ledger import Charge, Usage
 from ..domain.cached import cached_property
 from ..domain.definitions.definition import Definition
 from ..domain.errors import ArgumentError
@@ -19,11 +20,13 @@ from ..domain.values.ids import RunId
 from ..infrastructure.inbox.relay import Relay
 from ..infrastructure.store import Store
 from .builder.workflow import Workflow, target_of
-from .commands import administering, controlling, copying, dispatching, signalling
+from .commands import administering, controlling, copying, correcting, dispatching, signalling
 from .history import exports
 from .history.event_stream import EventStream, LoggedEvent
 from .options import CallOptions, RunOptions, defining
-from .queries import results, run_search, run_status, shared_budgets
+from .queries import forecasts, ledger, results, run_search, run_status, shared_budgets
+from .queries.forecasts import Forecast
+from .queries.ledger import ChargeFilters
 from .queries.run_search import Filters
 from .queries.shared_budgets import SharedBudget
 from .registry.blueprint import Blueprint
@@ -269,6 +272,35 @@ class Reins:
         """Every shared budget, in the order of their names."""
         return shared_budgets.list_shared_budgets(self._runtime)
 
+    def charges(self, **filters: Unpack[ChargeFilters]) -> Iterator[Charge]:
+        """The ledger's charges that match every filter, oldest first.
+
+        `since` is inclusive and `until` exclusive. Pages are fetched as they are needed.
+        """
+        return ledger.charges(self._runtime, filters)
+
+    def correct_charge(self, charge_id: str, cost_units: int, reason: str = "") -> None:
+        """Set a hold's true figure, by adding a correction for the difference. It stops no run."""
+        correcting.correct_charge(self._runtime, charge_id, cost_units, reason)
+
+    def usage(
+        self,
+        by: Sequence[str] = (),
+        timezone: str | tzinfo = "UTC",
+        **filters: Unpack[ChargeFilters],
+    ) -> list[Usage]:
+        """Sums over the ledger, purged runs included, in the order of their keys.
+
+        `by` takes "shared_budget", "tenant", "workflow", "step", "day", "month" and "label:NAME".
+        """
+        return ledger.usage(self._runtime, by, timezone, filters)
+
+    def forecast(
+        self, /, workflow_name: str, since: datetime | None = None, **limits: int
+    ) -> Forecast:
+        """What these limits would have done to the workflow's ended runs."""
+        return forecasts.forecast(self._runtime, workflow_name, since, limits)[0]
+
     def set_group_capacity(self, group: str, cost_units: int | None) -> None:
         """Limit the summed cost of the group's running attempts. None lifts the limit."""
         administering.set_group_capacity(self._runtime, group, cost_units)
@@ -378,6 +410,9 @@ class AsyncCalls:
     set_shared_budget = _threaded(Reins.set_shared_budget)
     shared_budget = _threaded(Reins.shared_budget)
     list_shared_budgets = _threaded(Reins.list_shared_budgets)
+    correct_charge = _threaded(Reins.correct_charge)
+    usage = _threaded(Reins.usage)
+    forecast = _threaded(Reins.forecast)
     set_group_capacity = _threaded(Reins.set_group_capacity)
     schedule = _threaded(Reins.schedule)
     unschedule = _threaded(Reins.unschedule)
@@ -388,6 +423,10 @@ class AsyncCalls:
     ) -> list[RunSummary]:
         """As a list, since iterating would block. Page with `limit` and `before`."""
         return await asyncio.to_thread(lambda: [*self._app.list_workflows(limit=limit, **filters)])
+
+    def charges(self, **filters: Unpack[ChargeFilters]) -> ledger.ChargeStream:
+        """Read it with `async for`, or await it for a list."""
+        return ledger.ChargeStream(runtime_of(self._app), filters)
 
     def events(
         self, after: int = 0, types: Iterable[str] | None = None, follow: bool = False

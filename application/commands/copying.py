@@ -15,7 +15,7 @@ from ...domain.values.ids import RunId
 from ...domain.values.state import Update
 from ...infrastructure.commit import copied_runs
 from ...infrastructure.database.writes import Conflict, Write
-from ...infrastructure.projections import run_list
+from ...infrastructure.maintenance import after_purges
 from ..history import imports
 from ..history.run_history import History
 from ..runtime import Runtime
@@ -28,22 +28,29 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
     if origin.parent_id in {row[0] for row in runtime.database.fetch("descendants", id=run.id)}:
         raise InvalidExportError(f"Run {run.id} would be its own ancestor.")
 
-    def explain(conflict: Conflict) -> None:
-        """Any other conflict is over a definition that someone else has just recorded."""
+    def require_absent() -> None:
         if next(store.events.get(run.id, limit=1), None):
             raise RunStateError(f"Run {run.id} is already in this database.")
+
+    def explain(conflict: Conflict) -> None:
+        """Any other conflict is over a definition that someone else has just recorded."""
+        require_absent()
         if conflict.kind == "key":
             raise IdempotencyConflictError(
                 f"Run {run.id} cannot be imported: its key {origin.idempotency_key!r} "
                 "belongs to another run here."
             )
 
+    require_absent()  # Or a purge could come between the search for its tombstone and the commit.
+    reversal = after_purges.reversal(store, run.definition, export.history.events)
     for write in store.writer.tries(explain):
+        if reversal:
+            store.save_setting(reversal.stream, write)
         for definition in export.definitions:
             setting = store.setting(ids.stream_id("definition", definition.hash))
             settings.record_definition(setting, definition)
             store.save_setting(setting, write)
-        copied_runs.save(runtime.database, run, write)
+        copied_runs.save(runtime.database, run, write, reversal.version if reversal else 0)
     return run.id
 
 
@@ -67,8 +74,18 @@ def _usage_beneath(runtime: Runtime, source: Run, events: Sequence[RunEvent]) ->
     origin = source.progress.origin
     if source.id not in origin.trees:
         return 0, 0
-    parents = {source.id, origin.lineage.run_id or source.id}
-    parents.update(event.source_id for event in events if isinstance(event, Forked))
-    starts = (event for event in events if isinstance(event, WorkflowsStarted))
-    children = {child_id for event in starts for child_id in event.run_ids}
-    return run_list.usage_beneath(runtime.database, parents, children)
+    # Through a line of forks, each child was started by the run that the next `Forked` names.
+    cost_units, descendants, children = 0, 0, set[str]()
+    for event in (*events, None):
+        if isinstance(event, WorkflowsStarted):
+            children.update(event.run_ids)
+        elif event is None or isinstance(event, Forked):
+            own_id = source.id if source.version > origin.lineage.version else origin.lineage.run_id
+            cost, count = after_purges.usage_beneath(
+                runtime.store, event.source_id if event else own_id, children
+            )
+            cost_units, descendants, children = cost_units + cost, descendants + count, set()
+            if event and event.version == origin.lineage.version + 1:  # The original may be gone.
+                cost_units = max(cost_units, origin.lineage.descendants_cost_units)
+                descendants = max(descendants, origin.lineage.descendants_started_workflows)
+    return cost_units, descendants

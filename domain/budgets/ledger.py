@@ -12,6 +12,10 @@ from ..values import ids
 
 Kind = Literal["step", "hold", "correction", "compensation"]
 
+KEYS = ("shared_budget", "tenant", "workflow", "step", "day", "month")
+"""What usage is summed by, besides a label."""
+LABEL = "label:"
+
 MAX_ENTRIES = 16
 """Of a hold's labels, and of its quantities."""
 MAX_NAME_LENGTH = 64

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from ..budgets.units import CostUnit
 from ..definitions.definition import Definition
@@ -14,6 +14,7 @@ from ..events.settings import (
     DefinitionPublished,
     DefinitionRecorded,
     GroupCapacitySet,
+    PurgeReversed,
     QueueSet,
     RunsPurged,
     ScheduleSet,
@@ -138,6 +139,11 @@ def tick(
     setting.record(ScheduleSet, started_run_id=started_run_id, refusal=refusal, **rules)
 
 
-def leave_tombstone(setting: Setting, **sums: Any) -> Event:
-    """`sums` are the fields of `RunsPurged`."""
-    return setting.record(RunsPurged, **sums)
+def leave_tombstone(setting: Setting, **sums: Any) -> RunsPurged:
+    """`sums` are the event's fields."""
+    return cast("RunsPurged", setting.record(RunsPurged, **sums))
+
+
+def reverse_purge(setting: Setting, **sums: Any) -> None:
+    """`sums` are the fields of `PurgeReversed`."""
+    setting.record(PurgeReversed, **sums)

@@ -5,12 +5,24 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from ..budgets.ledger import Kind
 from ..definitions.definition import Definition
 from ..definitions.routing import Routing
 from ..model import Event
 from .base import Encoded
 
 Period = Literal["hour", "day", "month"]
+
+TallyRow = tuple[str, int, str, str, str, str, int]
+"""The fields of a `Tally`, and an amount."""
+
+PurgedCharges = tuple[
+    str,
+    str,
+    tuple[str, ...],
+    list[tuple[int, int, str, int, Kind, str, dict[str, int], bool, int, int]],
+]
+"""The fields of an `Account`, and those of each of its `Posting`s."""
 
 
 class DefinitionRecorded(Event):
@@ -76,9 +88,30 @@ class RunsPurged(Event):
     """A tombstone, alone in its stream. It holds sums, and none of the runs' values."""
 
     run_ids: list[str]
-    tallies: list[tuple[str, int, str, str, str, str, int]]
-    """What the runs had added to the dashboards: the fields of a `Tally`, and an amount."""
+    tallies: list[TallyRow]
+    """What the runs had added to the dashboards."""
     spent: list[tuple[str, int, int]]
     """What they had put on each meter, with the start of the minute if that can matter."""
     ceilings: dict[str, int]
     """The limits of the trees that they headed, under which a fork may still be running."""
+    versions: list[int] = Field(default=[])
+    """How many events each of the runs had. Release 0.1 recorded nothing from here on."""
+    charges: list[PurgedCharges] = Field(default=[])
+    label_sets: dict[str, dict[str, str]] = Field(default={})
+    heads: list[str] = Field(default=[])
+    """The runs that limit a tree which some of these were in, and were not purged with them."""
+    branches: list[tuple[str, str, int]] = Field(default=[])
+    """The id, parent and cost of each run beneath one of those, for when that is forked."""
+
+
+class PurgeReversed(Event):
+    """A purged run was imported again, so its sums are taken back out of its tombstone's.
+
+    It is alone in its stream. Its fields are as a tombstone's, with the opposite sign.
+    """
+
+    run_id: str
+    tallies: list[TallyRow]
+    spent: list[tuple[str, int, int]]
+    charges: list[PurgedCharges]
+    label_sets: dict[str, dict[str, str]]

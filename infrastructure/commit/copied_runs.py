@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cache
 
 from ...domain.budgets import meters, periods
-from ...domain.definitions.definition import Definition
+from ...domain.budgets.meters import Amounts
 from ...domain.events import replay
 from ...domain.run import meter_readings
 from ...domain.run.aggregate import Run, RunEvent
@@ -14,24 +15,29 @@ from ..event_log.run_repository import Tracked
 from ..projections import meter_table
 
 
-def save(database: Database, run: Run, write: Write) -> None:
-    """Every event of the run is still among its new ones. This leaves them there."""
+def save(database: Database, run: Run, write: Write, counted: int = 0) -> None:
+    """Every event of the run is still among its new ones. This leaves them there.
+
+    The first `counted` of them are on the meters already, from before the run was purged.
+    """
     run.new_events = events = Tracked.new(run).save(write)
+
+    @cache
+    def shares_after(version: int) -> dict[str, Amounts]:
+        return meter_readings.shares(replay.folded(events[:version], lambda _: run.definition))
+
     for change in write.rows.get("draws", ()):
         change["is_strict"] = False  # It has been spent, whether or not it fits.
-        if meters.kind_and_owner(meter := change["meter"])[0] == meters.SHARED:
-            change["spent"] -= _spent_in_past_periods(database, meter, run.definition, events)
+        if past := max(counted, _in_past_periods(database, change["meter"], events)):
+            change["spent"] -= shares_after(past).get(change["meter"], Amounts()).spent
 
 
-def _spent_in_past_periods(
-    database: Database, meter: str, definition: Definition, events: Sequence[RunEvent]
-) -> int:
+def _in_past_periods(database: Database, meter: str, events: Sequence[RunEvent]) -> int:
+    if meters.kind_and_owner(meter)[0] != meters.SHARED:
+        return 0
     reading, per, zone = meter_table.read(database, meter)
     if not (per and zone and reading.frees_at):
         return 0
-    past = bisect_left(
+    return bisect_left(
         events, reading.frees_at, key=lambda event: periods.period_end(per, zone, event.timestamp)
     )
-    if not past:
-        return 0
-    return meter_readings.shares(replay.folded(events[:past], lambda _: definition))[meter].spent

@@ -60,20 +60,13 @@ SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL
 -- name: waiting_lanes
 SELECT DISTINCT lane FROM reins_work WHERE due_at IS NULL
 
--- name: subtrees
--- For each child of a run: what it and its descendants have spent, and how many those are.
-WITH RECURSIVE tree AS (
-    SELECT id AS child_id, id, cost_units FROM reins_runs WHERE parent_id = :id
-    UNION ALL
-    SELECT child_id, r.id, r.cost_units FROM tree JOIN reins_runs r ON r.parent_id = tree.id
-)
-SELECT CAST(child_id AS text), CAST(sum(cost_units) AS bigint), count(*) - 1
-FROM tree GROUP BY child_id
-
 -- name: tally_positions
 SELECT coalesce(max(position), 0), coalesce(max(corrections), 0),
     (SELECT coalesce(max(notification_id), 0) FROM reins_events)
 FROM reins_tally_position
+
+-- name: recount_end
+SELECT coalesce(max(recount_end), 0) FROM reins_tally_position
 
 -- name: trails
 SELECT CAST(run_id AS text), trail FROM reins_trails WHERE run_id IN (

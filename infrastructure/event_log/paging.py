@@ -81,9 +81,13 @@ def last_position(reader: Reader) -> int:
     return reader.fetch("last_position")[0][0] or 0
 
 
-def stream(reader: Reader, stream_id: str) -> Iterator[Entry]:
+def stream(reader: Reader, stream_id: str, after: int = 0) -> Iterator[Entry]:
     """One stream's rows, in little memory however long it is."""
-    wanted: dict[str, object] = {"id": stream_id, "after": 0, "limit": _EVENTS_OF_A_STREAM_AT_ONCE}
+    wanted: dict[str, object] = {
+        "id": stream_id,
+        "after": after,
+        "limit": _EVENTS_OF_A_STREAM_AT_ONCE,
+    }
     while True:
         rows = reader.query(_STATEMENTS["stream_events"], wanted)
         yield from (Entry(*row) for row in rows)

@@ -32,7 +32,9 @@ class Finding:
 def unlike(stored: Row, replayed: Row) -> str:
     """Empty if the stored columns are as replayed."""
     return "; ".join(
-        f"{column} is {value!r}, and the log says {replayed[column]!r}"
+        f"{column} is not as the log has it"
+        if isinstance(value, bytes)
+        else f"{column} is {value!r}, and the log says {replayed[column]!r}"
         for column, value in stored.items()
         if not _is_same(value, replayed[column])
     )

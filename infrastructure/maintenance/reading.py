@@ -15,19 +15,20 @@ class Moment(Reader):
 
     def __init__(self, database: Database, scan: Scan) -> None:
         self.statements = database.statements
-        self._cipher = database.cipher
+        self.cipher = database.cipher
         self._scan = scan
-        self._is_behind = database.is_behind
+        self.is_behind = database.is_behind
         self.positions = counting.positions(self)  # The first read fixes the moment.
+        self.recount_end = 0 if self.is_behind else counting.recount_end(self)
         self.now = database.clock.seconds()
 
     def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
-        return self._cipher.opened(list(self._scan(text, parameters)))
+        return self.cipher.opened(list(self._scan(text, parameters)))
 
     def rows(self, statement: str, **parameters: object) -> Iterator[Any]:
-        stand_in = self._is_behind and STATEMENTS.get(f"{statement}.behind")
+        stand_in = self.is_behind and STATEMENTS.get(f"{statement}.behind")
         for row in self._scan(stand_in or STATEMENTS[statement], parameters):
-            yield self._cipher.opened([row])[0]
+            yield self.cipher.opened([row])[0]
 
 
 def read(reader: Reader, statement: str, **parameters: object) -> list[Any]:

@@ -97,12 +97,20 @@ class _Repairer:
             leases = dict(reading.read(store.database, "worker_leases"))
             tracked = store.runs.get(stream_id, tracked)
             due = rows.of_run(tracked.run, store.clock.seconds(), leases)
+            if "followed" in sections:
+                due |= self._charges_so_far(stream_id)
             # A stray slot that is now due is taken away and put back.
             fence = [{"id": stream_id, "version": tracked.run.version}]
             if store.database.maintain("repair", sections | due | {"streams": fence}):
                 return True
         self._leave(finding)
         return False
+
+    def _charges_so_far(self, run_id: str) -> dict[str, list[Row]]:
+        position = counting.positions(self._store.database).tallied
+        replay = Replay.of(self._store, run_id, self._store.clock.seconds(), position)
+        blocks = replay.book.blocks() if replay else []
+        return {"charges": blocks, "followed": [{"id": run_id, "position": position}]}
 
     def _leave(self, finding: Finding) -> None:
         for difference in finding.differences:

@@ -2,6 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from math import inf
 from typing import Self
 
 from ...domain.budgets import meters
@@ -11,45 +13,58 @@ from ...domain.errors import DamagedStreamError, WorkflowNotFoundError
 from ...domain.events import replay
 from ...domain.events.base import StepOpener
 from ...domain.events.lifecycle import Dispatched
-from ...domain.events.tasks import AttemptStarted
+from ...domain.events.tasks import AttemptStarted, ChargeCorrected
 from ...domain.model import Event
 from ...domain.run import meter_readings
 from ...domain.run.aggregate import RunEvent
 from ..database.writes import Row, Write
 from ..event_log import paging
 from ..event_log.reader import LogReader
+from ..ledger.postings import Book
 from ..projections import work_queue
 from ..projections.footprint import Footprint
 from ..statistics.tallies import Tallies, Trail
 
 
 class Replay:
-    def __init__(self, log: LogReader, first: Event, rest: Iterable[Event], now: float) -> None:
+    def __init__(
+        self,
+        find_definition: replay.FindDefinition,
+        first: Event,
+        rest: Iterable[Event],
+        now: float,
+    ) -> None:
         """It has been through the first event. Iterating takes it through the rest."""
         if not isinstance(first, Dispatched) or first.version != 1:
             raise DamagedStreamError(first.originator_id, 1, "it is missing")
         try:
-            definition = log.definition(first.definition_hash)
+            definition = find_definition(first.definition_hash)
         except (WorkflowNotFoundError, DamagedStreamError) as error:
             raise DamagedStreamError(first.originator_id, 1, error) from error
         self.run = first.begin(definition)
-        self._folds = replay.folds(rest, log.definition, self.run)
+        self._folds = replay.folds(rest, find_definition, self.run)
         self.trail = Trail.before(first, definition)
         self.tallies = Tallies()
+        self.book = Book()
         self.cancellations: list[Row] = []
         self.permits: list[Row] = []
         """The starts that are still inside a rate limit's window."""
         self._now = now
         self._spent_by_minute = Counter[int]()
+        self._unmetered = Counter[tuple[str, int]]()
         self._footprint: Footprint | None = None
-        self.trail.follow(first, self.tallies)
+        self.trail.follow(first, self.tallies, self.book)
 
     @classmethod
-    def of(cls, log: LogReader, run_id: str, now: float) -> Self | None:
-        events = (entry.event(log.reader) for entry in paging.stream(log.reader, run_id))
+    def of(cls, log: LogReader, run_id: str, now: float, up_to: float = inf) -> Self | None:
+        """`up_to` is a position in the log."""
+        entries = takewhile(
+            lambda entry: entry.position <= up_to, paging.stream(log.reader, run_id)
+        )
+        events = (entry.event(log.reader) for entry in entries)
         if (first := next(events, None)) is None:
             return None
-        deque(whole := cls(log, first, events, now), maxlen=0)
+        deque(whole := cls(log.definition, first, events, now), maxlen=0)
         return whole
 
     def __iter__(self) -> Iterator[RunEvent]:
@@ -67,7 +82,8 @@ class Replay:
         """What it has on each meter. A shared budget may have periods, so there the time counts."""
         for name, share in meter_readings.shares(self.run).items():
             if meters.kind_and_owner(name)[0] == meters.SHARED:
-                yield from ((name, at, Amounts(cost)) for at, cost in self._spent_by_minute.items())
+                for at, cost in self._spent_by_minute.items():
+                    yield name, at, Amounts(cost - self._unmetered[name, at])
                 yield name, 0, share._replace(spent=0)
             else:
                 yield name, 0, share
@@ -78,9 +94,11 @@ class Replay:
 
     def _note(self, event: RunEvent, cost: int) -> None:
         run = self.run
-        self.trail.follow(event, self.tallies)
+        self.trail.follow(event, self.tallies, self.book)
         if cost:
-            self._spent_by_minute[int(event.timestamp.timestamp()) // 60 * 60] += cost
+            self._spent_by_minute[minute := int(event.timestamp.timestamp()) // 60 * 60] += cost
+            for name in event.closed_budgets if isinstance(event, ChargeCorrected) else ():
+                self._unmetered[meters.meter(meters.SHARED, name), minute] += cost
         if run.progress.budget.started_workflows:
             self._note_cancellations()
         if run.is_metered and event.version > self.trail.copied_up_to:

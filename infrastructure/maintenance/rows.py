@@ -43,6 +43,12 @@ TABLES = {
         ("run_id",),
         ("version", "started_workflows", "state_bytes", *TRAIL_LIMITS, "trail"),
     ),
+    "charges": Table(
+        "reins_charges",
+        ("run_id", "quarter", "part"),
+        ("account", "first_at", "last_at", "marks", "body"),
+    ),
+    "tombstones": Table("reins_tombstones", ("id", "lowest", "highest")),
     "paused_queues": Table("reins_paused_queues", ("queue",)),
 }
 """By the name of the section that puts a row there. `stray_` before it takes one away."""

@@ -51,6 +51,28 @@ SELECT CAST(run_id AS text), CAST(run_id AS text), version, started_workflows, s
     max_tree_cost_units, max_tree_workflows, trail
 FROM reins_trails t ORDER BY t.run_id
 
+-- name: stored.charges
+SELECT CAST(run_id AS text), CAST(run_id AS text), quarter, part, account, first_at, last_at, marks, body
+FROM reins_charges c ORDER BY c.run_id
+
+-- name: stored.charges.behind
+SELECT 1 WHERE false
+
+-- name: stored.tombstones
+SELECT CAST(id AS text), CAST(id AS text), lowest, highest FROM reins_tombstones t ORDER BY t.id
+
+-- name: stored.tombstones.behind
+SELECT 1 WHERE false
+
+-- name: usage
+SELECT account, quarter, step, kind, labels, measure, amount, charges FROM reins_usage
+
+-- name: terms
+SELECT digest, body FROM reins_terms
+
+-- name: accounts
+SELECT facet, name, account FROM reins_accounts
+
 -- name: inbox
 SELECT CAST(stream_id AS text), number FROM reins_inbox i ORDER BY i.stream_id
 
@@ -73,6 +95,14 @@ WITH RECURSIVE tree AS (
     SELECT r.id, r.parent_id, r.name, r.status, r.updated_at FROM tree JOIN reins_runs r ON r.parent_id = tree.id
 )
 SELECT CAST(id AS text), CAST(parent_id AS text), name, status, updated_at FROM tree
+
+-- name: costs_beneath
+WITH RECURSIVE tree AS (
+    SELECT id, parent_id, cost_units FROM reins_runs WHERE parent_id = :id
+    UNION ALL
+    SELECT r.id, r.parent_id, r.cost_units FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+)
+SELECT CAST(id AS text), CAST(parent_id AS text), cost_units FROM tree
 
 -- name: unfinished
 SELECT 1 FROM reins_runs WHERE id = :id AND status NOT IN ('completed', 'failed', 'cancelled')

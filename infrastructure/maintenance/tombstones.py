@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from uuid import uuid4
 
 from ...domain.commands import settings
 from ...domain.commands.settings import Setting
 from ...domain.events.settings import RunsPurged
-from ...domain.model import Event
 from ...domain.values import ids
 from ..database.sql import plain
 from ..database.writes import Row
 from ..event_log import mapper
+from ..ledger import purged, reading
+from ..ledger.postings import Book, DamagedLedgerError
 from ..projections import lanes
 from ..statistics import counting
 from ..statistics.tallies import storable
@@ -27,6 +29,9 @@ class Removal:
         self._sections: defaultdict[str, list[Row]] = defaultdict(list)
         self._sums = Sums()
         self._damaged: set[str] = set()
+        self._book = Book()
+        self._in_trees: list[tuple[tuple[str, ...], tuple[str, str, int]]] = []
+        """For each child that counts towards trees: their heads, and its id, parent and cost."""
 
     def add(self, replay: Replay) -> None:
         run, sums, origin = replay.run, self._sums, replay.run.progress.origin
@@ -35,6 +40,11 @@ class Removal:
         for meter, minute, amounts in replay.meter_shares():
             sums.spent[meter, minute] += amounts.spent
         sums.ceilings |= replay.ceilings()
+        self._book.add(replay.book)
+        if origin.parent_id and origin.trees:
+            self._in_trees.append(
+                (origin.trees, (run.id, origin.parent_id, run.progress.budget.cost_units))
+            )
 
     def add_damaged(self, run_id: str, changed_at: float) -> bool:
         """Those that wait for it are told. False if it has gone, or has changed since then."""
@@ -57,17 +67,23 @@ class Removal:
     def commit(self) -> bool:
         """All or nothing. False if one of the runs has changed since it was replayed."""
         store, database, sections = self._store, self._store.database, self._sections
-        # The tallies never read a tombstone, so they must have had the events that it sums up.
+        # The follower passes over a tombstone, so it must have had the events that it sums up.
+        database.before_write()
         counting.catch_up(store)
         if self._damaged:
             write_off(store, self._damaged, self._sums, sections)
+        for run_id in self._damaged:
+            with suppress(DamagedLedgerError):  # Or nothing could ever erase it.
+                self._book.add(reading.stored_book(database, run_id))
         run_ids = {row["id"] for row in sections["streams"]}
         sections["stray_watches"] += [
             {"run_id": run_id, "watcher_id": watcher_id}
             for run_id, watcher_id in read(database, "idle_watches")
             if watcher_id in run_ids
         ]
-        row = mapper.to_row(tombstone := self._tombstone(sorted(run_ids)))
+        row = mapper.to_row(tombstone := self._tombstone(run_ids))
+        sections["charges"] = purged.book_of(tombstone).blocks()
+        sections["tombstones"] = purged.index_rows(tombstone)
         sections["tombstone"] = [row._replace(state=database.cipher.seal(row.state))._asdict()]
         is_done = database.patiently(lambda: database.maintain("purge", sections))
         # After a lost connection, it may be the first try that has removed them.
@@ -82,11 +98,16 @@ class Removal:
         for tag, value in tags.items():
             self._sections["stray_tags"].append({"tag": tag, "value": value, "run_id": run_id})
 
-    def _tombstone(self, run_ids: list[str]) -> Event:
+    def _tombstone(self, run_ids: set[str]) -> RunsPurged:
+        versions = {row["id"]: row["version"] for row in self._sections["streams"]}
         stream = Setting(ids.stream_id("purge", uuid4().hex), None, self._store.clock.now())
         return settings.leave_tombstone(
             stream,
-            run_ids=run_ids,
+            run_ids=sorted(run_ids),
+            versions=[versions[run_id] for run_id in sorted(run_ids)],
+            heads=sorted({head for heads, _ in self._in_trees for head in heads} - run_ids),
+            branches=[branch for heads, branch in self._in_trees if not run_ids.issuperset(heads)],
+            **purged.summed(self._book),
             tallies=[(*tally, amount) for tally, amount in storable(self._sums.tallies).items()],
             spent=[(*key, amount) for key, amount in self._sums.spent.items() if amount],
             ceilings=self._sums.ceilings,

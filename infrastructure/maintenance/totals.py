@@ -11,6 +11,7 @@ from ..database.sql import plain
 from ..database.writes import Row
 from ..projections import lanes
 from ..statistics.tallies import Tallies, Tally, storable
+from .books import Books
 from .findings import Difference, Finding, unlike
 from .reading import Moment, read
 
@@ -32,6 +33,7 @@ class Totals:
         self._file = sqlite3.connect("")  # Without a name it is temporary, and private.
         self._file.row_factory = sqlite3.Row
         self._file.executescript(_STATEMENTS["create"])
+        self.books = Books(moment, self._file)
 
     def close(self) -> None:
         self._file.close()
@@ -53,6 +55,8 @@ class Totals:
         yield from self._lost_work()
         yield from self._lost_permits()
         yield from self._wrong_tallies()
+        if not self._moment.is_behind:
+            yield from self.books.findings()
 
     def meters(self) -> Iterator[Row]:
         """Each as the log has it, and as it is stored."""
@@ -101,7 +105,8 @@ class Totals:
         amounts = {column: row[f"stored_{column}"] for column in _AMOUNTS}
         if row["has_lapsed"]:  # The next commit that charges it would begin the new period.
             settings["period_ends_at"], amounts["spent"] = row["period_ends_at"], 0
-        if row["spent"] <= amounts["spent"] <= row["most_spent"]:
+        least, most = sorted((row["spent"], row["most_spent"]))  # A correction can be below 0.
+        if least <= amounts["spent"] <= most:
             row["spent"] = amounts["spent"]
         if self.is_partial:
             row |= {column: max(row[column], amounts[column]) for column in _AMOUNTS}

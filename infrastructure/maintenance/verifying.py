@@ -14,7 +14,7 @@ from typing import Any
 
 from ...domain.budgets import meters
 from ...domain.errors import DamagedStreamError
-from ...domain.events.settings import RunsPurged, SharedBudgetSet
+from ...domain.events.settings import PurgeReversed, RunsPurged, SharedBudgetSet
 from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.scheduling.due_work import CHORE
@@ -26,10 +26,12 @@ from ..database.writes import Row, Stored, Write
 from ..event_log import snapshots
 from ..event_log.paging import Entry
 from ..event_log.reader import LogReader
+from ..ledger import purged
+from ..ledger.postings import Book
 from ..projections import lanes, settings
 from ..projections.footprint import Footprint
 from ..statistics import counting
-from ..statistics.tallies import Tallies, Tally
+from ..statistics.tallies import Tallies, from_rows
 from ..store import Store
 from . import budget_periods, rows
 from .findings import LOG, Difference, Finding, unlike
@@ -91,6 +93,7 @@ class Streams:
                 yield from filter(lambda f: f.differences, self._stream(stream_id, stored, entries))
             except DamagedStreamError as error:
                 self._totals.is_partial = True
+                self._totals.books.take_on_trust(stored["charges"])
                 yield Finding(None, [Difference(LOG, stream_id, str(error))])
 
     def _stored(self, section: str) -> Iterator[tuple[str, str, Row]]:
@@ -134,38 +137,49 @@ class Streams:
         self, first: RunEvent, position: int, entries: Iterator[Entry], stored: Sections
     ) -> list[Finding]:
         tallied, now = self._moment.positions.tallied, self._moment.now
-        counted = (Tallies(), list[Row]()) if position > tallied else None
+        recount_end = self._moment.recount_end
+        followed = (Book(), list[Row]()) if position > tallied else None
+        tallies = Tallies() if position > max(tallied, recount_end) else None
+        if tallied < position <= recount_end:
+            stored["trails"] = []  # That of the earlier release stays until the recount comes by.
 
         def events() -> Iterator[Event]:
-            """The sums are taken just before the first event that the tallies have yet to count."""
-            nonlocal position, counted
+            """The sums are taken just before the first event that they have yet to count."""
+            nonlocal position, followed, tallies
             for entry in entries:
                 position = entry.position
-                if counted is None and position > tallied:
-                    counted = _counted(replay)
+                if followed is None and position > tallied:
+                    followed = _followed(replay)
+                if tallies is None and position > max(tallied, recount_end):
+                    tallies = replay.tallies.copy()
                 yield entry.event(self._moment)
 
-        replay = Replay(self._log, first, events(), now)
+        replay = Replay(self._log.definition, first, events(), now)
         run, sound_snapshots = replay.run, self._sound(stored["snapshots"], replay.run)
         for _ in replay:
             sound_snapshots += self._sound(stored["snapshots"], run)
-        tallies, trails = counted or _counted(replay)
+        book, trails = followed or _followed(replay)
 
-        self._totals.add_tallies(tallies)
+        self._totals.add_tallies(replay.tallies if tallies is None else tallies)
         self._add_to_totals(replay, position, stored)
         due = rows.of_run(run, now, self._leases) | {
             "trails": trails,
+            "charges": self._enter(book),
             "snapshots": sound_snapshots,
             "watches": stored["watches"],  # One too many does no harm.
         }
-        stored["work"] = [row for row in stored["work"] if not rows.is_note(row)]
-        for row in stored["trails"]:
-            if counting.read_trail(row["trail"]) is None:
-                del row["trail"]  # It is passed over, so it is sound.
-        if run.progress.unread_since and all(row["slot"] != CHORE for row in due.get("work", ())):
-            # Release 0.1 kept a timer due while the function had news to hear.
-            stored["work"] = [row for row in stored["work"] if row["slot"] != CHORE]
-        return [rows.compare(run.id, run.version, stored, due, now), _trail_against_run(replay)]
+        _set_aside(stored, due, run)
+        finding = rows.compare(run.id, run.version, stored, due, now)
+        if finding.sections.keys() & {"charges", "stray_charges"}:
+            finding.sections["followed"].append({"id": run.id, "position": tallied})
+        return [finding, _trail_against_run(replay), _balance(replay)]
+
+    def _enter(self, book: Book) -> list[Row]:
+        """Add it to the totals, and give the blocks that its stream should have."""
+        if self._moment.is_behind:
+            return []
+        self._totals.books.add(book)
+        return book.blocks()
 
     def _sound(self, stored: list[Row], run: Run) -> list[Row]:
         """A snapshot that cannot be read is sound too, since it is passed over."""
@@ -197,11 +211,8 @@ class Streams:
 
     def _other(self, event: Event, position: int, entries: Iterator[Entry], due: Sections) -> int:
         """A stream that is not a run's. Returns its version."""
-        if isinstance(event, RunsPurged):
-            self._totals.add_tallies(Tallies({Tally(*row[:6]): row[6] for row in event.tallies}))
-            self._totals.add("shares", [(*spent, 0, 0) for spent in event.spent])
-            for meter, ceiling in event.ceilings.items():
-                self._totals.add_ceiling(meter, ceiling, position)
+        if isinstance(event, RunsPurged | PurgeReversed):
+            self._tombstone(event, position, due)
         budgets, events = [], chain([event], (entry.event(self._moment) for entry in entries))
         for latest in events:
             budgets += [latest] if isinstance(latest, SharedBudgetSet) else []
@@ -212,6 +223,18 @@ class Streams:
             period = budget_periods.window(budgets, self._moment.now) if is_shared else {}
             self._totals.add_ceiling(position=position, **row | period)
         return latest.version
+
+    def _tombstone(self, event: RunsPurged | PurgeReversed, position: int, due: Sections) -> None:
+        is_counted = position <= self._moment.positions.tallied or not purged.is_followed(event)
+        self._totals.add("shares", [(*spent, 0, 0) for spent in event.spent])
+        if is_counted and not self._moment.is_behind:
+            due.update(
+                charges=self._enter(purged.book_of(event)), tombstones=purged.index_rows(event)
+            )
+        if is_counted or isinstance(event, RunsPurged):
+            self._totals.add_tallies(from_rows(event.tallies))
+        for meter, ceiling in event.ceilings.items() if isinstance(event, RunsPurged) else ():
+            self._totals.add_ceiling(meter, ceiling, position)
 
 
 def _parted(items: Iterator[tuple[str, str, Any]]) -> tuple[Sections, Iterator[Entry]]:
@@ -224,10 +247,35 @@ def _parted(items: Iterator[tuple[str, str, Any]]) -> tuple[Sections, Iterator[E
     return stored, iter(())
 
 
-def _counted(replay: Replay) -> tuple[Tallies, list[Row]]:
-    trail = replay.trail
+def _set_aside(stored: Sections, due: dict[str, list[Row]], run: Run) -> None:
+    """Take out of a run's stored rows what is sound though the log does not give it."""
+    stored["work"] = [row for row in stored["work"] if not rows.is_note(row)]
+    for row in stored["trails"]:
+        if counting.read_trail(row["trail"]) is None:
+            del row["trail"]  # It is passed over, so it is sound.
+    if run.progress.unread_since and all(row["slot"] != CHORE for row in due.get("work", ())):
+        # Release 0.1 kept a timer due while the function had news to hear.
+        stored["work"] = [row for row in stored["work"] if row["slot"] != CHORE]
+
+
+def _followed(replay: Replay) -> tuple[Book, list[Row]]:
+    trail, book = replay.trail, Book()
+    book.add(replay.book)
     trails = [] if trail.has_ended else [counting.trail_row(replay.run.id, trail)]
-    return replay.tallies.copy(), trails
+    return book, trails
+
+
+def _balance(replay: Replay) -> Finding:
+    """Apart from compensations, a run's charges add up to its own cost.
+
+    The meters are held against that same cost, so a shared budget's charges add up to its own.
+    """
+    postings = chain.from_iterable(replay.book.postings.values())
+    charged = sum(each.cost_units for each in postings if each.kind != "compensation")
+    if charged == replay.own_cost_units:
+        return Finding(None)
+    detail = f"its charges come to {charged}, and it has spent {replay.own_cost_units}"
+    return Finding(None, [Difference("reins_charges", replay.run.id, detail)])
 
 
 def _trail_against_run(replay: Replay) -> Finding:

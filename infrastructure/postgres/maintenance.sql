@@ -31,6 +31,27 @@ CREATE OR REPLACE FUNCTION reins_put_trails(trails jsonb) RETURNS void LANGUAGE 
 $$;
 
 
+CREATE OR REPLACE FUNCTION reins_add_to_ledger(document jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO reins_charges AS c
+    SELECT run_id, quarter, part, first_at, last_at, marks, account, decode(body, 'hex')
+    FROM jsonb_to_recordset(document -> 'charges') r(
+        run_id uuid, quarter int, part int, first_at bigint, last_at bigint, marks smallint, account text, body text
+    )
+    ON CONFLICT (run_id, quarter, part)
+    DO UPDATE SET last_at = excluded.last_at, marks = c.marks | excluded.marks, body = c.body || excluded.body;
+    INSERT INTO reins_usage AS u SELECT * FROM jsonb_populate_recordset(NULL::reins_usage, document -> 'usage')
+    ON CONFLICT (account, quarter, step, kind, labels, measure)
+    DO UPDATE SET amount = u.amount + excluded.amount, charges = u.charges + excluded.charges;
+    INSERT INTO reins_terms
+    SELECT digest, decode(body, 'hex') FROM jsonb_to_recordset(document -> 'terms') t(digest text, body text)
+    ON CONFLICT DO NOTHING;
+    INSERT INTO reins_accounts SELECT * FROM jsonb_populate_recordset(NULL::reins_accounts, document -> 'accounts')
+    ON CONFLICT DO NOTHING;
+    INSERT INTO reins_tombstones SELECT * FROM jsonb_populate_recordset(NULL::reins_tombstones, document -> 'tombstones')
+    ON CONFLICT DO NOTHING;
+$$;
+
+
 CREATE OR REPLACE FUNCTION reins_lock_tallies() RETURNS reins_tally_position LANGUAGE sql AS $$
     INSERT INTO reins_tally_position AS p VALUES (1, 0, 0)
     ON CONFLICT (id) DO UPDATE SET position = p.position RETURNING *
@@ -70,6 +91,7 @@ BEGIN
     IF is_done THEN
         UPDATE reins_tally_position SET position = (document #>> '{position,0,up_to}')::bigint;
         PERFORM reins_add_tallies(document -> 'tallies'), reins_put_trails(document -> 'trails');
+        PERFORM reins_add_to_ledger(document);
         DELETE FROM reins_trails t
         USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid) WHERE t.run_id = s.run_id;
     END IF;
@@ -90,6 +112,15 @@ BEGIN
             r(measure text, since float8, workflow text, step text, tenant text, label text)
         WHERE t.amount = 0 AND (t.measure, t.since, t.workflow, t.step, t.tenant, t.label)
             = (r.measure, to_timestamp(r.since), r.workflow, r.step, r.tenant, r.label);
+        DELETE FROM reins_terms t
+        USING jsonb_to_recordset(document -> 'terms') s(digest text) WHERE t.digest = s.digest;
+        DELETE FROM reins_accounts a
+        USING jsonb_populate_recordset(NULL::reins_accounts, document -> 'stray_accounts') s
+        WHERE (a.facet, a.name, a.account) = (s.facet, s.name, s.account);
+        PERFORM reins_add_to_ledger(document);
+        DELETE FROM reins_usage u USING jsonb_populate_recordset(NULL::reins_usage, document -> 'usage') r
+        WHERE u.amount = 0 AND u.charges = 0 AND (u.account, u.quarter, u.step, u.kind, u.labels, u.measure)
+            = (r.account, r.quarter, r.step, r.kind, r.labels, r.measure);
 
         PERFORM reins_lock_log();
         INSERT INTO reins_meters (name)
@@ -108,7 +139,8 @@ BEGIN
 END $$;
 
 
--- Put right the rows of streams that are still at the versions that were replayed.
+-- Put right the rows of streams that are still at the versions that were replayed. Charges are put
+-- right only if the follower has not passed another event of their run since.
 CREATE OR REPLACE PROCEDURE reins_repair(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -120,8 +152,19 @@ BEGIN
             SELECT originator_version FROM reins_events
             WHERE originator_id = s.id ORDER BY originator_version DESC LIMIT 1
         ), 0)
+    ) AND NOT EXISTS (
+        SELECT FROM jsonb_to_recordset(document -> 'followed') f(id uuid, position bigint)
+        JOIN reins_events ON originator_id = f.id AND notification_id > f.position
+        WHERE notification_id <= (SELECT position FROM reins_tally_position)
     );
     IF is_done THEN
+        DELETE FROM reins_charges c USING jsonb_to_recordset(
+            coalesce(document -> 'stray_charges', '[]') || coalesce(document -> 'charges', '[]')
+        ) s(run_id uuid, quarter int, part int) WHERE (c.run_id, c.quarter, c.part) = (s.run_id, s.quarter, s.part);
+        DELETE FROM reins_tombstones t
+        USING jsonb_populate_recordset(NULL::reins_tombstones, document -> 'stray_tombstones') s
+        WHERE (t.id, t.lowest, t.highest) = (s.id, s.lowest, s.highest);
+        PERFORM reins_add_to_ledger(document);
         PERFORM reins_drop_strays(document);
         DELETE FROM reins_runs WHERE id = ANY (ARRAY(
             SELECT id FROM jsonb_to_recordset(document -> 'stray_runs') s(id uuid)
@@ -209,6 +252,8 @@ BEGIN
     END IF;
     DELETE FROM reins_snapshots WHERE originator_id = ANY (ids);
     DELETE FROM reins_runs WHERE id = ANY (ids);
+    DELETE FROM reins_charges WHERE run_id = ANY (ids);
+    PERFORM reins_add_to_ledger(document);
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
     DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
     DELETE FROM reins_turns WHERE stream_id = ANY (ids);

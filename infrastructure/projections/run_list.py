@@ -1,7 +1,7 @@
 """The run list: one row for each run, read a page at a time."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from ...domain.run.aggregate import Run
 from ...domain.status import RunSummary, Status
 from ...domain.values import ids
-from ..database.base import Database, Reader
+from ..database.base import Database
 from ..database.writes import Row, Write
 from .footprint import Footprint
 
@@ -126,12 +126,3 @@ def _moment(stored: float | datetime) -> datetime:
         if isinstance(stored, datetime)
         else datetime.fromtimestamp(stored, UTC)
     )
-
-
-def usage_beneath(
-    reader: Reader, parent_ids: Iterable[str], child_ids: Collection[str]
-) -> tuple[int, int]:
-    """What these children and their descendants have spent, and how many the descendants are."""
-    rows = (row for parent_id in parent_ids for row in reader.fetch("subtrees", id=parent_id))
-    found = [row for row in rows if row[0] in child_ids]
-    return sum(row[1] for row in found), sum(row[2] for row in found)

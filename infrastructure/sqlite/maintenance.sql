@@ -3,7 +3,7 @@
 -- A statement that objects and finds a row undoes the whole routine.
 
 -- name: tally+correct+purge.position.begin
-INSERT OR IGNORE INTO reins_tally_position VALUES (1, 0, 0)
+INSERT OR IGNORE INTO reins_tally_position (id, position, corrections) VALUES (1, 0, 0)
 
 -- name: tally.position.object
 SELECT 1 FROM reins_tally_position WHERE position <> :after
@@ -15,6 +15,10 @@ SELECT 1 FROM reins_tally_position WHERE corrections <> :corrections
 SELECT 1 WHERE :version <> (
     SELECT coalesce(max(originator_version), 0) FROM reins_events WHERE originator_id = :id
 )
+
+-- name: repair.followed.object
+SELECT 1 FROM reins_events WHERE originator_id = :id
+    AND +notification_id BETWEEN :position + 1 AND (SELECT position FROM reins_tally_position)
 
 -- name: tally.position.move
 UPDATE reins_tally_position SET position = :up_to
@@ -29,6 +33,42 @@ ON CONFLICT DO UPDATE SET amount = amount + :amount
 -- name: correct.tallies.tidy
 DELETE FROM reins_tallies WHERE amount = 0
     AND (measure, since, workflow, step, tenant, label) = (:measure, :since, :workflow, :step, :tenant, :label)
+
+-- name: repair.stray_charges.delete
+DELETE FROM reins_charges WHERE (run_id, quarter, part) = (:run_id, :quarter, :part)
+
+-- name: repair.charges.delete
+DELETE FROM reins_charges WHERE (run_id, quarter, part) = (:run_id, :quarter, :part)
+
+-- name: tally+repair+purge.charges.add
+INSERT INTO reins_charges VALUES (:run_id, :quarter, :part, :first_at, :last_at, :marks, :account, :body)
+ON CONFLICT DO UPDATE SET last_at = :last_at, marks = marks | :marks, body = CAST(body || :body AS BLOB)
+
+-- name: tally+correct.usage.add
+INSERT INTO reins_usage VALUES (:account, :quarter, :step, :kind, :labels, :measure, :amount, :charges)
+ON CONFLICT DO UPDATE SET amount = amount + :amount, charges = charges + :charges
+
+-- name: correct.usage.tidy
+DELETE FROM reins_usage WHERE amount = 0 AND charges = 0
+    AND (account, quarter, step, kind, labels, measure) = (:account, :quarter, :step, :kind, :labels, :measure)
+
+-- name: correct.terms.delete
+DELETE FROM reins_terms WHERE digest = :digest
+
+-- name: tally+correct.terms.put
+INSERT OR IGNORE INTO reins_terms VALUES (:digest, :body)
+
+-- name: correct.stray_accounts.delete
+DELETE FROM reins_accounts WHERE (facet, name, account) = (:facet, :name, :account)
+
+-- name: tally+correct.accounts.put
+INSERT OR IGNORE INTO reins_accounts VALUES (:facet, :name, :account)
+
+-- name: repair.stray_tombstones.delete
+DELETE FROM reins_tombstones WHERE (id, lowest, highest) = (:id, :lowest, :highest)
+
+-- name: tally+repair+purge.tombstones.put
+INSERT OR IGNORE INTO reins_tombstones VALUES (:id, :lowest, :highest)
 
 -- name: tally+purge.stray_trails.delete
 DELETE FROM reins_trails WHERE run_id = :run_id
@@ -111,6 +151,9 @@ DELETE FROM reins_snapshots WHERE originator_id = :id
 
 -- name: purge.streams.runs
 DELETE FROM reins_runs WHERE id = :id
+
+-- name: purge.streams.charges
+DELETE FROM reins_charges WHERE run_id = :id
 
 -- name: purge.streams.work
 DELETE FROM reins_work WHERE stream_id = :id

@@ -1,4 +1,4 @@
-"""Counting the log into the tallies, a page at a time and some way behind the workers.
+"""Counting the log into the tallies and the ledger, a page at a time, behind the workers.
 
 Any number of processes may do this at once. A page's sums and the new position are stored
 together, and only if the position has not moved, so each event is counted exactly once.
@@ -16,14 +16,18 @@ from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.errors import DamagedStreamError, WorkflowNotFoundError
 from ...domain.events import RUN_EVENT_TYPES
 from ...domain.events.lifecycle import Dispatched
+from ...domain.events.settings import PurgeReversed, RunsPurged
+from ...domain.model import Event
 from ...domain.run.aggregate import RunEvent
 from ..database.base import Reader
 from ..database.writes import Row
 from ..event_log import paging
 from ..event_log.paging import Entry
+from ..ledger import postings, purged
+from ..ledger.postings import Book
 from ..logger import logger
 from ..store import Store
-from .tallies import Tallies, Trail, storable
+from .tallies import Tallies, Trail, from_rows, storable
 
 TRAIL_LIMITS = (
     *("max_transitions", "max_cost_units", "max_started_workflows", "max_state_bytes"),
@@ -33,6 +37,7 @@ TRAIL_LIMITS = (
 
 _EVENTS_PER_PAGE = 1000
 _RUN_TOPICS = {kind.TOPIC for kind in RUN_EVENT_TYPES.values()}
+_PURGE_TOPICS = {RunsPurged.TOPIC, PurgeReversed.TOPIC}
 
 
 class Positions(NamedTuple):
@@ -43,6 +48,11 @@ class Positions(NamedTuple):
 
 def positions(reader: Reader) -> Positions:
     return Positions(*reader.fetch("tally_positions")[0])
+
+
+def recount_end(reader: Reader) -> int:
+    """The tallies had the events up to here before there was a ledger, so they skip them."""
+    return int(reader.fetch("recount_end")[0][0])
 
 
 def lag(store: Store) -> int:
@@ -98,17 +108,39 @@ def _count_page(store: Store, after: int) -> int | None:
     span = {"after": after, "up_to": pager.position}
     stored = dict(database.fetch("trails", **span))
     trails: dict[str, Trail | None] = {}
+    book, tombstones, tallied = (
+        Book(),
+        list[Row](),
+        0 if database.is_old() else recount_end(database),
+    )
     for entry in entries:
         if entry.topic in _RUN_TOPICS:
             run_id = entry.stream_id
             trail = (
                 trails[run_id] if run_id in trails else _recall(store, entry, stored.get(run_id))
             )
-            trails[run_id] = _follow(store, trail, entry, tallies)
+            trails[run_id] = _follow(
+                store, trail, entry, tallies if entry.position > tallied else Tallies(), book
+            )
+        elif entry.topic in _PURGE_TOPICS:
+            event = _event(store, entry)
+            if isinstance(event, RunsPurged | PurgeReversed) and purged.is_followed(event):
+                book.add(purged.book_of(event))
+                tombstones += purged.index_rows(event)
+            if isinstance(event, PurgeReversed):
+                tallies.update(from_rows(event.tallies))
     open_trails = {run_id: t for run_id, t in trails.items() if t and not t.has_ended}
     sections = {
         "position": [span],
         "tallies": tally_rows(tallies),
+        "charges": book.blocks(),
+        "usage": postings.sum_rows(book.sums()),
+        "terms": [
+            {"digest": digest, "body": database.cipher.seal(body)}
+            for digest, body in book.terms().items()
+        ],
+        "accounts": book.facets(),
+        "tombstones": tombstones,
         "trails": [trail_row(run_id, trail) for run_id, trail in open_trails.items()],
         # Not only those that were read: a crash may have undone the page before, till just now.
         "stray_trails": [{"run_id": run_id} for run_id in trails.keys() - open_trails.keys()],
@@ -125,23 +157,32 @@ def _recall(store: Store, entry: Entry, stored: str | None) -> Trail | None:
         return kept
     trail, entries = None, paging.stream(store.database, entry.stream_id)
     for earlier in takewhile(lambda earlier: earlier.version < entry.version, entries):
-        trail = _follow(store, trail, earlier, Tallies())
+        trail = _follow(store, trail, earlier, Tallies(), Book())
     return trail
 
 
-def _follow(store: Store, trail: Trail | None, entry: Entry, tallies: Tallies) -> Trail | None:
+def _follow(
+    store: Store, trail: Trail | None, entry: Entry, tallies: Tallies, book: Book
+) -> Trail | None:
+    event = _event(store, entry)
+    if isinstance(event, Dispatched):
+        trail = Trail.before(event, store.definition(event.definition_hash))
+    if trail and isinstance(event, RunEvent):
+        trail.follow(event, tallies, book)
+    return trail
+
+
+def _event(store: Store, entry: Entry) -> Event | None:
     """A damaged event is passed over, or it would hold up the figures of every run."""
     try:
         event = entry.event(store.database)
         if isinstance(event, Dispatched):
-            trail = Trail.before(event, store.definition(event.definition_hash))
+            store.definition(event.definition_hash)
     except (DamagedStreamError, WorkflowNotFoundError) as error:
         store.database.check_key(store.database.query)  # Or it was encrypted since we connected.
         logger.error("An event of run %s is left out of the tallies: %s", entry.stream_id, error)
-        return trail
-    if trail and isinstance(event, RunEvent):
-        trail.follow(event, tallies)
-    return trail
+        return None
+    return event
 
 
 @cache

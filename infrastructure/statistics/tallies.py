@@ -1,4 +1,4 @@
-"""What each event adds to the dashboards' sums.
+"""What each event adds to the dashboards' sums, and to the ledger.
 
 Folding a whole run would cost as much as running it did. A trail is the little that must be
 remembered of the run's earlier events, and holds none of the user's values.
@@ -13,11 +13,14 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import with_config
 
+from ...domain.budgets.ledger import Kind
 from ...domain.definitions.definition import Definition
 from ...domain.events import code, copies, lifecycle, steps, tasks
 from ...domain.events.base import TaskEvent
+from ...domain.events.settings import TallyRow
 from ...domain.run.aggregate import RunEvent
 from ...domain.values import cbor, ids, notes
+from ..ledger.postings import Account, Book, Posting
 
 DURATION_BOUNDS = (
     *(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
@@ -42,6 +45,10 @@ class Tally(NamedTuple):
 Tallies = Counter[Tally]
 
 
+def from_rows(rows: Iterable[TallyRow]) -> Tallies:
+    return Tallies({Tally(*row[:-1]): row[-1] for row in rows})
+
+
 def storable(tallies: Tallies) -> Tallies:
     found = Tallies()
     for (measure, since, *texts), amount in tallies.items():
@@ -60,13 +67,17 @@ class _Hold(NamedTuple):
     visit: int
     task: int
     amount: int
+    kind: Kind
+    labels: str
+    """Their digest."""
 
 
-@with_config(extra="forbid")  # The first release's trails have `entries` in place of `sizes`.
+@with_config(extra="forbid")
 @dataclass(slots=True)
 class Trail:
     workflow: str
     tenant: str
+    shared_budgets: tuple[str, ...]
     limits: dict[str, int]
     is_code: bool
     copied_up_to: int
@@ -86,17 +97,23 @@ class Trail:
         return cls(
             event.workflow,
             event.routing.tenant or next(iter(event.routing.shared_budgets), ""),
+            event.routing.shared_budgets,
             event.default_limits | definition.limits,
             bool(definition.code),
             event.lineage.version if event.lineage else 0,
         )
 
-    def follow(self, event: RunEvent, tallies: Tallies) -> None:
+    def follow(self, event: RunEvent, tallies: Tallies, book: Book) -> None:
         self.version = event.originator_version
         if rule := _RULES.get(type(event)):
-            is_copy = self.version <= self.copied_up_to
+            if self.version <= self.copied_up_to:
+                tallies, book = Tallies(), Book()
             now = ids.to_microseconds(event.timestamp)
-            rule(_Moment(self, Tallies() if is_copy else tallies, now), event)
+            rule(_Moment(self, event.originator_id, tallies, book, now), event)
+
+    @property
+    def account(self) -> Account:
+        return Account(self.workflow, self.tenant, self.shared_budgets)
 
     @property
     def state_bytes(self) -> int | None:
@@ -127,7 +144,9 @@ class _Moment:
     """A trail at one event. Each public method is the rule for a kind of event."""
 
     trail: Trail
+    run_id: str
     tallies: Tallies
+    book: Book
     microsecond: int
 
     def dispatched(self, event: lifecycle.Dispatched) -> None:
@@ -165,12 +184,27 @@ class _Moment:
         self._charge_holds(lambda hold: (hold.visit, hold.task) == (event.visit, event.index))
 
     def hold_placed(self, event: tasks.HoldPlaced) -> None:
-        hold = _Hold(event.step, event.visit, event.index, event.cost_units)
-        self.trail.holds[event.originator_version] = hold
+        self._hold(event, event.cost_units, "hold")
 
-    def hold_settled(self, event: tasks.HoldSettled | tasks.HoldOverrun) -> None:
-        self.trail.holds.pop(event.hold, None)
-        self._charge(event.step, event.cost_units)
+    def compensation_held(self, event: tasks.CompensationHeld) -> None:
+        self._hold(event, event.up_to, "compensation")
+
+    def hold_settled(self, event: tasks.HoldSettled) -> None:
+        self._settle(event.hold, event.cost_units, event.quantities, estimated=event.estimated)
+
+    def compensation_settled(self, event: tasks.CompensationSettled) -> None:
+        self._settle(event.hold, event.spent, event.quantities, estimated=event.estimated)
+
+    def hold_overrun(self, event: tasks.HoldOverrun) -> None:
+        self._correct(event, event.cost_units, "correction")
+
+    def charge_corrected(self, event: tasks.ChargeCorrected) -> None:
+        self._correct(
+            event, event.difference, "compensation" if event.is_compensation else "correction"
+        )
+
+    def step_undone(self, event: steps.StepUndone) -> None:
+        self._charge_holds(lambda hold: hold.visit == event.visit)
 
     def step_completed(self, event: steps.StepCompleted) -> None:
         trail, now = self.trail, self.microsecond
@@ -231,11 +265,58 @@ class _Moment:
         """A hold that was never settled is charged in full."""
         for number, hold in [*self.trail.holds.items()]:
             if is_over(hold):
-                self._charge(hold.step, self.trail.holds.pop(number).amount)
+                self._settle(number, hold.amount, {}, estimated=True)
+
+    def _hold(
+        self, event: tasks.HoldPlaced | tasks.CompensationHeld, amount: int, kind: Kind
+    ) -> None:
+        labels = self.book.note_labels(event.labels)
+        self.trail.holds[event.version] = _Hold(
+            event.step, event.visit, event.index, amount, kind, labels
+        )
+
+    def _settle(
+        self, number: int, amount: int, quantities: dict[str, int], *, estimated: bool
+    ) -> None:
+        if hold := self.trail.holds.pop(number, None):  # Its placement may be damaged.
+            self._post(
+                Posting(
+                    number,
+                    self.microsecond,
+                    hold.step,
+                    amount,
+                    hold.kind,
+                    hold.labels,
+                    quantities,
+                    estimated,
+                )
+            )
+
+    def _correct(
+        self, event: tasks.HoldOverrun | tasks.ChargeCorrected, amount: int, kind: Kind
+    ) -> None:
+        labels, at = self.book.note_labels(event.labels), self.microsecond
+        self._post(
+            Posting(
+                event.version,
+                at,
+                event.step,
+                amount,
+                kind,
+                labels,
+                event.quantities,
+                corrects=event.hold,
+            )
+        )
 
     def _charge(self, step: str, cost_units: int) -> None:
         if cost_units:
-            self._add("cost", step, cost_units, self.trail.tenant)
+            self._post(Posting(self.trail.version, self.microsecond, step, cost_units))
+
+    def _post(self, posting: Posting) -> None:
+        self.book.post(self.run_id, self.trail.account, posting)
+        if posting.cost_units and posting.kind != "compensation":
+            self._add("cost", posting.step, posting.cost_units, self.trail.tenant)
 
     def _add(self, measure: str, step: str, amount: int, tenant: str = "", label: str = "") -> None:
         hour = self.microsecond // 3_600_000_000 * 3600
@@ -265,7 +346,11 @@ _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     tasks.ItemCompleted: _Moment.attempt_charged,
     tasks.HoldPlaced: _Moment.hold_placed,
     tasks.HoldSettled: _Moment.hold_settled,
-    tasks.HoldOverrun: _Moment.hold_settled,
+    tasks.HoldOverrun: _Moment.hold_overrun,
+    tasks.CompensationHeld: _Moment.compensation_held,
+    tasks.CompensationSettled: _Moment.compensation_settled,
+    tasks.ChargeCorrected: _Moment.charge_corrected,
+    steps.StepUndone: _Moment.step_undone,
     steps.StepCompleted: _Moment.step_completed,
     steps.WorkflowsStarted: _Moment.workflows_started,
     code.StepRequested: _Moment.step_requested,

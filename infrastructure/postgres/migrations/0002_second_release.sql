@@ -20,3 +20,58 @@ DROP ROUTINE IF EXISTS reins_commit, reins_apply, reins_step, reins_dispatch;
 -- Whose each run is. A run with no tenant has no entry in the index.
 ALTER TABLE reins_runs ADD COLUMN tenant text COLLATE "C";
 CREATE INDEX reins_runs_by_tenant ON reins_runs (tenant, id) WHERE tenant IS NOT NULL;
+
+-- The ledger. Like the tallies it trails the log, and `infrastructure/ledger` describes it.
+-- Times are microseconds since 1970, and a quarter is the number of a quarter of an hour.
+
+-- Blocks of one run's charges. Those of purged runs are merged, and have their tombstone's id.
+CREATE TABLE reins_charges (
+    run_id uuid,
+    quarter integer,
+    part integer,
+    first_at bigint NOT NULL,
+    last_at bigint NOT NULL,
+    marks smallint NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (run_id, quarter, part)
+);
+CREATE INDEX reins_charges_by_time ON reins_charges (first_at);
+CREATE INDEX reins_charges_by_account ON reins_charges (account, quarter);
+CREATE INDEX reins_charges_of_rare_kinds ON reins_charges (first_at) WHERE marks >= 8;
+
+CREATE TABLE reins_usage (
+    account text COLLATE "C",
+    quarter integer,
+    step text COLLATE "C",
+    kind text COLLATE "C",
+    labels text COLLATE "C",
+    measure text COLLATE "C",
+    amount bigint NOT NULL,
+    charges bigint NOT NULL,
+    PRIMARY KEY (account, quarter, step, kind, labels, measure)
+) WITH (fillfactor = 85);
+CREATE INDEX reins_usage_by_time ON reins_usage (quarter);
+
+-- Accounts and sets of labels, by their digests. A body is encrypted as an event's is.
+CREATE TABLE reins_terms (digest text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
+
+CREATE TABLE reins_accounts (
+    facet text COLLATE "C",
+    name text COLLATE "C",
+    account text COLLATE "C",
+    PRIMARY KEY (facet, name, account)
+);
+
+-- The ranges by which each tombstone is found. They have only the part of a run's id that is its time.
+CREATE TABLE reins_tombstones (
+    id uuid,
+    lowest text COLLATE "C",
+    highest text COLLATE "C",
+    PRIMARY KEY (id, lowest, highest)
+);
+CREATE INDEX reins_tombstones_by_run ON reins_tombstones (highest);
+
+-- The follower starts again, for the ledger's sake. The tallies have the events up to `recount_end`.
+ALTER TABLE reins_tally_position ADD COLUMN recount_end bigint NOT NULL DEFAULT 0;
+UPDATE reins_tally_position SET recount_end = position, position = 0;

@@ -3,3 +3,47 @@
 -- Whose each run is. A run with no tenant has no entry in the index.
 ALTER TABLE reins_runs ADD COLUMN tenant TEXT;
 CREATE INDEX reins_runs_by_tenant ON reins_runs (tenant, id) WHERE tenant IS NOT NULL;
+
+-- The ledger, as PostgreSQL's migration describes it.
+CREATE TABLE reins_charges (
+    run_id TEXT,
+    quarter INTEGER,
+    part INTEGER,
+    first_at INTEGER NOT NULL,
+    last_at INTEGER NOT NULL,
+    marks INTEGER NOT NULL,
+    account TEXT NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (run_id, quarter, part)
+);
+CREATE INDEX reins_charges_by_time ON reins_charges (first_at);
+CREATE INDEX reins_charges_by_account ON reins_charges (account, quarter);
+CREATE INDEX reins_charges_of_rare_kinds ON reins_charges (first_at) WHERE marks >= 8;
+
+CREATE TABLE reins_usage (
+    account TEXT,
+    quarter INTEGER,
+    step TEXT,
+    kind TEXT,
+    labels TEXT,
+    measure TEXT,
+    amount INTEGER NOT NULL,
+    charges INTEGER NOT NULL,
+    PRIMARY KEY (account, quarter, step, kind, labels, measure)
+) WITHOUT ROWID;
+CREATE INDEX reins_usage_by_time ON reins_usage (quarter);
+
+CREATE TABLE reins_terms (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
+
+CREATE TABLE reins_accounts (
+    facet TEXT,
+    name TEXT,
+    account TEXT,
+    PRIMARY KEY (facet, name, account)
+) WITHOUT ROWID;
+
+CREATE TABLE reins_tombstones (id TEXT, lowest TEXT, highest TEXT, PRIMARY KEY (id, lowest, highest));
+CREATE INDEX reins_tombstones_by_run ON reins_tombstones (highest);
+
+ALTER TABLE reins_tally_position ADD COLUMN recount_end INTEGER NOT NULL DEFAULT 0;
+UPDATE reins_tally_position SET recount_end = position, position = 0;

@@ -179,7 +179,7 @@ def test_an_import_changes_no_names_current_definition(app, other):
     assert status.definition_hash == ours.definition_hash
 
 
-def test_a_purged_run_can_be_brought_back_and_its_spending_then_counts_again(app, specimens):
+def test_a_purged_run_can_be_brought_back_and_its_spending_counts_once(app, specimens):
     run_id = specimens.finished("steps", idempotency_key="once")
     spent = app.workflow_status(run_id).budget["tree_cost_units"]
     documents = [app.export(run.id) for run in app.list_workflows()]
@@ -188,7 +188,7 @@ def test_a_purged_run_can_be_brought_back_and_its_spending_then_counts_again(app
 
     assert [app.export(app.import_run(document)) for document in documents] == documents
     assert app.find_run("once") == run_id
-    assert app.workflow_status(run_id).budget["tree_cost_units"] == 2 * spent
+    assert app.workflow_status(run_id).budget["tree_cost_units"] == spent
     assert_tables_match_the_log(app)
 
 

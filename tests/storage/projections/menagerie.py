@@ -17,8 +17,8 @@ NOT_PROJECTIONS = ("reins_events", "reins_format", "reins_inbox", *KEPT_BY_WORKE
 def populate(app, sandbox):
     @app.step(cost_units=2, concurrency_group="models")
     def ask(ctx):
-        with ctx.spend(up_to=10) as hold:
-            hold.settle(3)
+        with ctx.spend(up_to=10, labels={"model": "small"}) as hold:
+            hold.settle(3, quantities={"tokens": 7})
         return {"answer": "yes"}
 
     @app.step
@@ -63,6 +63,8 @@ def populate(app, sandbox):
     sandbox.run_until_idle()
     runs.fork = app.fork(runs.done, at=1)
     sandbox.run_until_idle()
+    app.cancel(erased := app.workflow("erased").then(ask).dispatch())
+    app.purge(erased)
     counting.catch_up(runtime_of(app).store)
     return runs
 

@@ -40,6 +40,14 @@ FAULTS = [
     ("reins_tallies", "UPDATE reins_tallies SET amount = amount + 1 WHERE measure = 'cost'"),
     ("reins_tallies", "UPDATE reins_tallies SET label = 'x' WHERE measure = 'stops'"),
     ("reins_trails", "UPDATE reins_trails SET max_cost_units = 1"),
+    ("reins_charges", "DELETE FROM reins_charges WHERE run_id = '{done}'"),
+    ("reins_charges", "UPDATE reins_charges SET part = part + 1, marks = 0"),
+    ("reins_charges", "UPDATE reins_charges SET body = substr(body, 2)"),
+    ("reins_usage", "UPDATE reins_usage SET amount = amount + 1 WHERE measure = 'tokens'"),
+    ("reins_usage", "UPDATE reins_usage SET quarter = 7 WHERE kind = 'step'"),
+    ("reins_terms", "UPDATE reins_terms SET body = substr(body, 2)"),
+    ("reins_accounts", "UPDATE reins_accounts SET name = 'other' WHERE facet = 'tenant'"),
+    ("reins_tombstones", "UPDATE reins_tombstones SET highest = '{nobody}'"),
 ]
 VIEWS = ("reins_costs", "reins_throughput", "reins_step_stats", "reins_run_limits")
 

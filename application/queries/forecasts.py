@@ -1,0 +1,98 @@
+"""What other limits would have done to a workflow's ended runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from ...domain import arguments
+from ...domain.budgets.budget import LIMITS, RUN_LIMITS
+from ...domain.budgets.meters import TREE_COST, TREE_WORKFLOWS
+from ...domain.commands.demands import Demand, Demands
+from ...domain.errors import RunNotFoundError
+from ..history.run_history import History
+from ..runtime import Runtime
+from . import ledger, run_search
+
+SPENT = "cost_units"
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    runs: int
+    stopped: int
+    """How many of them the limits would have stopped."""
+    saved_cost_units: int
+    """What those went on to spend. Under a limit on the tree, their descendants count too."""
+
+
+def forecast(
+    runtime: Runtime, workflow_name: str, since: datetime | None, limits: Mapping[str, object]
+) -> tuple[Forecast, dict[str, list[int]]]:
+    """Also gives what each run cost and, for each limit, the least that it needed."""
+    name = arguments.name(workflow_name, "The workflow's name")
+    since = arguments.optional(ledger.moment, since, "since")
+    allowed = {
+        arguments.choice(limit, "A limit", LIMITS): arguments.count(amount, limit)
+        for limit, amount in limits.items()
+    }
+    has_tree_limit = not allowed.keys() <= set(RUN_LIMITS)
+    stopped, saved, needs = 0, 0, defaultdict[str, list[int]](list)
+    for run_id, own in _ended_runs(runtime, name, since):
+        asked, total = own.asked, own.cost_units
+        if has_tree_limit:
+            asked, total = _of_tree([own, *_descendants(runtime, run_id)])
+        refused = (each for each in asked if each.needed > allowed.get(each.limit, each.needed))
+        if first := next(refused, None):
+            stopped, saved = stopped + 1, saved + max(total - first.kept, 0)
+        peaks = Counter({SPENT: own.cost_units})
+        for each in asked:
+            peaks[each.limit] = max(peaks[each.limit], each.needed)
+        for limit in (SPENT, *(LIMITS if has_tree_limit else RUN_LIMITS)):
+            needs[limit].append(peaks[limit])
+    return Forecast(len(needs.get(SPENT, ())), stopped, saved), dict(needs)
+
+
+def _ended_runs(
+    runtime: Runtime, name: str, since: datetime | None
+) -> Iterator[tuple[str, Demands]]:
+    for run in run_search.list_workflows(runtime, None, {"name": name, "since": since}):
+        if run.status.has_ended:
+            yield from ((run.id, found) for found in _demands(runtime, run.id))
+
+
+def _descendants(runtime: Runtime, run_id: str) -> Iterator[Demands]:
+    for descendant_id, _, _ in runtime.database.fetch("descendants", id=run_id):
+        yield from _demands(runtime, descendant_id)
+
+
+def _demands(runtime: Runtime, run_id: str) -> Iterator[Demands]:
+    with suppress(RunNotFoundError):  # It has just been purged.
+        history = History.of(runtime, run_id)
+        yield Demands(history.definition, history.events)
+
+
+def _of_tree(family: list[Demands]) -> tuple[list[Demand], int]:
+    """The head's demands and those on its tree, each beside what the others had by then."""
+    moments: list[tuple[datetime, int, int, Demand | tuple[int, int]]] = []
+    for member, demands in enumerate(family):
+        moments += [(each.at, 0, member, each) for each in demands.asked]
+        moments += [(at, 1, member, (cost, started)) for at, cost, started in demands.committed]
+    moments.sort(key=lambda moment: (moment[0], moment[2], moment[1]))
+    latest, costs, children = [(0, 0)] * len(family), 0, 0
+    asked = []
+    for _, _, member, what in moments:
+        costs, children = costs - latest[member][0], children - latest[member][1]
+        if isinstance(what, Demand):
+            kept = what.kept + costs
+            if member == 0:
+                asked.append(what._replace(kept=kept))
+            if what.limit == "max_cost_units":
+                asked.append(Demand(what.at, TREE_COST, what.needed + costs, kept))
+            elif what.limit == "max_started_workflows":
+                asked.append(Demand(what.at, TREE_WORKFLOWS, what.needed + children, kept))
+        else:
+            latest[member] = what
+        costs, children = costs + latest[member][0], children + latest[member][1]
+    return asked, sum(each.cost_units for each in family)

@@ -1,0 +1,195 @@
+"""Charges as they are stored.
+
+A row for each would cost a third as much again as its step did. So a run's charges are packed into
+blocks, and what many of them share, an account or a set of labels, is stored once as a term.
+Sums are kept by the quarter of an hour, at which a day begins in every time zone.
+"""
+
+import base64
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from hashlib import blake2b
+from typing import NamedTuple
+
+import cbor2
+
+from ...domain.budgets.ledger import Kind
+from ...domain.errors import DatabaseError
+from ..database.writes import Row
+
+QUARTER = 900 * 10**6
+"""In microseconds, as all times here are."""
+COST = ""
+"""The measure of a sum of cost units. Any other is the name of a quantity."""
+
+MARKS = {"step": 1, "hold": 2, "purged": 4, "correction": 8, "compensation": 16, "estimated": 32}
+"""Say what a block has in it. An index holds the blocks with one of the rare marks."""
+RARE = MARKS["correction"]
+
+_NUMBERS_PER_BLOCK = 128
+
+
+class DamagedLedgerError(DatabaseError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"In the ledger, {cause}. Restore it with: reins projections rebuild")
+
+
+class Account(NamedTuple):
+    """What all of a run's charges have in common."""
+
+    workflow: str
+    tenant: str
+    shared_budgets: tuple[str, ...]
+
+    def facets(self) -> list[tuple[str, str]]:
+        """What a filter finds it by."""
+        budgets = [("shared_budget", name) for name in self.shared_budgets]
+        return [("workflow", self.workflow), ("tenant", self.tenant), *budgets]
+
+
+class Posting(NamedTuple):
+    number: int
+    """The second half of the charge's id."""
+    at: int
+    step: str
+    cost_units: int
+    kind: Kind = "step"
+    labels: str = ""
+    """Their digest."""
+    quantities: dict[str, int] = {}  # noqa: RUF012 (never changed)
+    estimated: bool = False
+    """As it was charged. A correction does not change this."""
+    corrects: int = 0
+    charges: int = 1
+    """How many it stands for. A purge merges them."""
+
+
+_DEFAULTS = Posting(0, 0, "", 0)[4:]
+
+
+class Line(NamedTuple):
+    """Names one sum."""
+
+    account: str
+    quarter: int
+    step: str
+    kind: str
+    labels: str
+    measure: str
+
+
+Sums = dict[Line, tuple[int, int]]
+"""The amount, and how many charges made it."""
+
+
+class Book:
+    """The charges that some events made, until they are stored or compared."""
+
+    def __init__(self) -> None:
+        self.postings: dict[tuple[str, Account], list[Posting]] = {}
+        """By the id of their run, or of the tombstone that stands for it."""
+        self.label_sets: dict[str, dict[str, str]] = {}
+
+    def post(self, stream_id: str, account: Account, posting: Posting) -> None:
+        self.postings.setdefault((stream_id, account), []).append(posting)
+
+    def note_labels(self, labels: dict[str, str]) -> str:
+        if not labels:
+            return ""
+        self.label_sets[digest := _digest(_term(labels))] = labels
+        return digest
+
+    def add(self, other: "Book") -> None:
+        self.label_sets |= other.label_sets
+        for key, postings in other.postings.items():
+            self.postings.setdefault(key, []).extend(postings)
+
+    def sums(self) -> Sums:
+        sums: Sums = {}
+        for (_, account), postings in self.postings.items():
+            add_up(sums, digest_of(account), postings)
+        return sums
+
+    def blocks(self) -> list[Row]:
+        """A row is added to the one with its key, if there is one."""
+        blocks: dict[tuple[str, int, int], tuple[Account, list[Posting]]] = {}
+        accounts = Counter[str]()  # A tombstone has many, and its charges have no numbers.
+        for (stream_id, account), postings in self.postings.items():
+            accounts[stream_id] += 1
+            for posting in postings:
+                part = (
+                    posting.number // _NUMBERS_PER_BLOCK if posting.number else accounts[stream_id]
+                )
+                key = stream_id, posting.at // QUARTER, part
+                blocks.setdefault(key, (account, []))[1].append(posting)
+        return [_block(*key, *contents) for key, contents in blocks.items()]
+
+    def terms(self) -> dict[str, bytes]:
+        accounts = {digest_of(account): _term(account) for _, account in self.postings}
+        return accounts | {digest: _term(labels) for digest, labels in self.label_sets.items()}
+
+    def facets(self) -> list[Row]:
+        return [
+            {"facet": facet, "name": name, "account": digest_of(account)}
+            for account in {account for _, account in self.postings}
+            for facet, name in account.facets()
+        ]
+
+
+def add_up(sums: Sums, account: str, postings: Iterable[Posting]) -> None:
+    for posting in postings:
+        where = account, posting.at // QUARTER, posting.step, posting.kind, posting.labels
+        for measure, amount in ((COST, posting.cost_units), *posting.quantities.items()):
+            total, charges = sums.get(line := Line(*where, measure), (0, 0))
+            sums[line] = total + amount, charges + posting.charges
+
+
+def sum_rows(sums: Sums) -> list[Row]:
+    return [
+        line._asdict() | {"amount": amount, "charges": charges}
+        for line, (amount, charges) in sums.items()
+    ]
+
+
+def unpacked(stream_id: str, quarter: int, body: bytes) -> Iterator[Posting]:
+    try:
+        for number, offset, *rest in cbor2.loads(b"\x9f" + body + b"\xff"):
+            yield Posting(number, quarter * QUARTER + offset, *rest)
+    except (cbor2.CBORError, ValueError, TypeError):
+        raise DamagedLedgerError(f"the charges of {stream_id} cannot be read") from None
+
+
+@lru_cache(maxsize=4096)
+def digest_of(account: Account) -> str:
+    return _digest(_term(account))
+
+
+def _term(value: Account | Mapping[str, str]) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _digest(term: bytes) -> str:
+    """Tombstones hold these, so it can never be made another way."""
+    return base64.urlsafe_b64encode(blake2b(term, digest_size=15).digest()).decode()
+
+
+def _block(
+    stream_id: str, quarter: int, part: int, account: Account, postings: list[Posting]
+) -> Row:
+    marks, packed = 0 if postings[0].number else MARKS["purged"], []
+    for posting in postings:
+        marks |= MARKS[posting.kind] | (MARKS["estimated"] if posting.estimated else 0)
+        fields = posting[2:4] if posting[4:] == _DEFAULTS else posting[2:]
+        packed.append(cbor2.dumps([posting.number, posting.at % QUARTER, *fields]))
+    return {
+        "run_id": stream_id,
+        "quarter": quarter,
+        "part": part,
+        "account": digest_of(account),
+        "first_at": min([posting.at for posting in postings]),
+        "last_at": max([posting.at for posting in postings]),
+        "marks": marks,
+        "body": b"".join(packed),
+    }

@@ -1,0 +1,1 @@
+"""The ledger: charges, corrections, sums and forecasts."""

@@ -1,0 +1,153 @@
+"""Usage is the sum of the charges, in any zone and between any two times, and outlives a purge."""
+
+import random
+from collections import Counter
+from datetime import timedelta
+from itertools import combinations
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from reins import Reins, Usage
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import rebuilding
+from support.sql import execute
+
+from .books import hold_of, lines, sums, total
+
+LEDGER = ("reins_charges", "reins_usage", "reins_terms", "reins_accounts", "reins_tombstones")
+
+
+def test_a_charge_counts_under_each_of_its_budgets(app, spend):
+    for name in ("org", "ann", "bo"):
+        app.set_shared_budget(name, 100)
+    spend((9, 4, "a"), (9, 0, "free"), charge_to=["org", "ann"])
+    spend((9, 2, "a"), charge_to=["org", "bo"], tenant="other")
+    spend()
+
+    assert sums(app, "shared_budget") == {("ann",): 5, ("bo",): 3, ("org",): 8, (None,): 1}
+    assert sums(app, "tenant", "workflow") == {
+        ("org", "chat"): 5,
+        ("other", "chat"): 3,
+        (None, "chat"): 1,
+    }
+    assert app.usage(["step", "label:model"], shared_budget="org") == [
+        Usage(("ask", "a"), 6, {"tokens": 60}),
+        Usage(("ask", "free"), 0, {"tokens": 0}),
+        Usage(("ask", None), 2, {}),
+    ]
+
+
+def test_sums_are_exact_in_every_zone_and_between_any_times(app, sandbox, spend):
+    chance = random.Random(16)
+    sandbox.jump(timedelta(days=1, hours=6, minutes=5))  # Midnight nears in Nepal and India.
+    for _ in range(12):
+        spend((9, chance.randrange(1, 9), "a"))
+        sandbox.jump(chance.randrange(1, 500))
+    charges = list(app.charges())
+    for zone in ("Asia/Kathmandu", "Asia/Kolkata", "UTC"):
+        by_day = Counter()
+        for charge in charges:
+            day = f"{charge.at.astimezone(ZoneInfo(zone)):%Y-%m-%d}"
+            by_day[day, day[:7]] += charge.cost_units
+        assert sums(app, "day", "month", timezone=zone) == by_day
+        assert len(by_day) == (1 if zone == "UTC" else 2)
+
+    times = [charge.at for charge in charges]
+    ranges = chance.sample(list(combinations(times, 2)), 15)
+    seconds = [tuple(at.replace(microsecond=0) for at in pair) for pair in ranges]
+
+    def check(ranges):
+        for since, until in ranges:
+            expected = sum(each.cost_units for each in charges if since <= each.at < until)
+            assert total(app, since=since, until=until) == expected
+
+    check(ranges)
+    for run_id in {charge.run_id for charge in charges[::3]}:
+        app.purge(run_id)
+    check(seconds)
+
+
+def test_a_purge_removes_charges_and_leaves_the_sums_through_a_rebuild(app, url, spend):
+    app.set_shared_budget("org", 100)
+    gone = spend((9, 4, "a"), (9, 3, "a"), (5, None, "b"), (6, None, "b"), charge_to="org")
+    app.correct_charge(next(app.charges(estimated=True)).id, 1)
+    kept = spend((9, 2, "a"))
+
+    def answers():
+        filters = [{}, {"estimated": True}, {"estimated": False}, {"kind": "correction"}]
+        return [app.usage(["shared_budget", "day", "label:model"], **each) for each in filters]
+
+    before, listed = answers(), list(app.charges(run_id=kept))
+    app.purge(gone)
+    assert (answers(), list(app.charges())) == (before, listed)
+    for tables in (LEDGER, (*LEDGER, "reins_tally_position", "reins_tallies", "reins_trails")):
+        for table in tables:
+            execute(url, f"DELETE FROM {table}")
+        assert rebuilding.rebuild(runtime_of(app).store).left == 0
+        assert (answers(), list(app.charges())) == (before, listed)
+
+
+def test_a_run_that_is_purged_and_imported_again_counts_once(app, url, sandbox, ask):
+    app.set_shared_budget("org", 100, per="month")
+    child = app.workflow("child").then(ask).wait_for_signal("go").then(ask, name="again")
+    flow = app.workflow("head").max_tree_cost_units(100).charge_to("org").run_workflow(child, "out")
+    head_id = flow.dispatch({"calls": [(9, 4, "a")]})
+    sandbox.run_until_idle()
+    (child_id,) = (run.id for run in app.list_workflows(parent_id=head_id))
+    halfway = app.export(child_id)
+    app.signal(child_id, "go")
+    sandbox.result(head_id)
+    whole = app.export(child_id)
+
+    def figures():
+        tree = app.workflow_status(head_id).budget["tree_cost_units"]
+        usage, costs = (
+            app.usage(["label:model"]),
+            execute(url, "SELECT sum(cost_units) FROM reins_costs"),
+        )
+        return usage, costs, tree, app.shared_budget("org").cost_units
+
+    before = figures()
+    for document, listed in ((whole, 10), (halfway, 5), (whole, 10)):
+        app.purge(child_id)
+        app.import_run(document)
+        assert (figures(), total(app, run_id=child_id)) == (before, listed)
+        if document is halfway:
+            app.cancel(child_id)
+
+
+def test_a_run_from_another_database_brings_its_charges(app, spend, tmp_path):
+    run_id = spend((9, None, "a"))
+    app.correct_charge(hold_of(app, run_id).id, 2)
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+        other.import_run(app.export(run_id))
+        assert list(other.charges()) == list(app.charges())
+
+
+def test_a_fork_does_not_pay_again_for_what_it_inherits(app, sandbox, ask):
+    flow = app.workflow("w").then(ask).wait_for_signal("go").then(ask, name="again")
+    run_id = flow.dispatch({"calls": [(9, 4, "a")]})
+    sandbox.run_until_idle()
+    app.correct_charge(hold_of(app, run_id).id, 2)
+    app.signal(fork_id := app.fork(run_id), "go")
+    sandbox.result(fork_id)
+    assert lines(app, run_id=fork_id) == [("hold", 4), ("step", 1)]
+    assert total(app) == app.workflow_status(fork_id).budget["cost_units"] == 8
+
+
+@pytest.mark.parametrize("purged", ["leaf", "middle", "head"])
+def test_a_fork_of_a_trees_head_counts_the_runs_that_were_purged(app, sandbox, ask, purged):
+    middle = app.workflow("middle").then(ask).run_workflow(app.workflow("leaf").then(ask), "out")
+    flow = app.workflow("head").max_tree_cost_units(100).max_tree_workflows(9)
+    head_id = flow.run_workflow(middle, "out").dispatch({"calls": [(9, 4, "a")]})
+    sandbox.result(head_id)
+    source_id = app.fork(head_id) if purged == "head" else head_id
+    app.purge(next(run.id for run in app.list_workflows(name=purged) if run.id != source_id))
+
+    def tree(run_id):
+        budget = app.workflow_status(run_id).budget
+        return budget["tree_cost_units"], budget["tree_workflows"]
+
+    assert tree(app.fork(source_id)) == (10, 2)
+    assert tree(app.fork(source_id, at=1)) == (0, 0)
