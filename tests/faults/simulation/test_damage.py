@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from reins import DatabaseError, Reins, Worker
-from reins.infrastructure.event_log import run_repository
+from reins.infrastructure.event_log import snapshots
 from reins.testing import Sandbox
 from support.sql import execute
 
@@ -96,7 +96,7 @@ def test_a_run_goes_on_once_its_event_is_restored(app, url, order):
 
 
 def test_a_damaged_snapshot_is_passed_over(app, url, order, monkeypatch):
-    monkeypatch.setattr(run_repository, "_LEAST_WEIGHT_PER_SNAPSHOT", 0)
+    monkeypatch.setattr(snapshots, "_LEAST_WEIGHT_BETWEEN", 0)
     run_id = paid(app, order, "100 EUR")
     damage(url, "reins_snapshots", "state", "true", b"100 EUR", b"900 EUR")
 
