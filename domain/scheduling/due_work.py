@@ -103,6 +103,11 @@ def _add_tasks(found: dict[str, DueWork], run: Run, step_run: StepRun) -> None:
             found[slot] = DueWork(_lane(run, handler, gate, isolation), at)
 
 
+def task_handler(slot: str) -> str | None:
+    """The handler of the tasks that a slot stands for, if it stands for tasks."""
+    return slot.partition(":")[2] if slot.startswith(("run", "gated")) else None
+
+
 def _lane(
     run: Run,
     handler: str | None = None,

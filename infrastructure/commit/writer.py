@@ -16,9 +16,9 @@ from ..database.writes import Conflict, Write, merged
 from ..fork_safety import ForkAware
 from ..projections import meter_table
 
+LARGE_BYTES = 256 * 1024
 MAX_BATCH_BYTES = 4 * 2**20
 
-_LEAST_BYTES_OF_A_LARGE_WRITE = 256 * 1024
 _MOST_PAUSE_SECONDS = 0.1
 _MAX_BATCH_WRITES = 1000
 _MOST_BYTES_OF_A_SMALL_WRITE = 32 * 1024
@@ -70,7 +70,7 @@ def weight_of(write: Write) -> int:
 
 
 def is_large(write: Write) -> bool:
-    return weight_of(write) >= _LEAST_BYTES_OF_A_LARGE_WRITE
+    return weight_of(write) >= LARGE_BYTES
 
 
 class Writer(ForkAware):
@@ -121,7 +121,7 @@ class Writer(ForkAware):
         """One caller's writes stay together, and so in their order."""
         weights = [job.weight for job in jobs]
         is_bulk = len(jobs) > _MAX_BATCH_WRITES or sum(weights) > 2 * MAX_BATCH_BYTES
-        if is_bulk or max(weights, default=0) >= _LEAST_BYTES_OF_A_LARGE_WRITE:
+        if is_bulk or max(weights, default=0) >= LARGE_BYTES:
             return self._large
         for line in self._small:
             if not line.committing.locked():

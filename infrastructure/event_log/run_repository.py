@@ -23,7 +23,10 @@ from .sized_cache import SizedCache
 from .snapshots import LastSnapshot
 
 _EVENT_WEIGHT = 100  # Folding an event costs about as much as reading so many bytes of snapshot.
+_MOST_WEIGHT_OF_A_QUICK_SNAPSHOT = 256 * 1024
 _WITHOUT_SNAPSHOT = -1
+_FEW_EVENTS = 1000
+_MOST_BYTES_OF_A_SMALL_BODY = 64 * 1024
 _FEWEST_PENDING_IN_A_CROWD = 16
 
 
@@ -70,9 +73,12 @@ class Tracked:
         claimed: Collection[str] = (),
         lease_seconds: float = 0,
         turn: tuple[str, float] | None = None,
+        before_long: Callable[[], object] = lambda: None,
     ) -> list[RunEvent]:
+        """`before_long` is called ahead of many events, or of a large snapshot."""
         run, before = self.run, self.stored
-        events = run.collect_events()
+        if len(events := run.collect_events()) > _FEW_EVENTS:
+            before_long()
         after = self.stored = Footprint.of(run)
         write.expect(run.id, before.version, turn)
         work_queue.queue_work(write, run, before, after, claimed, lease_seconds)
@@ -85,6 +91,8 @@ class Tracked:
             meter_table.charge(write, run, events, before, after)
         last = self.last_snapshot
         if events and last.is_outdated(run, self.folded_weight):
+            if self.weight > _MOST_WEIGHT_OF_A_QUICK_SNAPSHOT:
+                before_long()
             write.snapshots.append(snapshot := snapshots.take(run))
             last.note(run, snapshot, self.folded_weight)
         return events
@@ -133,15 +141,22 @@ class Runs:
 
     def get_many(self, known: dict[str, Tracked | None]) -> dict[str, Tracked | DatabaseError]:
         """Load the runs, or catch up those in hand, in one query. Damage stays with its run."""
-        after = {run_id: held.run.version if held else 0 for run_id, held in known.items()}
-        rows, found = self._fetch(after)[0], dict[str, Tracked | DatabaseError]()
-        for run_id, held in known.items():
-            try:
-                if tracked := self._fold(held, rows[run_id]):
-                    found[run_id] = tracked
-            except DamagedStreamError as error:
-                found[run_id] = error
-        return found
+        return self._fold_each(known, self._fetch(_versions(known))[0])
+
+    def get_few(
+        self, known: dict[str, Tracked | None]
+    ) -> dict[str, Tracked | DatabaseError] | None:
+        """The same if that is quick. None if there are many events to read, or a large one."""
+        bounds = {"most_rows": _FEW_EVENTS, "most_bytes": _MOST_BYTES_OF_A_SMALL_BODY}
+        rows = self._reader.fetch("load_few", after=json.dumps(_versions(known)), **bounds)
+        if len(rows) == _FEW_EVENTS or any(row[3] is None and row[1] > 0 for row in rows):
+            return None
+        return self._fold_each(known, _sorted_out(rows)[0])
+
+    def weigh(self, known: dict[str, Tracked | None]) -> dict[str, int]:
+        """What loading each would cost, in bytes."""
+        rows = self._reader.fetch("load_sizes", after=json.dumps(_versions(known)))
+        return {run_id: size + count * _EVENT_WEIGHT for run_id, count, size in rows}
 
     def newly_dispatched(self, firsts: Iterable[Stored]) -> dict[str, Tracked]:
         """The runs that have just these events. Damage is left for a full load to report."""
@@ -167,13 +182,19 @@ class Runs:
         return replay.folded(events, self.find_definition, run)
 
     def _fetch(self, after: dict[str, int]) -> tuple[dict[str, list[Stored]], set[str]]:
-        by_run, with_commands = defaultdict(list), set()
-        for row in self._reader.fetch("load", after=json.dumps(after)):
-            if row[1] < 0:
-                with_commands.add(row[0])
-            else:
-                by_run[row[0]].append(row)
-        return by_run, with_commands
+        return _sorted_out(self._reader.fetch("load", after=json.dumps(after)))
+
+    def _fold_each(
+        self, known: dict[str, Tracked | None], rows: dict[str, list[Stored]]
+    ) -> dict[str, Tracked | DatabaseError]:
+        found: dict[str, Tracked | DatabaseError] = {}
+        for run_id, held in known.items():
+            try:
+                if tracked := self._fold(held, rows[run_id]):
+                    found[run_id] = tracked
+            except DamagedStreamError as error:
+                found[run_id] = error
+        return found
 
     def _fold(self, held: Tracked | None, rows: list[Stored]) -> Tracked | None:
         if not rows:
@@ -204,6 +225,21 @@ def _is_crowded(run: Run) -> bool:
     progress = run.progress
     pending = len(progress.signals) + len(progress.signal_keys) + len(progress.step_runs)
     return pending >= _FEWEST_PENDING_IN_A_CROWD and not run.has_ended
+
+
+def _versions(known: dict[str, Tracked | None]) -> dict[str, int]:
+    return {run_id: held.run.version if held else 0 for run_id, held in known.items()}
+
+
+def _sorted_out(rows: list[Stored]) -> tuple[dict[str, list[Stored]], set[str]]:
+    """The rows of each run, and the runs that have commands in the inbox."""
+    by_run, with_commands = defaultdict(list), set()
+    for row in rows:
+        if row[1] < 0:
+            with_commands.add(row[0])
+        else:
+            by_run[row[0]].append(row)
+    return by_run, with_commands
 
 
 def not_found(run_id: str) -> RunNotFoundError:

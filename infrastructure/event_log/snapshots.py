@@ -44,7 +44,8 @@ class LastSnapshot:
         """
         since, progress = weight - self.at_weight, run.progress
         if since > _LEAST_WEIGHT_BETWEEN and since > self.size:
-            return since > 2 * (progress.state.size + _pending_size(progress))
+            outputs = sum([step_run.outputs_size for step_run in progress.step_runs.running()])
+            return since > 2 * (progress.state.size + outputs + _pending_size(progress))
         return self.pending_size > _NEGLIGIBLE_BYTES and self.pending_size > max(
             4 * _pending_size(progress), self.size // 2
         )

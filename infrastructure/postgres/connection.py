@@ -102,4 +102,4 @@ class Connection(psycopg.Connection[Any]):
 
 def _is_routine(text: str) -> bool:
     """Only these are prepared. Another statement's plan could outlive its table's small size."""
-    return text.startswith(("CALL ", "SELECT * FROM reins_load"))
+    return text.startswith("CALL ") or "FROM reins_load(" in text

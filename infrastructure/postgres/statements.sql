@@ -90,6 +90,14 @@ CALL reins_renew(:worker, :abilities, :slot, CAST(:run_ids AS jsonb), :now, :unt
 -- name: load
 SELECT * FROM reins_load(CAST(:after AS jsonb))
 
+-- name: load_few
+SELECT id, version, topic, CASE WHEN octet_length(state) <= :most_bytes THEN state END
+FROM reins_load(CAST(:after AS jsonb)) LIMIT :most_rows
+
+-- name: load_sizes
+SELECT id, count(*), coalesce(sum(octet_length(state)), 0)
+FROM reins_load(CAST(:after AS jsonb)) GROUP BY id
+
 -- name: runs_by_keys
 SELECT idempotency_key, CAST(run_id AS text) FROM reins_workflow_dispatch_keys
 WHERE idempotency_key = ANY (ARRAY(SELECT json_array_elements_text(CAST(:keys AS json))))

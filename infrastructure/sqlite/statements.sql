@@ -16,6 +16,25 @@ CROSS JOIN reins_events e
 UNION ALL
 SELECT DISTINCT a.key, -1, 'inbox', NULL FROM json_each(:after) a CROSS JOIN reins_inbox ON stream_id = a.key
 
+-- name: load_few
+SELECT a.key, s.originator_version, s.topic, CASE WHEN length(s.state) <= :most_bytes THEN s.state END
+FROM json_each(:after) a CROSS JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+UNION ALL
+SELECT a.key, e.originator_version, e.topic, CASE WHEN length(e.state) <= :most_bytes THEN e.state END
+FROM json_each(:after) a
+LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+CROSS JOIN reins_events e
+    ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
+LIMIT :most_rows
+
+-- name: load_sizes
+SELECT a.key, count(e.topic), coalesce(max(length(s.state)), 0) + coalesce(sum(length(e.state)), 0)
+FROM json_each(:after) a
+LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+LEFT JOIN reins_events e
+    ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
+GROUP BY a.key
+
 -- name: files
 PRAGMA database_list
 

@@ -1,6 +1,7 @@
 """Starting a step's child runs, in the same write as the parent's event: all or none, once."""
 
 import json
+from collections.abc import Callable
 from datetime import datetime
 
 from ...application.registry.catalog import Catalog, Entry
@@ -20,14 +21,25 @@ from ...infrastructure.tracing import Ending
 from ..telemetry.spans import DispatchSpans
 
 _MAX_GROUP_BYTES = 256 * codec.MIB
+_FEW_CHILDREN = 200
+_FEW_BYTES = 4 * codec.MIB
 
 
 def start_due(
-    run: Run, runtime: Runtime, readings: MeterReadings, write: Write
+    run: Run,
+    runtime: Runtime,
+    readings: MeterReadings,
+    write: Write,
+    before_many: Callable[[], object],
 ) -> tuple[Ending, ...]:
     """Returns the spans to end once the write is durable."""
     spans: tuple[Ending, ...] = ()
     for step_run, step in children.starts_due(run):
+        if (
+            len(write.events) + step_run.size > _FEW_CHILDREN
+            or step_run.size * step_run.input.size > _FEW_BYTES
+        ):
+            before_many()
         traced = DispatchSpans(run.progress.origin.trace_context, {"parent_id": run.id})
         try:
             run_ids, started = _group(run, step_run, step, runtime, readings, write, traced)

@@ -16,6 +16,7 @@ from ...domain.values.scalars import SCALAR_TYPES
 from ...domain.values.state import Update
 from ..handlers.context import Context
 from ..handlers.invocations import Arguments
+from ..handlers.large_values import seems_large
 from ..handlers.lazy_dict import LazyDict, with_own_values
 
 _MOST_MEMBERS_COPIED_EAGERLY = 50_000
@@ -40,6 +41,10 @@ class CodeInvocation:
                 self._lazy = {name for name in named if _is_large_dict(named[name], len(items))}
         except Exception as error:  # noqa: BLE001 (a replay skips this, so the attempt must report it)
             self._problem = f"{type(error).__name__}: {error}"
+
+    def has_large_arguments(self, handler: Handler) -> bool:
+        args, kwargs, _ = self._given
+        return not self._lazy and (any(map(seems_large, args)) or seems_large(kwargs))
 
     def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments:
         if self._problem:

@@ -18,6 +18,8 @@ from .workflow_run import new_execution
 
 MAX_OPEN_STEPS = 100_000
 
+_MOST_EVENTS_OF_A_SHORT_REPLAY = 1000
+
 
 class Driver:
     """Keeps one run's function in memory between rounds."""
@@ -32,11 +34,8 @@ class Driver:
     def drive(self, run: Run, runtime: Runtime, worker: str) -> bool:
         """Returns whether this worker's function stands where the run does."""
         progress, self.expects_conflicts = run.progress, False
-        if not run.is_active:
-            return False
-        has_news = progress.unread_since or progress.mismatch
-        if not (has_news or any(each.step.calls() for each in progress.step_runs.of_each_status())):
-            return True
+        if not _needs_its_function(run):
+            return run.is_active
         execution, draft, events = catch_up(self.execution, run, runtime)
         self.execution = execution
         self.expects_conflicts = execution.is_wary or bool(progress.signals)
@@ -51,6 +50,11 @@ class Driver:
         execution.version = run.version
         return True
 
+    def is_far_behind(self, run: Run) -> bool:
+        """Whether the next drive has a long history to go through."""
+        heard = self.execution.version if self.execution else 0
+        return run.version - heard > _MOST_EVENTS_OF_A_SHORT_REPLAY and _needs_its_function(run)
+
     def confirm(self) -> None:
         if self.execution:
             self.execution.confirm()
@@ -63,6 +67,14 @@ class Driver:
         if self.execution:
             self.execution.close()
         self.execution = None
+
+
+def _needs_its_function(run: Run) -> bool:
+    progress = run.progress
+    has_news = bool(progress.unread_since or progress.mismatch)
+    return run.is_active and (
+        has_news or any(each.step.calls() for each in progress.step_runs.of_each_status())
+    )
 
 
 def catch_up(

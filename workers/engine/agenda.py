@@ -48,6 +48,9 @@ class Agenda:
         self.due.pop(cached.id, None)
         self._later.pop(cached.id, None)
 
+    def put_slow_runs_last(self) -> None:
+        self.due = dict(sorted(self.due.items(), key=lambda item: item[1].is_slow))
+
     def time_out(self, attempt: Attempt, seconds: float) -> None:
         self._deadlines[attempt] = time.monotonic() + seconds
 

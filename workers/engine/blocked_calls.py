@@ -1,4 +1,4 @@
-"""A call of a workflow's function that has kept its thread. It ends in time, or its run fails."""
+"""A decision that has kept its thread. A function that blocks it for too long fails its run."""
 
 import threading
 from dataclasses import replace

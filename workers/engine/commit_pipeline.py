@@ -12,11 +12,10 @@ from ...infrastructure.commit import writer
 from ...infrastructure.commit.writer import Verdict
 from ...infrastructure.store import Store
 from .background import Background
+from .backpressure import place_in_line
 from .decisions import Decision
 
 _LEAST_WRITES_WORTH_A_THREAD = 4
-_LARGE_BYTES_PER_SECOND = 2**20
-"""A write is passed by smaller ones for a second for each so many bytes that it has more."""
 
 Verdicts = list[tuple[Decision, Verdict]]
 
@@ -54,9 +53,14 @@ class CommitPipeline:
     def can_send(self) -> bool:
         return bool((self._unsent and not self.is_full) or (self._unsent_large and not self._large))
 
+    def has_room_for_large(self) -> bool:
+        """Whether the next large commit could take more."""
+        weights = (writer.weight_of(decision.write) for decision in self._unsent_large)
+        return sum(weights) < writer.MAX_BATCH_BYTES
+
     def add(self, decision: Decision) -> None:
         if writer.is_large(decision.write):
-            insort(self._unsent_large, decision, key=_place_in_line)
+            insort(self._unsent_large, decision, key=_place_of)
         else:
             self._unsent.append(decision)
 
@@ -112,5 +116,5 @@ class CommitPipeline:
         return [(each, next(verdicts) if each.write.rows else None) for each in decisions]
 
 
-def _place_in_line(decision: Decision) -> float:
-    return decision.made_at + writer.weight_of(decision.write) / _LARGE_BYTES_PER_SECOND
+def _place_of(decision: Decision) -> float:
+    return place_in_line(decision.made_at, writer.weight_of(decision.write))

@@ -52,8 +52,8 @@ class Committer:
         cached = decision.cached
         # Once the write has landed, the same work may be claimed anew before we have the verdict.
         cached.claimed -= decision.claimed
-        cached.is_busy, cached.opening = True, decision.tickets
-        self._slots.opening += len(decision.tickets)
+        cached.is_busy = True
+        self._slots.reserve(cached, decision.tickets)
         self._agenda.remove(cached)
         self._pipeline.add(decision)
 
@@ -63,8 +63,8 @@ class Committer:
         outage, opened = None, list[Attempt]()
         for decision, verdict in self._pipeline.take_verdicts():
             cached = decision.cached
-            cached.is_busy, cached.opening = False, ()
-            self._slots.opening -= len(decision.tickets)
+            cached.is_busy = False
+            self._slots.reserve(cached, ())
             if verdict is None:
                 opened += self._confirm(decision)
                 continue

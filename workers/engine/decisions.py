@@ -11,11 +11,13 @@ from ...domain.run.aggregate import Run, RunEvent
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling import timeline
 from ...domain.scheduling.due_work import LEASE, Capabilities, Lane
+from ...infrastructure.commit.writer import MAX_BATCH_BYTES
 from ...infrastructure.database.writes import Write
 from ...infrastructure.projections import lanes
 from ...infrastructure.tracing import Ending
 from ..chores import child_runs
 from ..handlers.reports import Placement, Report
+from .backpressure import Backpressure
 from .outside_news import NOTHING_HEARD, OutsideNews
 from .run_cache import CachedRun
 from .slots import IsolatedTasks
@@ -36,7 +38,7 @@ class Decision:
     is_cautious: bool
     """It is about one report, and starts nothing."""
     is_late: bool = False
-    """Its thread was replaced meanwhile. All but what the function said waits for the next."""
+    """Its thread was replaced meanwhile. It starts no handler, and another follows it."""
     write: Write = field(default_factory=Write)
     tickets: list[Ticket] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
@@ -53,6 +55,7 @@ class Decider:
     readings: MeterReadings
     paused_queues: set[str]
     isolated: IsolatedTasks
+    backpressure: Backpressure
     thread: EngineThread
     started_at: datetime
     """Of this worker."""
@@ -64,7 +67,7 @@ class Decider:
         is_cautious = cached.conflicts >= _CONFLICTS_BEFORE_CAUTION and bool(cached.reports)
         is_cautious = is_cautious and bool(run.progress.origin.cost_meters())
         is_cautious = is_cautious or (cached.is_heavy and bool(cached.reports))
-        reports = cached.reports[: 1 if is_cautious else None]
+        reports = cached.reports[:1] if is_cautious else _for_one_write(cached.reports)
         decision = Decision(
             cached, run, reports, frozenset(cached.claimed), cached.share, self.began, is_cautious
         )
@@ -79,8 +82,15 @@ class Decider:
                 report.weigh_waiting(run, self.readings, decision.write)
         assert cached.tracked is not None
         watched = cached.tracked.stored.child_waits
+        step_aside = partial(self.thread.step_aside, cached)
         news = OutsideNews(
-            run, self.runtime, decision.write, watched, cached.patience, self._will_be_taken
+            run,
+            self.runtime,
+            decision.write,
+            watched,
+            cached.patience,
+            self._will_be_taken,
+            step_aside,
         )
         if cached.claimed:
             self._take_notes(decision, news)
@@ -88,11 +98,13 @@ class Decider:
             cached.abort(run)
         if is_cautious:
             progression.advance(run)
-        elif self._advance(decision, news) and slots > 0:
-            worker, handlers = self.capabilities.worker, self.capabilities.handlers
+        elif self._advance(decision, news) and slots > 0 and not self.thread.blocked:
+            worker = self.capabilities.worker
+            handlers = self.backpressure.startable(cached, self.capabilities.handlers)
             decision.tickets = attempts.start(
                 run, worker, handlers, slots, self.readings, self.isolated
             )
+        decision.is_late = self.thread.blocked is not None
         self.readings.follow(run)
         if news.is_awaited and not run.has_ended:
             decision.is_awaiting_others, decision.claimed = True, frozenset()
@@ -116,7 +128,13 @@ class Decider:
             if heard_until < run.now and not progress.unread_since and timeline.next_due(run):
                 return False
             version = run.version
-            decision.spans += child_runs.start_due(run, runtime, self.readings, decision.write)
+            decision.spans += child_runs.start_due(
+                run,
+                runtime,
+                self.readings,
+                decision.write,
+                partial(self.thread.step_aside, decision.cached),
+            )
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours
         progression.advance(run, news.heard_until())
@@ -125,6 +143,8 @@ class Decider:
     def _drive(self, decision: Decision) -> bool:
         cached, driver = decision.cached, decision.cached.driver
         drive = partial(driver.drive, decision.run, self.runtime, self.capabilities.worker)
+        if driver.is_far_behind(decision.run):
+            self.thread.step_aside(cached)
         is_ours = self.thread.call(driver, cached, drive)
         cached.is_contended |= driver.expects_conflicts
         decision.is_late = self.thread.blocked is not None
@@ -154,12 +174,25 @@ class Decider:
         """Act on the claimed work that tells of something outside the run."""
         run, cached = decision.run, decision.cached
         ended = []
+        unlost = {
+            *cached.attempts,
+            *(r.attempt.ticket.token for r in cached.reports[len(decision.reports) :]),
+        }
         for slot in sorted(cached.claimed):
             if slot.startswith(lanes.CANCEL):
                 controls.cancel_with(run, lanes.subject(slot))
             elif slot.startswith(lanes.CHILD_ENDED):
                 ended.append(lanes.subject(slot))
             elif slot.startswith(LEASE):
-                attempts.lose(run, slot.removeprefix(LEASE), keep=cached.attempts)
+                attempts.lose(run, slot.removeprefix(LEASE), keep=unlost)
         if ended:
             news.hear(ended)
+
+
+def _for_one_write(reports: list[Report]) -> list[Report]:
+    size = 0
+    for count, report in enumerate(reports):
+        if size >= MAX_BATCH_BYTES:
+            return reports[:count]
+        size += report.size
+    return reports.copy()

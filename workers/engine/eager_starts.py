@@ -16,6 +16,7 @@ from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.definitions.routing import Routing
 from ...domain.scheduling.due_work import Capabilities, Lane
+from ...infrastructure.commit.writer import LARGE_BYTES
 from ...infrastructure.database import wakeups
 from ...infrastructure.database.writes import Write
 from ...infrastructure.event_log.run_repository import Tracked
@@ -110,7 +111,8 @@ class EagerStarts:
     def _open(self, capabilities: Capabilities, tracked: Tracked, write: Write) -> _Start:
         run, readings = tracked.run, meter_table.readings(self._store.database)
         readings.include(run)
-        tickets = attempts.start(run, capabilities.worker, capabilities.handlers, 1, readings)
+        slots = int(run.progress.state.size < LARGE_BYTES)  # A large one may have to wait for room.
+        tickets = attempts.start(run, capabilities.worker, capabilities.handlers, slots, readings)
         tracked.save(write, lease_seconds=self._lease_seconds)
         claimed = {
             slot

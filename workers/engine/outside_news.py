@@ -16,6 +16,7 @@ from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...domain.scheduling import timeline
 from ...infrastructure.database.writes import Write
+from ...infrastructure.event_log.run_repository import Tracked
 from ...infrastructure.inbox import inbox_commands
 from ...infrastructure.projections import work_queue
 
@@ -49,6 +50,7 @@ class OutsideNews:
     patience: Patience
     will_be_taken: Callable[[Run, datetime, bool], bool]
     """Whether to expect a worker for a function with news of that time, if the run is late."""
+    before_long_load: Callable[[], object]
     is_awaited: bool = False
     """Whether the run has to be looked at again shortly."""
     _heard_until: datetime | None = None
@@ -154,7 +156,10 @@ class OutsideNews:
         return self._load(run_ids)
 
     def _load(self, run_ids: Collection[str]) -> dict[str, Run | DatabaseError]:
-        found = self.runtime.store.runs.get_many(dict.fromkeys(run_ids))
+        runs, unknown = self.runtime.store.runs, dict[str, Tracked | None].fromkeys(run_ids)
+        if len(run_ids) > _FEW_CHILDREN or (found := runs.get_few(unknown)) is None:
+            self.before_long_load()
+            found = runs.get_many(unknown)
         return {
             run_id: each if isinstance(each, DatabaseError) else each.run
             for run_id, each in found.items()

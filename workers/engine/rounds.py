@@ -11,23 +11,21 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
+from itertools import islice
 
 from ...application.runtime import Runtime
 from ...domain.budgets.meters import Reading
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
-from ...infrastructure.database.cut_short import (
-    CutShortError,
-)
 from ...infrastructure.database.writes import Stored, turn_after
 from ...infrastructure.projections import lanes, meter_table
 from ..chores import schedule_ticks
 from ..handlers.launcher import Launcher
 from ..telemetry import logs
-from . import loading
 from .agenda import Agenda
 from .background import Background
+from .backpressure import Backpressure
 from .blocked_calls import BlockedCall, Replaced
 from .claims import Claims
 from .commit_pipeline import CommitPipeline
@@ -35,6 +33,7 @@ from .commits import Committer
 from .decisions import Decider, Decision
 from .eager_starts import EagerStarts
 from .late_settlements import LateSettlements
+from .loading import Loader
 from .open_attempts import OpenAttempts
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
@@ -43,6 +42,8 @@ from .stragglers import Outcome, Stragglers
 from .watchdog import EngineThread
 
 _LEAST_RUNS_PER_ROUND = 32
+_MOST_SECONDS_PER_ROUND = 0.05
+_SLOW_DECISION_SECONDS = 0.005
 _NEVER = float("inf")
 
 
@@ -77,13 +78,24 @@ class Engine:
             self._late,
             self._store.same_process,
         )
+        self._backpressure = Backpressure(settings, self.cache, self.slots, self.agenda)
+        self._loader = Loader(
+            self._store,
+            self._background,
+            self.agenda,
+            self._attempts,
+            self.stragglers,
+            self._backpressure,
+        )
         self._started_at: datetime | None = None
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
     def wait(self, until: float) -> None:
         """Till there may be something for a round to do."""
         pipeline, slots = self._pipeline, self.slots
-        if pipeline.can_send:
+        if self._backpressure.release(pipeline.has_room_for_large):
+            self.claims.is_hinted = True
+        if pipeline.can_send or self._loader.can_go_on:
             until = 0.0
         elif not (slots.is_closed or pipeline.is_busy):
             until = min(until, self.claims.due_at(slots.free, is_busy=False))
@@ -95,13 +107,15 @@ class Engine:
         self.eager_starts.take_on()
         self._take_back_stragglers()
         self._committer.commit()
+        self._loader.follow_large()
         if self._pipeline.is_full:
             return True
         readings = MeterReadings(self._read_meter)
-        has_claimed = self._claim(capabilities, readings)
+        has_claimed = self._claim(self._backpressure.claimable(capabilities), readings)
         if len(self.agenda.due) < self._least_per_round():
             return has_claimed
-        self._load()
+        # Half of a full worker's runs at a time: the other half is decided during the commit.
+        due = self._loader.load(list(islice(self.agenda.due.values(), self._most_per_round)))
         isolated = IsolatedTasks(self.cache)
         self._started_at = self._started_at or self._store.clock.now()
         decider = Decider(
@@ -110,11 +124,12 @@ class Engine:
             readings,
             self.claims.paused_queues,
             isolated,
+            self._backpressure,
             thread,
             self._started_at,
             began,
         )
-        has_written = self._decide(decider)
+        has_written = self._decide(due, decider)
         self._committer.commit()
         return has_claimed or has_written
 
@@ -162,8 +177,9 @@ class Engine:
 
     def _take_back_stragglers(self) -> None:
         for cached, outcome in self.stragglers.take_ready():
+            self.slots.reserve(cached, ())
             if isinstance(outcome, Decision):
-                self._committer.add(outcome)
+                self._commit(outcome)
             elif outcome is None or isinstance(outcome, DatabaseUnavailableError):
                 self.cache.drop_function(cached)
                 cached.roll_back()
@@ -209,31 +225,15 @@ class Engine:
             if (new := self.agenda.due.get(run_id)) and new.tracked is None and not new.attempts:
                 new.tracked, new.is_stale = tracked, False
 
-    def _load(self) -> None:
-        stale = [r for r in self.agenda.due.values() if r.is_stale or r.is_contended]
-        found = loading.load(self._store, {r.id: r.tracked for r in stale}) if stale else {}
-        for cached in stale:
-            tracked = found.get(cached.id)
-            if isinstance(tracked, CutShortError):
-                self.stragglers.put_off(cached, None, tracked)
-                continue
-            if tracked is None or isinstance(tracked, DatabaseError):
-                self._attempts.set_aside(cached, tracked)
-                continue
-            cached.tracked, cached.is_stale = tracked, False
-            self._attempts.cancel_closed(cached, tracked.run)
-            if cached.unlaunched:
-                self._attempts.launch(cached.unlaunched)
-                cached.unlaunched = []
-
-    def _decide(self, decider: Decider) -> bool:
+    def _decide(self, due: list[CachedRun], decider: Decider) -> bool:
         """Returns whether there is anything to write."""
-        due, has_written = list(self.agenda.due.values()), False
-        now, ticked = self._store.clock.now(), time.monotonic()
-        promised = sum([cached.share for cached in due])
-        # Half of a full worker's runs at a time: the other half is decided during the commit.
-        for cached in due[: self._most_per_round]:
+        now, ticked, has_written = self._store.clock.now(), time.monotonic(), False
+        promised = sum([cached.share for cached in self.agenda.due.values()])
+        ends_at = ticked + _MOST_SECONDS_PER_ROUND
+        for cached in due:
             promised -= cached.share
+            if self._backpressure.delays(cached, self._pipeline.has_room_for_large):
+                continue
             free = self.slots.free
             must_yield = has_had_its_turn(cached, ticked) and self.claims.has_backlog
             slots = 0 if must_yield else min(max(free - promised, cached.share), free)
@@ -243,8 +243,9 @@ class Engine:
             except BaseException as error:  # noqa: BLE001 (one run must not stop the others)
                 outcome = error
             self._end_if_replaced(decider.thread, outcome)
+            self.slots.reserve(cached, ())
             if isinstance(outcome, Decision):
-                self._committer.add(outcome)
+                self._commit(outcome)
                 has_written |= bool(outcome.write.rows)
             elif isinstance(outcome, DatabaseUnavailableError):
                 self.cache.drop_function(cached)  # It stopped where it cannot go back from.
@@ -252,7 +253,16 @@ class Engine:
                 raise outcome
             else:
                 self._attempts.set_aside(cached, outcome)
+            began, ticked = ticked, time.monotonic()
+            cached.is_slow = ticked - began > _SLOW_DECISION_SECONDS
+            if ticked > ends_at:
+                self.agenda.put_slow_runs_last()
+                break
         return has_written
+
+    def _commit(self, decision: Decision) -> None:
+        self._backpressure.charge(decision.cached)
+        self._committer.add(decision)
 
     def _decide_for(
         self, cached: CachedRun, decider: Decider, now: datetime, slots: int
@@ -264,8 +274,14 @@ class Engine:
         if decision.run.new_events or decision.claimed:
             turn = turn_after(cached.conflicts, self._settings.id, now.timestamp())
             lease = self._settings.lease_seconds
+            if decision.tickets:  # Saving them may yet take this thread aside.
+                self.slots.reserve(cached, decision.tickets)
             decision.events = tracked.save(
-                decision.write, claimed=decision.claimed, lease_seconds=lease, turn=turn
+                decision.write,
+                claimed=decision.claimed,
+                lease_seconds=lease,
+                turn=turn,
+                before_long=partial(decider.thread.step_aside, cached),
             )
         return decision
 

@@ -42,7 +42,9 @@ class CachedRun:
     """The slots that its own handlers have just freed, or that were claimed for it."""
 
     is_busy: bool = False
-    """A decision for it is yet to be finished or committed, so no other can be made."""
+    """Its load, decision or commit is under way, or waits in line. No other can be begun."""
+    is_slow: bool = False
+    """Its last decision took long, on the engine's own thread."""
     is_heavy: bool = False
     """Its reports are too large for one write."""
     abort: Abort | None = None

@@ -1,6 +1,7 @@
 """Which handlers a worker may start: how many, for which run, and beside which others."""
 
 import time
+from collections.abc import Sequence
 
 from ...domain.cached import cached_property
 from ...domain.commands.attempts import Ticket
@@ -37,6 +38,11 @@ class Slots:
         """Half of them are left for the queue, where other workers get their share."""
         used = self.in_flight + self.opening
         return not (self.is_closed or self.is_over_memory) and used < self._settings.concurrency / 2
+
+    def reserve(self, cached: CachedRun, tickets: Sequence[Ticket]) -> None:
+        """In place of those that the run had reserved before."""
+        self.opening += len(tickets) - len(cached.opening)
+        cached.opening = tickets
 
     def measure_memory(self) -> None:
         limit = self._settings.max_memory

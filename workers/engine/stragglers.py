@@ -36,7 +36,8 @@ class Stragglers:
 
     def hand_in(self, blocked: BlockedCall, outcome: Outcome) -> None:
         """Called by the thread that was blocked."""
-        if blocked.cached and not blocked.is_given_up:
+        blocked.come_back()
+        if blocked.cached:
             self._ready.append((blocked.cached, outcome))
             self._agenda.send(None)
 

@@ -19,6 +19,7 @@ from ..chores.tallying import tallying
 from ..handlers.launcher import Launcher
 from ..handlers.loop_watch import Blockage, LoopWatch
 from ..handlers.reports import Handover
+from ..handlers.time_sharing import Turns
 from . import handovers, watchdog
 from .rounds import Engine
 from .settings import Settings
@@ -68,7 +69,8 @@ class WorkerLoop:
             stack.enter_context(
                 subscribe(wakeups.WORK, wakeups.INTERRUPTED, engine.agenda.check_soon)
             )
-            stack.callback(engine.unwind, EngineThread())  # In case no thread could start.
+            spare = EngineThread(self._settings.lease_seconds, Turns())
+            stack.callback(engine.unwind, spare)  # In case no thread could start.
             stack.callback(self._watched, engine.unwind)
             stack.callback(engine.abandon_all)
             stack.callback(engine.finish_commits)

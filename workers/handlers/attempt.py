@@ -28,6 +28,7 @@ from ..telemetry.spans import AttemptSpan
 from . import reports
 from .context import Context
 from .invocations import Invocation
+from .large_values import in_turn, off_the_loop, seems_large
 from .reports import AttemptState, Report
 
 
@@ -58,7 +59,9 @@ class Attempt(AttemptState):
             self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
 
     def run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
-        if (call := self._prepare(deps)) is None:
+        self._begin()
+        is_large = self._invocation.has_large_arguments(self.handler)
+        if not (call := in_turn(self._prepare, deps) if is_large else self._prepare(deps)):
             return
         try:
             result = self.handler.function(*call[0], **call[1])
@@ -68,10 +71,13 @@ class Attempt(AttemptState):
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
             self._end(self._failure(error))
         else:
-            self._end(self._success(result))
+            is_large = seems_large(result)
+            self._end(in_turn(self._success, result) if is_large else self._success(result))
 
     async def run_async(self, deps: object) -> None:
-        if call := self._prepare(deps):
+        self._begin()
+        is_large = self._invocation.has_large_arguments(self.handler)
+        if call := await off_the_loop(self._prepare, deps) if is_large else self._prepare(deps):
             await self._await(self._call(*call))
 
     def give_back(self) -> None:
@@ -98,7 +104,10 @@ class Attempt(AttemptState):
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
             self._end(self._failure(self._exit or error))
         else:
-            self._end(self._success(result))
+            is_large = seems_large(result)
+            self._end(
+                await off_the_loop(self._success, result) if is_large else self._success(result)
+            )
 
     def exit_with(self, error: BaseException) -> None:
         """Under `asyncio.run`, this would have cancelled the handler and ended the program."""
@@ -108,10 +117,12 @@ class Attempt(AttemptState):
             self._exit = error
             self.task.cancel()
 
-    def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    def _begin(self) -> None:
         logs.current_run_id.set(self.run_id)
         if self._span:
             self._span.begin()
+
+    def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         if self.is_cancelled:
             self._end(reports.Deferral(self, 0))
             return None

@@ -11,6 +11,7 @@ from ...domain.values import codec
 from ...domain.values.notes import Notes, notes_of
 from ...domain.values.state import Update
 from .context import Context
+from .large_values import LARGE_BYTES
 from .lazy_dict import LazyDict, with_own_values
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -19,7 +20,9 @@ _MOST_BYTES_COPIED_EAGERLY = 256 * 1024
 
 
 class Invocation(Protocol):
-    """The calls of one step run. Both methods run beside the handler, so they may be slow."""
+    """The calls of one step run. They are prepared beside the handler, so that may be slow."""
+
+    def has_large_arguments(self, handler: Handler) -> bool: ...
 
     def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments: ...
 
@@ -30,22 +33,31 @@ class StepInvocation:
     def __init__(self, step_run: StepRun) -> None:
         self._step = step = step_run.step
         self._state = step_run.input
-        self._items = step_run.input.get(step.items_key) if isinstance(step, ForEach) else None
+        self._has_items = isinstance(step, ForEach)
         is_large = step_run.input.size * (step_run.size - 1) > _MOST_BYTES_COPIED_EAGERLY
-        self._is_lazy = is_large and self._items is not None
+        self._is_lazy = is_large and self._has_items
+        self._is_decoded = False
+
+    def has_large_arguments(self, handler: Handler) -> bool:
+        if self._state.contents_size < LARGE_BYTES:
+            return False
+        if self._is_lazy:
+            return not self._is_decoded
+        return self._has_items or "state" in handler.parameters
 
     def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments:
         wanted = handler.parameters
         given: dict[str, Any] = {}
         if "state" in wanted:
             given["state"] = self._own_state(handler)
-        if self._items is not None and "item" in wanted:
+        if self._has_items and "item" in wanted:
             item = copy.deepcopy(self._items[index])
             given["item"] = handler.restored("item", item, self._item_notes.get(index))
-        if self._items is not None and "index" in wanted:
+        if self._has_items and "index" in wanted:
             given["index"] = index
         if ctx:
             given["ctx"] = ctx
+        self._is_decoded = True
         return (), given
 
     def output(self, handler: Handler, index: int, result: object) -> Update | bytes:
@@ -64,6 +76,11 @@ class StepInvocation:
             state = with_own_values(state, converter.keys) if self._is_lazy else state
             return converter.stored(state, self._state_notes)
         return state
+
+    @cached_property
+    def _items(self) -> Any:
+        assert isinstance(self._step, ForEach)
+        return self._state.get(self._step.items_key)
 
     @cached_property
     def _state_notes(self) -> Notes:

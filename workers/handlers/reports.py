@@ -62,6 +62,11 @@ class Report:
         """A report can wait long for a database that is down."""
         return time.monotonic() - self.made_at
 
+    @property
+    def size(self) -> int:
+        """Of the result that it carries, in bytes."""
+        return 0
+
     def apply(self, run: Run, readings: MeterReadings) -> None:
         raise NotImplementedError
 
@@ -76,6 +81,11 @@ class Report:
 @dataclass(slots=True, eq=False)
 class Success(Report):
     output: Update | bytes
+
+    @property
+    def size(self) -> int:
+        output = self.output
+        return len(output) if isinstance(output, bytes) else 1 + sum(map(len, output.put.values()))
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
         attempts.succeed(run, self.attempt.ticket, self.output, self.seconds_ago)

@@ -10,9 +10,10 @@ from unittest.mock import patch
 from reins.domain.errors import DatabaseUnavailableError
 from reins.infrastructure.commit import writer
 from reins.infrastructure.database import base
-from reins.infrastructure.event_log import run_repository
-from reins.workers.chores import tallying
-from reins.workers.engine import commit_pipeline, run_cache, slots
+from reins.infrastructure.event_log import run_repository, snapshots
+from reins.workers.chores import child_runs, tallying
+from reins.workers.code import driver
+from reins.workers.engine import backpressure, commit_pipeline, loading, run_cache, slots
 
 from .faults import FaultyDatabase
 from .scheduler import Breach, Scheduler
@@ -20,14 +21,20 @@ from .stand_ins import standing_in
 from .world import World
 
 _THRESHOLDS = (
-    (run_repository, "_LEAST_WEIGHT_PER_SNAPSHOT", 0),
+    (snapshots, "_LEAST_WEIGHT_BETWEEN", 0),
     (run_cache, "_MAX_CACHED_RUNS", 0),
     (slots, "_MAX_STREAK", 1),
     (tallying, "_PAUSE_SECONDS", 0.7),
     (base, "_PATIENCE_SECONDS", 0.005),
     (FaultyDatabase, "commits_at_once", 2),
     (commit_pipeline, "_LEAST_WRITES_WORTH_A_THREAD", 0),
-    (writer, "_LEAST_BYTES_OF_A_LARGE_WRITE", 700),
+    (writer, "LARGE_BYTES", 700),
+    (loading, "LARGE_BYTES", 600),
+    (backpressure, "LARGE_BYTES", 8),
+    (backpressure, "_limit_for", lambda settings: 100),
+    (run_repository, "_FEW_EVENTS", 3),
+    (driver, "_MOST_EVENTS_OF_A_SHORT_REPLAY", 3),
+    (child_runs, "_FEW_CHILDREN", 1),
 )
 """Changed in some seeds, so that short runs take the paths of long ones."""
 
