@@ -20,6 +20,7 @@ from ...domain.events.base import TaskEvent
 from ...domain.events.settings import TallyRow
 from ...domain.run.aggregate import RunEvent
 from ...domain.values import cbor, ids, notes
+from ...domain.values.deltas import Delta
 from ..ledger.postings import Account, Book, Posting
 
 DURATION_BOUNDS = (
@@ -122,7 +123,11 @@ class Trail:
         return cbor.head_size(len(self.sizes)) + sum(size for size, _ in self.sizes.values())
 
     def resize(
-        self, put: dict[str, bytes], extend: dict[str, bytes], drop: Iterable[str] = ()
+        self,
+        put: dict[str, bytes],
+        extend: dict[str, bytes],
+        drop: Iterable[str] = (),
+        deltas: dict[str, Delta] | None = None,
     ) -> None:
         if "max_state_bytes" not in self.limits:
             return
@@ -130,6 +135,8 @@ class Trail:
             has_length = cbor.BYTES <= cbor.major_type(value) <= cbor.MAP
             length = cbor.split(value)[0] if has_length else 0
             self.sizes[_digest(key)] = cbor.key_size(key) + notes.size(value), length
+        for key, delta in (deltas or {}).items():
+            self.sizes[_digest(key)] = cbor.key_size(key) + delta.size, delta.length
         for key, tail in extend.items():
             size, length = self.sizes.get(digest := _digest(key), (0, 0))
             more, contents = cbor.split(tail)
@@ -215,7 +222,7 @@ class _Moment:
         self._count("steps")
         self.step_closed(event)
         if not trail.is_code:
-            trail.resize(event.put, event.extend, event.drop)
+            trail.resize(event.put, event.extend, event.drop, event.deltas)
             trail.visits[event.visit + 1] = now, event.started_by is not None
 
     def step_closed(
@@ -226,7 +233,7 @@ class _Moment:
         self.trail.visits.pop(event.visit, None)
 
     def state_published(self, event: code.StatePublished) -> None:
-        self.trail.resize(event.put, event.extend)
+        self.trail.resize(event.put, event.extend, (), event.deltas)
 
     def workflows_started(self, event: steps.WorkflowsStarted) -> None:
         self.trail.started_workflows += event.started
