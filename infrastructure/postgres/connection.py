@@ -5,7 +5,6 @@ suits both a commit and a rebuild, so after a silence the server is asked whethe
 work on the statement. If it is not, or cannot be asked, the connection counts as lost.
 """
 
-import sys
 import time
 from collections.abc import Generator
 from contextlib import closing
@@ -17,9 +16,9 @@ from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 
 from ...domain.cached import cached_property
 from ..database import sql
+from .routine_calls import RoutineCall, is_routine
 
 _MAX_CURSORS = 32
-_NEVER = sys.maxsize  # psycopg then prepares only what it is told to.
 _STATEMENTS = sql.statements(__package__, "sessions.sql")
 
 Exchange = Generator[Any, Any, Any]
@@ -30,6 +29,7 @@ class Connection(psycopg.Connection[Any]):
     backend: int | None = None
     """The server's process. It is absent behind a pooler, where it can change at any time."""
     _settings: str
+    _calls: dict[str, RoutineCall]
     _may_ask = False
 
     @classmethod
@@ -41,7 +41,6 @@ class Connection(psycopg.Connection[Any]):
             connection.close()
             raise
         connection.backend = backend if backend == connection.info.backend_pid else None
-        connection.prepare_threshold = None if connection.backend is None else _NEVER
         connection._may_ask = True
         return connection
 
@@ -50,9 +49,15 @@ class Connection(psycopg.Connection[Any]):
         return timeout_from_conninfo(conninfo_to_dict(self._settings))
 
     def fetch(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        if call := self._calls.get(text):
+            return call(parameters)
+        if is_routine(text):
+            name = self.backend and f"reins_{len(self._calls)}".encode()
+            self._calls[text] = call = RoutineCall(self, text, name or None)
+            return call(parameters)
         # A cursor that is given the same statement again keeps its adapters, which saves a fifth.
         cursor = self._cursor_for(text)
-        cursor.execute(sql.with_placeholders(text), parameters, prepare=_is_routine(text))
+        cursor.execute(sql.with_placeholders(text), parameters)
         rows = cursor.fetchall() if cursor.rownumber is not None else []
         if cursor.pgresult:
             cursor.pgresult.clear()
@@ -64,7 +69,7 @@ class Connection(psycopg.Connection[Any]):
     @classmethod
     def _unchecked(cls, settings: str) -> Self:
         connection = cls.connect(settings, autocommit=True, prepare_threshold=None)
-        connection._settings = settings
+        connection._settings, connection._calls = settings, {}
         return connection
 
     def _watched(self, exchange: Exchange) -> Exchange:
@@ -98,8 +103,3 @@ class Connection(psycopg.Connection[Any]):
     @cached_property
     def _cursor_for(self) -> Any:
         return lru_cache(_MAX_CURSORS)(lambda _text: self.cursor(binary=True))
-
-
-def _is_routine(text: str) -> bool:
-    """Only these are prepared. Another statement's plan could outlive its table's small size."""
-    return text.startswith("CALL ") or "FROM reins_load(" in text
