@@ -13,7 +13,9 @@ from .commands import (
     demo,
     deploys,
     events,
+    forecasts,
     histories,
+    ledger,
     maintenance,
     queries,
     sending,
@@ -37,6 +39,9 @@ REINS = Group(
         "check": deploys.check,
         "verify": maintenance.verify,
         "purge": maintenance.purge,
+        "usage": ledger.usage,
+        "charges": ledger.charges,
+        "correct-charge": ledger.correct_charge,
         "workflow": Group(
             "Start, inspect and steer runs.",
             {
@@ -76,6 +81,7 @@ REINS = Group(
                 "set": budgets.set_budget,
                 "show": budgets.show,
                 "list": budgets.list_budgets,
+                "forecast": forecasts.forecast,
                 "set-unit": budgets.set_unit,
             },
         ),

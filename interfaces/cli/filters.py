@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Any
 
 import typer
@@ -18,8 +18,8 @@ from .options import Tags, read_tags
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def read_time(given: str) -> datetime:
-    """A time with no offset is UTC, like every time that is printed."""
+def read_time(given: str, zone: tzinfo = UTC) -> datetime:
+    """A time with no offset is UTC, like every time that is printed, unless a zone is given."""
     try:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", given):
             return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
@@ -28,7 +28,7 @@ def read_time(given: str) -> datetime:
         raise typer.BadParameter(
             f"{given!r} is neither an age such as 2h nor a time such as 2026-03-01T14:30."
         ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return time if time.tzinfo else time.replace(tzinfo=zone)
 
 
 def _option(flag: str, metavar: str, text: str, **more: Any) -> Any:

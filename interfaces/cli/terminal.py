@@ -66,6 +66,14 @@ def table(rows: Iterable[Row], headings: Sequence[str] = (), indent: str = "") -
         top = []
 
 
+def verbatim(lines: Iterable[str]) -> None:
+    """For a file or a pipe they are exact. A terminal gets nothing that it would obey."""
+    show = safe if is_watched() else str
+    for line in lines:
+        print(show(line))
+    sys.stdout.flush()
+
+
 def as_json(value: object) -> None:
     """It is ASCII, so that it is valid under any encoding and holds nothing a terminal obeys."""
     print(json.dumps(value, indent=2), flush=True)

@@ -1,0 +1,185 @@
+"""`reins usage`, `reins charges` and `reins correct-charge`."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import tzinfo
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ....application.history import exports
+from ....application.queries.ledger import ChargeFilters
+from ....application.reins import Reins
+from ....domain import arguments
+from ....domain.budgets.ledger import KEYS, Charge, Kind, Usage
+from ....domain.budgets.units import CostUnit
+from ... import csv_text
+from ...text import moment
+from .. import terminal
+from ..databases import Db, connect, cost_unit, full_id, read_cost
+from ..filters import read_time
+from ..options import AsJson, Reason
+from ..terminal import Row
+
+_TIME_FORMS = "2h, or ISO 8601. With no offset it is in --timezone."
+
+Format = Annotated[Literal["table", "json", "csv"], typer.Option("--format", help="How to print.")]
+Zone = Annotated[str, typer.Option(metavar="ZONE", help="Whose days and months count.")]
+RunId = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's charges.")]
+Budget = Annotated[str | None, typer.Option(metavar="NAME", help="Only those to this budget.")]
+Workflow = Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")]
+OfKind = Annotated[Kind | None, typer.Option(help="Only those of this kind.")]
+Estimated = Annotated[
+    bool | None, typer.Option(help="Only the holds that nobody settled, or only the rest.")
+]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From then on: {_TIME_FORMS}")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before then.")]
+
+
+def usage(
+    context: typer.Context,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help=f"{', '.join(KEYS)} or label:NAME. Repeatable."),
+    ] = None,
+    run_id: RunId = None,
+    shared_budget: Budget = None,
+    workflow: Workflow = None,
+    tenant: Tenant = None,
+    kind: OfKind = None,
+    estimated: Estimated = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Zone = "UTC",
+    form: Format = "table",
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Add up what was charged, purged runs included."""
+    keys = list(by or ())
+    with connect(db) as app:
+        rows, unit = app.usage(keys, timezone, **_filters(app, context.params)), cost_unit(app)
+    quantities = sorted({name for row in rows for name in row.quantities})
+    if as_json or form == "json":
+        terminal.as_json_array(map(exports.record, rows))
+    elif form == "csv":
+        headings = [*keys, *_cost_headings(unit)]
+        headings += [f"quantity:{name}" if name in headings else name for name in quantities]
+        cells = (
+            [*row.keys, *_cost(row, unit), *(row.quantities.get(n, 0) for n in quantities)]
+            for row in rows
+        )
+        _print_csv(headings, cells)
+    elif rows:
+        headings = [*map(str.upper, keys), "COST", *map(str.upper, quantities)]
+        terminal.table((_usage_row(row, quantities, unit) for row in rows), headings)
+    else:
+        terminal.note("No charges were found.")
+
+
+def charges(
+    context: typer.Context,
+    run_id: RunId = None,
+    shared_budget: Budget = None,
+    workflow: Workflow = None,
+    tenant: Tenant = None,
+    kind: OfKind = None,
+    estimated: Estimated = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="For --since and --until.")] = "UTC",
+    limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: all.")] = None,
+    form: Format = "table",
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """List what was charged, oldest first."""
+    with connect(db) as app:
+        found, unit = islice(app.charges(**_filters(app, context.params)), limit), cost_unit(app)
+        if as_json or form == "json":
+            terminal.as_json_array(map(exports.record, found))
+        elif form == "csv":
+            others = [name for name in Charge.__annotations__ if name != "cost_units"]
+            cells = ([*_cells(charge, others), *_cost(charge, unit)] for charge in found)
+            _print_csv([*others, *_cost_headings(unit)], cells)
+        elif first := next(found, None):
+            rows = (_charge_row(charge, unit) for charge in chain([first], found))
+            terminal.table(rows, ["ID", "TIME", "KIND", "STEP", "COST", "TENANT", "DETAIL"])
+        else:
+            terminal.note("No charges were found.")
+
+
+def correct_charge(
+    charge_id: Annotated[str, typer.Argument(metavar="CHARGE", help="The id of a hold's charge.")],
+    cost_units: Annotated[
+        str, typer.Option(metavar="COST", help="The true figure: cost units, or as in 0.02usd.")
+    ],
+    reason: Reason = "",
+    db: Db = None,
+) -> None:
+    """Set a hold's true figure. The difference is charged today."""
+    with connect(db) as app:
+        figure = read_cost(app, cost_units, "--cost-units", least=0)
+        app.correct_charge(charge_id, figure, reason)
+        terminal.say(f"The hold {charge_id} now comes to {cost_unit(app).shown(figure)}.")
+
+
+def _filters(app: Reins, given: dict[str, Any]) -> dict[str, Any]:
+    zone: tzinfo = arguments.time_zone(given["timezone"])
+    filters = {
+        name: given[name] for name in ChargeFilters.__annotations__ if given[name] is not None
+    }
+    for name in filters.keys() & {"since", "until"}:
+        filters[name] = read_time(filters[name], zone)
+    return filters | ({"run_id": full_id(app, given["run_id"])} if "run_id" in filters else {})
+
+
+def _usage_row(row: Usage, quantities: Sequence[str], unit: CostUnit) -> Row:
+    amounts = [f"{row.quantities.get(name, 0):,}" for name in quantities]
+    return [
+        *("-" if key is None else key for key in row.keys),
+        unit.shown(row.cost_units),
+        *amounts,
+    ]
+
+
+def _charge_row(charge: Charge, unit: CostUnit) -> Row:
+    details = [
+        f"{name}={value}" for name, value in (*charge.labels.items(), *charge.quantities.items())
+    ]
+    details += ["estimated"] if charge.estimated else []
+    details += [f"corrects {charge.corrects}"] if charge.corrects else []
+    cost, tenant = unit.shown(charge.cost_units), charge.tenant or "-"
+    return [
+        charge.id,
+        moment(charge.at),
+        charge.kind,
+        charge.step,
+        cost,
+        tenant,
+        ", ".join(details),
+    ]
+
+
+def _cells(charge: Charge, names: Sequence[str]) -> Iterator[csv_text.Cell]:
+    for value in map(exports.record(charge).get, names):
+        yield (
+            json.dumps(value, ensure_ascii=False)
+            if isinstance(value, dict | list | bool)
+            else value
+        )
+
+
+def _cost_headings(unit: CostUnit) -> list[str]:
+    return ["cost_units", "usd"] if unit.is_usd else ["cost_units"]
+
+
+def _cost(of: Usage | Charge, unit: CostUnit) -> list[csv_text.Cell]:
+    return [of.cost_units, Decimal(f"{of.cost_units}E-6")] if unit.is_usd else [of.cost_units]
+
+
+def _print_csv(headings: Sequence[str], rows: Iterable[Sequence[csv_text.Cell]]) -> None:
+    terminal.verbatim(map(csv_text.line, chain([headings], rows)))
