@@ -20,7 +20,16 @@ from ..domain.values.ids import RunId
 from ..infrastructure.inbox.relay import Relay
 from ..infrastructure.store import Store
 from .builder.workflow import Workflow, target_of
-from .commands import administering, controlling, copying, correcting, dispatching, signalling
+from .commands import (
+    administering,
+    budgeting,
+    controlling,
+    copying,
+    correcting,
+    dispatching,
+    signalling,
+    topping_up,
+)
 from .history import exports
 from .history.event_stream import EventStream, LoggedEvent
 from .options import CallOptions, RunOptions, defining
@@ -252,7 +261,7 @@ class Reins:
 
     def set_cost_unit(self, unit: str | None) -> None:
         """Show costs to people as "usd", or with a word such as "tokens". None shows numbers."""
-        administering.set_cost_unit(self._runtime, unit)
+        budgeting.set_cost_unit(self._runtime, unit)
 
     def set_shared_budget(
         self,
@@ -260,9 +269,29 @@ class Reins:
         max_cost_units: int,
         per: Period | None = None,
         timezone: str | tzinfo = "UTC",
+        warn_at: float | None = None,
     ) -> None:
         """Cap the runs that are charged to this name, together. What was spent stays counted."""
-        administering.set_shared_budget(self._runtime, name, max_cost_units, per, timezone)
+        terms = budgeting.terms(max_cost_units, per, timezone, warn_at)
+        budgeting.set_shared_budget(self._runtime, name, terms)
+
+    def set_budget_template(
+        self,
+        pattern: str,
+        max_cost_units: int,
+        per: Period | None = None,
+        timezone: str | tzinfo = "UTC",
+        warn_at: float | None = None,
+    ) -> None:
+        """Make each name that fits a pattern such as "user:*" a shared budget of its own."""
+        terms = budgeting.terms(max_cost_units, per, timezone, warn_at)
+        budgeting.set_budget_template(self._runtime, pattern, terms)
+
+    def top_up(
+        self, name: str, cost_units: int, reason: str = "", idempotency_key: str | None = None
+    ) -> None:
+        """Raise a shared budget for this period, or for good if it has none. Its runs go on."""
+        topping_up.top_up(self._runtime, name, cost_units, reason, idempotency_key)
 
     def shared_budget(self, name: str) -> SharedBudget:
         """A shared budget's limit, and how much of it is used."""
@@ -408,6 +437,8 @@ class AsyncCalls:
     resume_queue = _threaded(Reins.resume_queue)
     set_cost_unit = _threaded(Reins.set_cost_unit)
     set_shared_budget = _threaded(Reins.set_shared_budget)
+    set_budget_template = _threaded(Reins.set_budget_template)
+    top_up = _threaded(Reins.top_up)
     shared_budget = _threaded(Reins.shared_budget)
     list_shared_budgets = _threaded(Reins.list_shared_budgets)
     correct_charge = _threaded(Reins.correct_charge)

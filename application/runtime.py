@@ -14,6 +14,7 @@ from ..domain.values import ids
 from ..domain.values.ids import RunId
 from ..infrastructure.database.cipher import Cipher
 from ..infrastructure.database.writes import turn_after
+from ..infrastructure.projections import meter_table
 from ..infrastructure.store import Store, open_database
 from . import options
 from .inbox import Inbox
@@ -74,7 +75,11 @@ class Runtime:
             is_distrusted = conflicts % _CONFLICTS_BEFORE_RELOAD == 0  # It may have been purged.
             known = self.inbox.load(run_id, None if is_distrusted else known)
             tracked = known.copy()
-            decide(run := tracked.edit().at(self.clock.now()))
+            run = tracked.edit().at(self.clock.now())
+            watch = self.store.warnings.watch(run, meter_table.readings(self.database))
+            decide(run)
+            if watch:
+                self.store.warnings.save(watch, write)
             if run.new_events:
                 tracked.save(write, turn=turn_after(conflicts, holder, self.clock.seconds()))
         return run

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..domain.commands.settings import Setting
 from ..domain.model import Event
+from .commit.budget_warnings import Warnings
 from .commit.same_process import SameProcess
 from .commit.writer import Writer
 from .database import platforms, urls
@@ -22,6 +23,7 @@ class Store(LogReader):
         self.database = database
         self.clock = database.clock
         self.writer = Writer(database)
+        self.warnings = Warnings(self)
         self.same_process = SameProcess()
 
     def through(self, connection: object) -> LogReader:

@@ -1,20 +1,18 @@
-"""Settings that hold across runs: current definitions, queues, budgets, groups and schedules."""
+"""Settings that hold across runs: current definitions, queues, groups and schedules."""
 
 from datetime import tzinfo
-from typing import Any, get_args
+from typing import Any
 
 from ...domain import arguments
 from ...domain.budgets import meters
-from ...domain.budgets.units import CostUnit
 from ...domain.commands import settings
 from ...domain.errors import ArgumentError
-from ...domain.events.settings import Period
 from ...domain.scheduling.cron import next_tick
 from ...domain.values import ids
 from ...domain.values.state import Update
 from ..new_runs import new_run
 from ..registry.blueprint import Blueprint
-from ..runtime import COST_UNIT_STREAM, Runtime
+from ..runtime import Runtime
 
 
 def set_current(runtime: Runtime, name: str, definition_hash: str, reason: str) -> None:
@@ -28,26 +26,6 @@ def set_queue(runtime: Runtime, name: str, reason: str, *, is_paused: bool) -> N
     runtime.store.change_setting(
         ids.stream_id("queue", name),
         lambda setting: settings.set_queue(setting, name, reason, is_paused=is_paused),
-    )
-
-
-def set_shared_budget(
-    runtime: Runtime, name: str, max_cost_units: int, per: Period | None, timezone: str | tzinfo
-) -> None:
-    name = arguments.name(name, "The shared budget's name")
-    limit = arguments.count(max_cost_units, "max_cost_units")
-    period = None if per is None else arguments.choice(per, "per", get_args(Period))
-    zone = arguments.time_zone(timezone).key
-    runtime.store.change_setting(
-        ids.stream_id(meters.SHARED, name),
-        lambda setting: settings.set_shared_budget(setting, name, limit, period, zone),
-    )
-
-
-def set_cost_unit(runtime: Runtime, unit: str | None) -> None:
-    checked = CostUnit.named(unit)
-    runtime.store.change_setting(
-        COST_UNIT_STREAM, lambda setting: settings.set_cost_unit(setting, checked)
     )
 
 

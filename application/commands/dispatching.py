@@ -28,7 +28,7 @@ from .. import options as checks
 from ..new_runs import RunFactory
 from ..options import DispatchOptions, RunOptions
 from ..registry.blueprint import Blueprint
-from ..registry.catalog import Entry, find, require_shared_budgets
+from ..registry.catalog import Entry, find
 from ..runtime import Runtime
 
 _KEY_PATIENCE_SECONDS = 60.0
@@ -180,7 +180,7 @@ class _Request:
             if isinstance(found, Blueprint):
                 definitions = self._runtime.catalog.unrecorded(found)
             entry = self._routed(Entry(found.definition, found.routing))
-            require_shared_budgets(log, entry.routing.shared_budgets)
+            self._runtime.catalog.require_shared_budgets(entry.routing.shared_budgets, log)
             now = self._runtime.clock.now()
             factory = self._runtime.run_factories.of(entry, self._runtime.clock)
             run = factory.run(initial(state), now, key, self.tags).run

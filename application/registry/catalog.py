@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...domain.budgets import templates
 from ...domain.budgets.meters import MISSING, SHARED, TREE_COST, meter
 from ...domain.commands import settings
 from ...domain.definitions.definition import Definition
@@ -29,6 +30,7 @@ class Catalog:
         self._registry = registry
         self._recorded: set[str] = set()
         self._shared_budgets: set[str] = set()
+        self._template_prefixes: tuple[str, ...] = ()
 
     def has(self, blueprint: Blueprint) -> bool:
         return blueprint.definition.hash in self._recorded
@@ -100,10 +102,22 @@ class Catalog:
             return self.current(name)
         return Entry(self._store.definition(definition_hash), routing or Routing())
 
-    def require_shared_budgets(self, names: Sequence[str]) -> None:
-        if unknown := [name for name in names if name not in self._shared_budgets]:
-            require_shared_budgets(self._store, unknown)
-            self._shared_budgets.update(unknown)
+    def require_shared_budgets(self, names: Sequence[str], log: LogReader | None = None) -> None:
+        """A misspelt name would otherwise be a budget with no limit. None is ever removed."""
+        log = log or self._store
+        for name in names:
+            if name in self._shared_budgets or name.startswith(self._template_prefixes):
+                continue
+            if log.latest(ids.stream_id(SHARED, name), SharedBudgetSet):
+                self._shared_budgets.add(name)
+                continue
+            found = meter_table.names(log.reader, templates.KIND)
+            self._template_prefixes = tuple(templates.pattern_of(each)[:-1] for each in found)
+            if not name.startswith(self._template_prefixes):
+                raise ArgumentError(
+                    f"There is no shared budget {name!r}. Make it with app.set_shared_budget or "
+                    "app.set_budget_template, or with: reins budget set"
+                )
 
     def require_budgets_of(self, run: Run) -> None:
         """An imported run may name budgets that this database lacks, and would stop on them."""
@@ -140,16 +154,6 @@ def find(log: LogReader, registry: Registry, name: str, version: str | None) -> 
         "Register it with app.register, and start a worker, which publishes it. "
         "If its runs were imported, choose a definition with set_current."
     )
-
-
-def require_shared_budgets(log: LogReader, names: Sequence[str]) -> None:
-    """A misspelt name would otherwise be a budget with no limit."""
-    for name in names:
-        if not log.latest(ids.stream_id(SHARED, name), SharedBudgetSet):
-            raise ArgumentError(
-                f"There is no shared budget {name!r}. "
-                "Make it with app.set_shared_budget, or with: reins budget set"
-            )
 
 
 def _stream_id(name: str) -> str:

@@ -3,8 +3,11 @@
 One run's stream cannot fence them, so the commit that opens an attempt checks them again.
 """
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
+from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import BudgetExceededError
@@ -68,6 +71,23 @@ class Reading:
     ceiling: int | None = None
     frees_at: datetime | None = None
     """When time alone makes room: a new period begins, or a start leaves a rate's window."""
+    warn_at: float | None = None
+    is_warned: bool = False
+    """By a decision of this batch."""
+    topped_up: int = 0
+    """How much of the ceiling lasts only as long as the period."""
+    template: str | None = None
+    """The meter of the template that it follows."""
+
+    @property
+    def warns_from(self) -> int:
+        return _share_of(self.ceiling or 0, self.warn_at or 0)
+
+
+@lru_cache(maxsize=1024)
+def _share_of(ceiling: int, share: float) -> int:
+    """The share is taken as it was written: as floats, 0.07 * 100 is more than 7."""
+    return math.ceil(Fraction(repr(share)) * ceiling)
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,7 +119,7 @@ def _open(run: Run, step_run: StepRun, index: int, worker: str) -> None:
 
 def _passes_gates(run: Run, step_run: StepRun, index: int, readings: MeterReadings) -> bool:
     call = step_run.call(index)
-    budgets = [] if isinstance(step_run.step, Undo) else run.progress.origin.cost_meters()
+    budgets = [] if isinstance(step_run.step, Undo) else run.cost_meters
     if not (budgets or call.is_grouped):
         return True
     readings.follow(run)

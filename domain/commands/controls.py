@@ -1,8 +1,10 @@
 """What an operator can do to a run."""
 
+from collections.abc import Set
 from datetime import timedelta
 
 from ..budgets.budget import RUN_LIMITS, TREE_LIMITS, way_out
+from ..budgets.meters import SHARED
 from ..errors import ArgumentError, BudgetExceededError, RunEndedError, RunStateError
 from ..events.lifecycle import (
     BudgetRaised,
@@ -14,6 +16,7 @@ from ..events.lifecycle import (
 from ..run.aggregate import Run
 from ..status import Status
 from . import progression
+from .children import outstanding
 
 _CLEANUP_GRACE = timedelta(minutes=1)  # Or a double click or a resent request would skip it.
 
@@ -75,6 +78,24 @@ def retry(run: Run, reason: str) -> None:
     check_retry(run)
     run.record(Retried, reason=reason, taken_back=tuple(run.progress.failed_step_runs))
     progression.advance(run)
+
+
+def stopping_budget(run: Run) -> str | None:
+    """The shared budget that has stopped the run, if more of it would let the run go on."""
+    progress, failure = run.progress, run.progress.failure
+    if failure is None or failure.limit != SHARED or progress.was_compensated:
+        return None
+    return failure.owner or progress.origin.shared_budgets[0]  # An old snapshot names none.
+
+
+def continue_after_top_up(run: Run, budget: str, continued: Set[str]) -> bool:
+    """Retry a run that this budget stopped, or that failed with a child which now goes on."""
+    failure = run.progress.failure
+    is_by_child = failure and failure.kind == "child_failed"
+    if stopping_budget(run) == budget or (is_by_child and continued & {*outstanding(run)}):
+        retry(run, f"The shared budget {budget!r} was topped up.")
+        return True
+    return False
 
 
 def raise_budget(run: Run, limits: dict[str, int], reason: str) -> None:

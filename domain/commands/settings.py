@@ -3,17 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
+from .. import arguments
 from ..budgets.units import CostUnit
 from ..definitions.definition import Definition
 from ..definitions.routing import Routing
 from ..errors import ArgumentError
+from ..events.budgets import BudgetTemplateSet, BudgetToppedUp
 from ..events.settings import (
     CostUnitSet,
     DefinitionPublished,
     DefinitionRecorded,
     GroupCapacitySet,
+    Period,
     PurgeReversed,
     QueueSet,
     RunsPurged,
@@ -22,6 +25,9 @@ from ..events.settings import (
 )
 from ..model import Event
 from ..scheduling import cron
+from ..values import ids
+
+TEMPLATES_STREAM = ids.stream_id("budget_templates", "")
 
 _STAND_IN = "It was the first to be used, before any was published."
 
@@ -56,12 +62,33 @@ def set_queue(setting: Setting, queue: str, reason: str, *, is_paused: bool) -> 
     setting.declare(QueueSet, queue=queue, is_paused=is_paused, reason=reason)
 
 
-def set_shared_budget(
-    setting: Setting, name: str, max_cost_units: int, per: str | None, timezone: str
+class Terms(NamedTuple):
+    """What a shared budget, or a template of them, is set to."""
+
+    max_cost_units: int
+    per: Period | None = None
+    timezone: str = "UTC"
+    warn_at: float | None = None
+
+
+def set_shared_budget(setting: Setting, name: str, terms: Terms) -> None:
+    setting.declare(SharedBudgetSet, name=name, **terms._asdict())
+
+
+def set_budget_template(
+    setting: Setting, prefix: str, standing: Terms | None, terms: Terms
 ) -> None:
-    setting.declare(
-        SharedBudgetSet, name=name, max_cost_units=max_cost_units, per=per, timezone=timezone
-    )
+    if terms != standing:
+        setting.record(BudgetTemplateSet, prefix=prefix, **terms._asdict())
+
+
+def top_up(
+    setting: Setting, name: str, allowed: int, cost_units: int, reason: str, key: str | None
+) -> None:
+    if setting.latest is None:
+        arguments.count(allowed + cost_units, "The limit with this top-up")
+        fields = {"cost_units": cost_units, "reason": reason, "idempotency_key": key}
+        setting.record(BudgetToppedUp, name=name, **fields)
 
 
 def set_cost_unit(setting: Setting, unit: CostUnit) -> None:

@@ -73,6 +73,7 @@ class SharedBudgetSet(Event):
     max_cost_units: int
     per: Period | None = None
     timezone: str = "UTC"
+    warn_at: float | None = None
 
 
 class CostUnitSet(Event):

@@ -39,6 +39,7 @@ class Run(BaseAggregate[str]):
         origin = progress.origin
         self.is_metered = bool(origin.trees or origin.routing.charge_to or definition.uses_groups)
         """Whether it may count on a meter that other runs share. Most runs do not."""
+        self.cost_meters = origin.cost_meters() if self.is_metered else []
         if isinstance(progress.step_runs, IndexedStepRuns):  # It is a copy.
             progress.step_runs.progress = progress
         elif progress.step_runs or progress.failed_step_runs:

@@ -1,6 +1,6 @@
 """What a run takes from the meters, and how they would read if this batch were committed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ..budgets import meters
 from ..budgets.meters import Amounts, Reading
@@ -18,9 +18,12 @@ def shares(run: Run) -> dict[str, Amounts]:
         cost, started = origin.lineage.tree_usage(*usage) if head == run.id else own_usage(run)
         taken[meters.meter(meters.TREE_WORKFLOWS, head)] = Amounts(started)
         taken[meters.meter(meters.TREE_COST, head)] = Amounts(cost, budget.reserved, budget.held)
-    for name in origin.shared_budgets:
-        cost = own_usage(run)[0] - progress.unmetered.get(name, 0)
-        taken[meters.meter(meters.SHARED, name)] = Amounts(cost, budget.reserved, budget.held)
+    if origin.routing.charge_to:
+        share = Amounts(own_usage(run)[0], budget.reserved, budget.held)
+        for name in run.cost_meters[len(origin.trees) :]:
+            taken[name] = share
+        for name, cost in progress.unmetered.items():
+            taken[meters.meter(meters.SHARED, name)] = share.minus(Amounts(cost))
     for step_run in progress.step_runs.running():
         if not (step_run.running and any(call.is_grouped for call in step_run.step.calls())):
             continue
@@ -45,32 +48,49 @@ def own_usage(run: Run) -> tuple[int, int]:
 
 
 def difference(before: dict[str, Amounts], after: dict[str, Amounts]) -> dict[str, Amounts]:
-    changes = {
-        name: after.get(name, _NOTHING).minus(before.get(name, _NOTHING)) for name in before | after
-    }
-    return {name: change for name, change in changes.items() if change != _NOTHING}
+    """The budgets of a stack mostly change alike, so that is worked out once."""
+    changes: dict[str, Amounts] = {}
+    last_was = last_now = change = _NOTHING
+    for name in before | after:
+        was, now = before.get(name, _NOTHING), after.get(name, _NOTHING)
+        if was != now:
+            if was is not last_was or now is not last_now:
+                last_was, last_now, change = was, now, now.minus(was)
+            changes[name] = change
+    return changes
 
 
 class MeterReadings:
     """Readings for one batch. Each meter is read once, and follows the decisions made since."""
 
-    def __init__(self, read: Callable[[str], Reading]) -> None:
+    def __init__(self, read: Callable[[Collection[str]], dict[str, Reading]]) -> None:
         self._read = read
         self._readings: dict[str, Reading] = {}
+        self._expected: set[str] = set()
         self._counted: dict[str, dict[str, Amounts]] = {}
 
-    def include(self, run: Run) -> None:
-        """Call this before deciding for a run, while the meters still agree with it."""
-        if run.is_metered and run.id not in self._counted:
-            self._counted[run.id] = shares(run)
+    def expect(self, names: Collection[str]) -> None:
+        """Read these along with the next one that is needed, to save a query for each."""
+        self._expected.update(names)
 
-    def follow(self, run: Run) -> None:
+    def include(self, run: Run) -> dict[str, Amounts]:
+        """Call this before deciding for a run, while the meters still agree with it."""
         if not run.is_metered:
-            return
-        now = shares(run)
-        for name, change in difference(self._counted.get(run.id, {}), now).items():
-            self.add(name, change)
-        self._counted[run.id] = now
+            return {}
+        if run.id not in self._counted:
+            self._counted[run.id] = shares(run)
+        return self._counted[run.id]
+
+    def follow(self, run: Run) -> dict[str, Amounts]:
+        """Returns the run's shares, as `include` does."""
+        if not run.is_metered:
+            return {}
+        earlier, now = self._counted.get(run.id, {}), shares(run)
+        if now != earlier:
+            for name, change in difference(earlier, now).items():
+                self.add(name, change)
+            self._counted[run.id] = now
+        return now
 
     def add(self, name: str, change: Amounts) -> None:
         reading = self[name]
@@ -78,9 +98,11 @@ class MeterReadings:
 
     def __getitem__(self, name: str) -> Reading:
         if name not in self._readings:
-            self._readings[name] = reading = self._read(name)
-            if reading.ceiling is None and self._is_missing(name):
-                reading.ceiling = meters.MISSING
+            wanted, self._expected = {name, *self._expected} - self._readings.keys(), set()
+            self._readings |= (found := self._read(wanted))
+            for each, reading in found.items():
+                if reading.ceiling is None and self._is_missing(each):
+                    reading.ceiling = meters.MISSING
         return self._readings[name]
 
     def _is_missing(self, name: str) -> bool:

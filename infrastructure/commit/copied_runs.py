@@ -26,6 +26,8 @@ def save(database: Database, run: Run, write: Write, counted: int = 0) -> None:
     def shares_after(version: int) -> dict[str, Amounts]:
         return meter_readings.shares(replay.folded(events[:version], lambda _: run.definition))
 
+    for stop in write.rows.get("stopped_runs", ()):
+        stop["allowed"] = None  # That limit was of another time, so no top-up has overtaken it.
     for change in write.rows.get("draws", ()):
         change["is_strict"] = False  # It has been spent, whether or not it fits.
         if past := max(counted, _in_past_periods(database, change["meter"], events)):

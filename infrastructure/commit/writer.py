@@ -14,7 +14,7 @@ from ..database.base import Database
 from ..database.cut_short import CutShortError, WriteKeptOutError, WriteTooLargeError
 from ..database.writes import Conflict, Write, merged
 from ..fork_safety import ForkAware
-from ..projections import meter_table
+from .calendars import Calendars
 
 LARGE_BYTES = 256 * 1024
 MAX_BATCH_BYTES = 4 * 2**20
@@ -76,6 +76,7 @@ def is_large(write: Write) -> bool:
 class Writer(ForkAware):
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._calendars = Calendars(database)
         self.after_fork_in_child()
         super().__init__()
 
@@ -185,6 +186,8 @@ class Writer(ForkAware):
                 [row._replace(state=cipher.seal(row.state)) for row in rows]
                 for rows in (batch.events, batch.snapshots)
             )
+        if "draws" in batch.rows:
+            batch.rows["new_periods"] = self._calendars.recent(now)
         while True:
             try:
                 conflicts = self._database.commit(batch, now)
@@ -195,10 +198,7 @@ class Writer(ForkAware):
             lapsed = [subject for kind, subject in conflicts if kind == "period"]
             if not lapsed:
                 return conflicts
-            for name in lapsed:
-                ends_at = meter_table.read(self._database, name, now).reading.frees_at
-                row = {"meter": name, "period_ends_at": ends_at and ends_at.timestamp()}
-                batch.rows["new_periods"].append(row)
+            batch.rows["new_periods"] = self._calendars.of(lapsed, now)
 
     def _has_landed(self, write: Write) -> bool:
         """Whether a write whose answer was lost is in conflict with nothing but itself."""

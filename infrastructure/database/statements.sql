@@ -43,13 +43,33 @@ SELECT id, abilities FROM reins_workers WHERE expires_at > :now
 -- name: paused_queues
 SELECT queue FROM reins_paused_queues
 
--- name: meter
-SELECT m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
-    CAST(p.count AS bigint), p.frees_at
-FROM (
-    SELECT coalesce(sum(count), 0) AS count, min(expires_at) AS frees_at
-    FROM reins_permits WHERE meter = :name AND expires_at > :now
-) p LEFT JOIN reins_meters m ON m.name = :name
+-- name: meters
+-- A name that has no row yet reads as its template does. Of the templates that begin a name, the
+-- last in their order is the longest.
+SELECT n.key, m.name, m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
+    m.warn_at, m.topped_up, m.template,
+    (SELECT CAST(sum(count) AS bigint) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
+    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now)
+FROM json_each(:names) n LEFT JOIN reins_meters m ON m.name = coalesce(
+    (SELECT name FROM reins_meters WHERE name = n.key),
+    (
+        SELECT name FROM reins_meters WHERE name > 'template:' AND name <= 'template:' || n.key
+            AND name = substr('template:' || n.key, 1, length(name))
+        ORDER BY name DESC LIMIT 1
+    )
+)
+
+-- name: meters.behind
+SELECT n.key, m.name, m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
+    NULL, 0, NULL,
+    (SELECT CAST(sum(count) AS bigint) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
+    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now)
+FROM json_each(:names) n LEFT JOIN reins_meters m ON m.name = n.key
+
+-- name: topped_up_runs
+SELECT CAST(run_id AS text) FROM reins_stopped_runs WHERE meter = :meter AND run_id > :after
+    AND EXISTS (SELECT 1 FROM reins_work WHERE stream_id = run_id AND slot = :slot)
+ORDER BY reins_stopped_runs.run_id LIMIT :limit
 
 -- name: meter_names
 SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL ORDER BY name

@@ -6,9 +6,11 @@ Besides events and snapshots, a write has rows in sections. These are conditions
     keys           each idempotency key is unused; it is then taken
     open_queues    none is paused
     draws          changes to meters; `must_fit`, where given, fits under the ceiling
+    premises       what a meter has spent is within these bounds, on which a warning was judged
 
 The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
-cancellations, ceilings, new_periods, permits, paused_queues, resumed_queues and ended_turns.
+cancellations, ceilings, templates, top_ups, stopped_runs, continued_runs, new_periods,
+permits, paused_queues, resumed_queues and ended_turns.
 `absorbed` removes commands from the inbox.
 Last, notices wake other processes. Each store has a `commit.sql` that applies them.
 """
@@ -22,6 +24,9 @@ Row = dict[str, Any]
 
 _MAX_MESSAGES_PER_NOTICE = 200  # PostgreSQL takes 8,000 bytes, and a run id is 36.
 _SECTIONS_OF_A_STEP = {"streams", "changed_runs", "open_queues"}
+_NO_DRAW: Row = dict.fromkeys(("spent", "reserved", "held", "permits"), 0) | dict.fromkeys(
+    ("must_fit", "ceiling")
+)
 _CONFLICTS_BEFORE_A_TURN = 2
 _TURN_SECONDS = 0.25
 
@@ -36,7 +41,7 @@ class Stored(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """A condition that did not hold. `kind` is stream, key, queue, meter or period."""
+    """A condition that did not hold. `kind` is stream, key, queue, meter, premise or period."""
 
     kind: str
     subject: str
@@ -85,6 +90,8 @@ def merged(writes: Sequence[Write]) -> Write:
         batch.notices |= write.notices
         for section, rows in write.rows.items():
             batch.rows[section] += rows
+    if "premises" in batch.rows:
+        batch.rows["premises"] = _joint_premises(writes)
     if "draws" in batch.rows:
         batch.rows["draws"] = _summed(batch.rows["draws"])
     if "open_queues" in batch.rows:
@@ -107,21 +114,39 @@ def notice_rows(batch: Write) -> list[Row]:
 
 def _summed(changes: list[Row]) -> list[Row]:
     """One row per meter. If any change must fit, their sum must, under the lowest ceiling given."""
-    by_meter = defaultdict(list)
+    by_meter: dict[str, Row] = {}
     for change in changes:
-        by_meter[change["meter"]].append(change)
-    summed = []
-    for meter, alike in by_meter.items():
-        row: Row = {
-            name: sum(change[name] for change in alike) for name in ("spent", "reserved", "held")
-        }
-        total = sum(row.values()) + sum(change["permits"] for change in alike)
-        strict = [change for change in alike if change["is_strict"]]
-        ceiling = min((change["ceiling"] for change in strict if change["ceiling"]), default=None)
-        summed.append(
-            row | {"meter": meter, "must_fit": total if strict else None, "ceiling": ceiling}
-        )
-    return summed
+        if (row := by_meter.get(meter := change["meter"])) is None:
+            row = by_meter[meter] = _NO_DRAW | {"meter": meter}
+        row["spent"] += change["spent"]
+        row["reserved"] += change["reserved"]
+        row["held"] += change["held"]
+        row["permits"] += change["permits"]
+        if change["is_strict"]:
+            row["must_fit"] = 0
+            if ceiling := change["ceiling"]:
+                row["ceiling"] = min(ceiling, row["ceiling"] or ceiling)
+    for row in by_meter.values():
+        permits = row.pop("permits")
+        if row["must_fit"] is not None:
+            row["must_fit"] = row["spent"] + row["reserved"] + row["held"] + permits
+    return list(by_meter.values())
+
+
+def _joint_premises(writes: Sequence[Write]) -> list[Row]:
+    """One row per meter, about the time before the batch. A write's own count those before it."""
+    by_meter: dict[str, Row] = {}
+    spent: defaultdict[str, int] = defaultdict(int)
+    for write in writes:
+        for premise in write.rows.get("premises", ()):
+            meter = premise["meter"]
+            least, most = premise["least"] - spent[meter], premise["most"] - spent[meter]
+            if row := by_meter.get(meter):
+                least, most = max(least, row["least"]), min(most, row["most"])
+            by_meter[meter] = {"meter": meter, "least": least, "most": most}
+        for change in write.rows.get("draws", ()):
+            spent[change["meter"]] += change["spent"]
+    return list(by_meter.values())
 
 
 def turn_after(conflicts: int, holder: str, now: float) -> tuple[str, float] | None:

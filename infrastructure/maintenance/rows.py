@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...domain.run.aggregate import Run
 from ...domain.scheduling.due_work import LEASE
 from ..database.writes import Row, Write
-from ..projections import lanes, run_list, work_queue
+from ..projections import lanes, run_list, stopped_runs, work_queue
 from ..projections.footprint import Footprint
 from ..statistics.counting import TRAIL_LIMITS
 from .findings import Difference, Finding, unlike
@@ -49,6 +49,7 @@ TABLES = {
         ("account", "first_at", "last_at", "marks", "body"),
     ),
     "tombstones": Table("reins_tombstones", ("id", "lowest", "highest")),
+    "stopped_runs": Table("reins_stopped_runs", ("run_id",), ("meter",)),
     "paused_queues": Table("reins_paused_queues", ("queue",)),
 }
 """By the name of the section that puts a row there. `stray_` before it takes one away."""
@@ -63,13 +64,14 @@ def of_run(run: Run, now: float, leases: Mapping[str, float]) -> dict[str, list[
     for row in write.rows["work"]:
         if row["slot"].startswith(LEASE):
             row["due_at"] = leases.get(row["slot"].removeprefix(LEASE), now)
+    stopped_runs.project(write, run)
     write.rows["runs"] = write.rows.pop("new_runs")
     return write.rows
 
 
 def is_note(work: Row) -> bool:
     """Work that another run's events made. One too many only costs a worker a look."""
-    return bool(work["slot"].startswith((lanes.CHILD_ENDED, lanes.CANCEL)))
+    return bool(work["slot"].startswith((lanes.CHILD_ENDED, lanes.CANCEL, lanes.TOP_UP)))
 
 
 def compare(stream_id: str, version: int, stored: Sections, due: Sections, now: float) -> Finding:

@@ -73,6 +73,12 @@ SELECT digest, body FROM reins_terms
 -- name: accounts
 SELECT facet, name, account FROM reins_accounts
 
+-- name: stored.stopped_runs
+SELECT CAST(run_id AS text), CAST(run_id AS text), meter FROM reins_stopped_runs s ORDER BY s.run_id
+
+-- name: stored.stopped_runs.behind
+SELECT 1 WHERE false
+
 -- name: inbox
 SELECT CAST(stream_id AS text), number FROM reins_inbox i ORDER BY i.stream_id
 
@@ -80,7 +86,11 @@ SELECT CAST(stream_id AS text), number FROM reins_inbox i ORDER BY i.stream_id
 SELECT measure, since, workflow, step, tenant, label, amount FROM reins_tallies
 
 -- name: meters
-SELECT name, ceiling, per, timezone, period_ends_at, spent, reserved, held FROM reins_meters
+SELECT name, ceiling, per, timezone, period_ends_at, spent, reserved, held, warn_at, template, topped_up
+FROM reins_meters
+
+-- name: meters.behind
+SELECT name, ceiling, per, timezone, period_ends_at, spent, reserved, held, NULL, NULL, 0 FROM reins_meters
 
 -- name: permits
 SELECT meter, CAST(sum(count) AS bigint) FROM reins_permits WHERE expires_at > :now GROUP BY meter

@@ -6,19 +6,25 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from ...domain.budgets import meters
+from ...domain.commands.settings import TEMPLATES_STREAM
+from ...domain.errors import DamagedStreamError
+from ...domain.events.budgets import BudgetTemplateSet
 from ..database import platforms, sql
 from ..database.sql import plain
 from ..database.writes import Row
+from ..event_log.reader import LogReader
 from ..projections import lanes
 from ..statistics.tallies import Tallies, Tally, storable
 from .books import Books
+from .budget_periods import Templates
 from .findings import Difference, Finding, unlike
 from .reading import Moment, read
 
 _STATEMENTS = sql.statements(__package__, "totals.sql")
 _MOST_TALLIES_IN_MEMORY = 20_000
-_TIMELESS = dict.fromkeys(("per", "timezone", "period_ends_at", "counts_from", "may_count_from"))
-_SETTINGS = ("ceiling", "per", "timezone", "period_ends_at")
+_SETTINGS = ("ceiling", "per", "timezone", "period_ends_at", "warn_at", "template", "topped_up")
+_UNSET = dict.fromkeys((*_SETTINGS, "counts_from", "may_count_from"))
 _AMOUNTS = ("spent", "reserved", "held")
 
 
@@ -29,6 +35,7 @@ class Totals:
         self.permits: list[Row] = []
         self._moment = moment
         self._tallies = Tallies()
+        self.templates = _templates(moment)
         platforms.require_sqlite()
         self._file = sqlite3.connect("")  # Without a name it is temporary, and private.
         self._file.row_factory = sqlite3.Row
@@ -43,7 +50,7 @@ class Totals:
 
     def add_ceiling(self, meter: str, ceiling: int | None, position: int, **period: object) -> None:
         row = {"meter": meter, "ceiling": ceiling, "position": position}
-        self.add("ceilings", [row | _TIMELESS | period])
+        self.add("ceilings", [_UNSET | row | period])
 
     def add_tallies(self, tallies: Tallies) -> None:
         self._tallies.update(tallies)
@@ -61,6 +68,10 @@ class Totals:
     def meters(self) -> Iterator[Row]:
         """Each as the log has it, and as it is stored."""
         self.add("meters", self._moment.rows("meters"))
+        for (meter,) in self._file.execute(_STATEMENTS["used_and_never_set"]).fetchall():
+            kind, name = meters.kind_and_owner(meter)
+            if kind == meters.SHARED and (followed := self.templates.row(name)):
+                self.add_ceiling(meter, position=0, **followed)
         for row in map(dict, self._file.execute(_STATEMENTS["meters"])):
             ends_at = row["stored_period_ends_at"]
             yield row | {"has_lapsed": ends_at is not None and ends_at <= self._moment.now}
@@ -105,6 +116,13 @@ class Totals:
         amounts = {column: row[f"stored_{column}"] for column in _AMOUNTS}
         if row["has_lapsed"]:  # The next commit that charges it would begin the new period.
             settings["period_ends_at"], amounts["spent"] = row["period_ends_at"], 0
+            settings["ceiling"] = (settings["ceiling"] or 0) - settings["topped_up"]
+            settings["topped_up"] = 0
+        if row["topped_up"] <= settings["topped_up"] <= row["most_topped_up"]:
+            row["topped_up"] = settings["topped_up"]
+        if self.is_partial:
+            row["topped_up"] = max(row["topped_up"], settings["topped_up"])
+        row["ceiling"] = row["ceiling"] and row["ceiling"] + row["topped_up"]
         least, most = sorted((row["spent"], row["most_spent"]))  # A correction can be below 0.
         if least <= amounts["spent"] <= most:
             row["spent"] = amounts["spent"]
@@ -138,3 +156,10 @@ class Totals:
         for meter, permits in by_meter.items():
             if lost := permits[stored.get(meter, 0) :]:
                 yield Finding("commit", [], defaultdict(list, permits=lost))
+
+
+def _templates(moment: Moment) -> Templates:
+    try:
+        return Templates(LogReader(moment).stream(TEMPLATES_STREAM, BudgetTemplateSet), moment.now)
+    except DamagedStreamError:  # It is reported when its stream's turn comes.
+        return Templates([], moment.now)

@@ -8,9 +8,14 @@ CREATE TABLE tallies (
 ) WITHOUT ROWID;
 CREATE TABLE shares (meter, minute, spent, reserved, held, PRIMARY KEY (meter, minute)) WITHOUT ROWID;
 CREATE TABLE ceilings (
-    meter PRIMARY KEY, position, ceiling, per, timezone, period_ends_at, counts_from, may_count_from
+    meter PRIMARY KEY, position, ceiling, per, timezone, period_ends_at, counts_from, may_count_from,
+    warn_at, template
 );
-CREATE TABLE meters (meter PRIMARY KEY, ceiling, per, timezone, period_ends_at, spent, reserved, held);
+CREATE TABLE top_ups (meter, at, amount);
+CREATE INDEX top_ups_by_meter ON top_ups (meter);
+CREATE TABLE meters (
+    meter PRIMARY KEY, ceiling, per, timezone, period_ends_at, spent, reserved, held, warn_at, template, topped_up
+);
 CREATE TABLE runs (id PRIMARY KEY, parent_id, has_ended, unwarned_since);
 CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
 CREATE TABLE waits (run_id, watcher_id, is_watched);
@@ -27,11 +32,23 @@ SET spent = spent + excluded.spent, reserved = reserved + excluded.reserved, hel
 -- name: add.ceilings
 -- A purged run can be imported again, and then the later word holds.
 INSERT INTO ceilings
-VALUES (:meter, :position, :ceiling, :per, :timezone, :period_ends_at, :counts_from, :may_count_from)
+VALUES (
+    :meter, :position, :ceiling, :per, :timezone, :period_ends_at, :counts_from, :may_count_from,
+    :warn_at, :template
+)
 ON CONFLICT DO UPDATE SET position = :position, ceiling = :ceiling WHERE position < :position
 
 -- name: add.meters
-INSERT INTO meters VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO meters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+
+-- name: add.top_ups
+INSERT INTO top_ups VALUES (?, ?, ?)
+
+-- name: used_and_never_set
+-- A name that follows a template has a row from its first draw.
+SELECT meter FROM meters UNION SELECT meter FROM top_ups
+UNION SELECT meter FROM shares WHERE spent OR reserved OR held
+EXCEPT SELECT meter FROM ceilings
 
 -- name: add.runs
 INSERT INTO runs VALUES (?, ?, ?, ?)
@@ -46,7 +63,10 @@ INSERT INTO cancellations VALUES (:parent_id, :low, :high, :slot, :at)
 SELECT * FROM tallies WHERE replayed <> stored
 
 -- name: meters
-SELECT meter, c.ceiling, c.per, c.timezone, c.period_ends_at,
+SELECT meter, c.ceiling, c.per, c.timezone, c.period_ends_at, c.warn_at, c.template,
+    (SELECT coalesce(sum(amount), 0) FROM top_ups t WHERE t.meter = c.meter AND at >= counts_from) AS topped_up,
+    (SELECT coalesce(sum(amount), 0) FROM top_ups t WHERE t.meter = c.meter AND at >= may_count_from) AS most_topped_up,
+    m.warn_at AS stored_warn_at, m.template AS stored_template, coalesce(m.topped_up, 0) AS stored_topped_up,
     coalesce(sum(d.spent) FILTER (WHERE minute >= coalesce(counts_from, 0)), 0) AS spent,
     coalesce(sum(d.spent) FILTER (WHERE minute >= coalesce(may_count_from, 0)), 0) AS most_spent,
     coalesce(sum(d.reserved), 0) AS reserved, coalesce(sum(d.held), 0) AS held,

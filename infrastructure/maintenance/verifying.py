@@ -14,6 +14,7 @@ from typing import Any
 
 from ...domain.budgets import meters
 from ...domain.errors import DamagedStreamError
+from ...domain.events.budgets import BudgetTemplateSet, BudgetToppedUp
 from ...domain.events.settings import PurgeReversed, RunsPurged, SharedBudgetSet
 from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
@@ -28,7 +29,7 @@ from ..event_log.paging import Entry
 from ..event_log.reader import LogReader
 from ..ledger import purged
 from ..ledger.postings import Book
-from ..projections import lanes, settings
+from ..projections import lanes, settings, stopped_runs
 from ..projections.footprint import Footprint
 from ..statistics import counting
 from ..statistics.tallies import Tallies, from_rows
@@ -168,7 +169,7 @@ class Streams:
             "snapshots": sound_snapshots,
             "watches": stored["watches"],  # One too many does no harm.
         }
-        _set_aside(stored, due, run)
+        _set_aside(stored, due, run, is_behind=self._moment.is_behind)
         finding = rows.compare(run.id, run.version, stored, due, now)
         if finding.sections.keys() & {"charges", "stray_charges"}:
             finding.sections["followed"].append({"id": run.id, "position": tallied})
@@ -213,14 +214,22 @@ class Streams:
         """A stream that is not a run's. Returns its version."""
         if isinstance(event, RunsPurged | PurgeReversed):
             self._tombstone(event, position, due)
-        budgets, events = [], chain([event], (entry.event(self._moment) for entry in entries))
-        for latest in events:
-            budgets += [latest] if isinstance(latest, SharedBudgetSet) else []
-        settings.project(write := Write(), latest)
+        elif isinstance(event, BudgetToppedUp):
+            meter = meters.meter(meters.SHARED, event.name)
+            self._totals.add("top_ups", [(meter, event.timestamp.timestamp(), event.cost_units)])
+        budgets: list[budget_periods.Setting] = []
+        if isinstance(event, SharedBudgetSet):
+            budgets += self._totals.templates.followed_before(event)
+        write = Write()
+        for latest in chain([event], (entry.event(self._moment) for entry in entries)):
+            if isinstance(latest, SharedBudgetSet):
+                budgets.append(latest)
+            elif isinstance(latest, BudgetTemplateSet):  # They all share this stream.
+                settings.project(write, latest)
+        settings.project(write, latest)
         due.update(work=write.rows["work"], paused_queues=write.rows["paused_queues"])
-        for row in write.rows["ceilings"]:
-            is_shared = meters.kind_and_owner(row["meter"])[0] == meters.SHARED
-            period = budget_periods.window(budgets, self._moment.now) if is_shared else {}
+        for row in {row["meter"]: row for row in write.rows["ceilings"]}.values():
+            period = budget_periods.window(budgets, self._moment.now) if budgets else {}
             self._totals.add_ceiling(position=position, **row | period)
         return latest.version
 
@@ -247,9 +256,11 @@ def _parted(items: Iterator[tuple[str, str, Any]]) -> tuple[Sections, Iterator[E
     return stored, iter(())
 
 
-def _set_aside(stored: Sections, due: dict[str, list[Row]], run: Run) -> None:
+def _set_aside(stored: Sections, due: dict[str, list[Row]], run: Run, *, is_behind: bool) -> None:
     """Take out of a run's stored rows what is sound though the log does not give it."""
     stored["work"] = [row for row in stored["work"] if not rows.is_note(row)]
+    if is_behind or any(row["meter"] == stopped_runs.UNKNOWN for row in stored["stopped_runs"]):
+        due["stopped_runs"] = stored["stopped_runs"]
     for row in stored["trails"]:
         if counting.read_trail(row["trail"]) is None:
             del row["trail"]  # It is passed over, so it is sound.

@@ -27,6 +27,48 @@ BEGIN
 END $$;
 
 
+-- The rarer changes to shared budgets. Says whether it made work due.
+CREATE OR REPLACE FUNCTION reins_apply_budgets(batch jsonb, now float8) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    t record;
+BEGIN
+    FOR t IN SELECT * FROM jsonb_to_recordset(batch -> 'templates') r(
+        meter text, prefix text, ceiling bigint, per text, timezone text, period_ends_at float8, warn_at float8
+    ) LOOP
+        UPDATE reins_meters m SET per = t.per, timezone = t.timezone,
+            period_ends_at = t.period_ends_at, warn_at = t.warn_at, template = t.meter,
+            ceiling = t.ceiling + CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
+            topped_up = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
+            spent = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.spent END
+        WHERE m.name >= t.prefix AND starts_with(m.name, t.prefix)
+            AND (m.ceiling IS NULL OR length(m.template) <= length(t.meter));
+    END LOOP;
+
+    DELETE FROM reins_stopped_runs s
+    USING jsonb_to_recordset(batch -> 'continued_runs') c(run_id uuid) WHERE s.run_id = c.run_id;
+    INSERT INTO reins_stopped_runs
+    SELECT * FROM jsonb_to_recordset(batch -> 'stopped_runs') s(run_id uuid, meter text)
+    ON CONFLICT (run_id) DO UPDATE SET meter = excluded.meter;
+
+    FOR t IN SELECT * FROM jsonb_to_recordset(batch -> 'top_ups') r(meter text, cost_units bigint, slot text) LOOP
+        UPDATE reins_meters SET ceiling = ceiling + t.cost_units, topped_up = topped_up + t.cost_units
+        WHERE name = t.meter;
+        INSERT INTO reins_work (stream_id, since, priority, slot, lane)
+        SELECT run_id, now, 0, t.slot, '' FROM reins_stopped_runs WHERE meter IN (t.meter, '')
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+
+    INSERT INTO reins_work (stream_id, since, priority, slot, lane)
+    SELECT s.run_id, now, 0, s.slot, ''
+    FROM jsonb_to_recordset(batch -> 'stopped_runs') s(run_id uuid, meter text, allowed bigint, slot text)
+    JOIN reins_meters m ON m.name = s.meter
+    WHERE m.topped_up > 0 AND m.ceiling > s.allowed AND coalesce(m.period_ends_at > now, true)
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END $$;
+
+
 -- `has_woken` says that it made work due which the batch's own notices do not announce.
 CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8, OUT objections jsonb, OUT has_woken boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -59,9 +101,21 @@ BEGIN
     END IF;
 
     IF batch ? 'draws' THEN
-        UPDATE reins_meters m SET spent = 0, period_ends_at = p.period_ends_at
-        FROM jsonb_to_recordset(batch -> 'new_periods') p(meter text, period_ends_at float8)
-        WHERE m.name = p.meter AND m.period_ends_at <= now;
+        INSERT INTO reins_meters (name, ceiling, per, timezone, warn_at, template, period_ends_at)
+        SELECT d.meter, t.ceiling, t.per, t.timezone, t.warn_at, t.name, CASE WHEN t.per IS NOT NULL THEN 0 END
+        FROM jsonb_to_recordset(batch -> 'draws') d(meter text), LATERAL (
+            SELECT * FROM reins_meters WHERE name > 'template:' AND name <= 'template:' || d.meter
+                AND starts_with('template:' || d.meter, name)
+            ORDER BY name DESC LIMIT 1
+        ) t WHERE (SELECT name FROM reins_meters WHERE name = d.meter) IS NULL;
+
+        IF batch -> 'new_periods' <> '[]' THEN
+            UPDATE reins_meters m
+            SET spent = 0, ceiling = m.ceiling - m.topped_up, topped_up = 0, period_ends_at = p.period_ends_at
+            FROM jsonb_to_recordset(batch -> 'new_periods') p(per text, timezone text, period_ends_at float8)
+            WHERE m.name = ANY (ARRAY(SELECT d ->> 'meter' FROM jsonb_array_elements(batch -> 'draws') d))
+                AND m.period_ends_at <= now AND (m.per, m.timezone) = (p.per, p.timezone);
+        END IF;
 
         SELECT objections || coalesce(jsonb_agg(jsonb_build_array(
             CASE WHEN m.period_ends_at <= now THEN 'period' ELSE 'meter' END, d.meter
@@ -71,6 +125,14 @@ BEGIN
         WHERE m.period_ends_at <= now OR coalesce(d.ceiling, m.ceiling) < d.must_fit
             + coalesce(m.spent + m.reserved + m.held, 0)
             + (SELECT coalesce(sum(count), 0) FROM reins_permits WHERE meter = d.meter AND expires_at > now);
+    END IF;
+
+    IF batch ? 'premises' THEN
+        objections := objections || to_jsonb(ARRAY(
+            SELECT ARRAY['premise', p.meter]
+            FROM jsonb_to_recordset(batch -> 'premises') p(meter text, "least" bigint, most bigint)
+            WHERE (SELECT spent FROM reins_meters WHERE name = p.meter) NOT BETWEEN p."least" AND p.most
+        ));
     END IF;
 
     IF objections = '[]' AND batch ? 'keys' THEN
@@ -186,11 +248,13 @@ BEGIN
     END IF;
 
     IF batch ? 'ceilings' THEN
-        INSERT INTO reins_meters AS m (name, ceiling, per, timezone, period_ends_at)
+        INSERT INTO reins_meters AS m (name, ceiling, per, timezone, period_ends_at, warn_at)
         SELECT * FROM jsonb_to_recordset(batch -> 'ceilings')
-            c(meter text, ceiling bigint, per text, timezone text, period_ends_at float8)
-        ON CONFLICT (name) DO UPDATE SET ceiling = excluded.ceiling, per = excluded.per,
-            timezone = excluded.timezone, period_ends_at = excluded.period_ends_at,
+            c(meter text, ceiling bigint, per text, timezone text, period_ends_at float8, warn_at float8)
+        ON CONFLICT (name) DO UPDATE SET per = excluded.per, timezone = excluded.timezone,
+            period_ends_at = excluded.period_ends_at, warn_at = excluded.warn_at, template = NULL,
+            ceiling = excluded.ceiling + CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
+            topped_up = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
             spent = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.spent END;
     END IF;
 
@@ -199,6 +263,10 @@ BEGIN
         SELECT * FROM jsonb_to_recordset(batch -> 'draws') d(meter text, spent bigint, reserved bigint, held bigint)
         ON CONFLICT (name) DO UPDATE SET spent = m.spent + excluded.spent,
             reserved = m.reserved + excluded.reserved, held = m.held + excluded.held;
+    END IF;
+
+    IF batch ?| ARRAY['templates', 'top_ups', 'stopped_runs', 'continued_runs'] THEN
+        has_woken := reins_apply_budgets(batch, now) OR has_woken;
     END IF;
 
     IF batch ? 'permits' THEN

@@ -15,11 +15,13 @@ _SUBJECT_BY_SECTION = {
     "draws": "meter",
     "ceilings": "meter",
     "permits": "meter",
-    "new_periods": "meter",
+    "premises": "meter",
+    "stopped_runs": "meter",
 }
 _OF_ITS_STREAMS = {
     *("new_runs", "changed_runs", "ended_runs", "tags", "work", "done_work"),
-    *("absorbed", "ended_turns"),
+    *("absorbed", "ended_turns", "continued_runs"),
+    "new_periods",  # Only for the meters in `draws`.
     "keys",  # Their unique index settles a race.
     "open_queues",  # Only read. Whoever pauses a queue is alone.
 }

@@ -126,9 +126,11 @@ BEGIN
         INSERT INTO reins_meters (name)
         SELECT meter FROM jsonb_to_recordset(document -> 'ceilings') c(meter text) ON CONFLICT DO NOTHING;
         UPDATE reins_meters m SET ceiling = c.ceiling, per = c.per, timezone = c.timezone,
+            warn_at = c.warn_at, template = c.template, topped_up = c.topped_up,
             period_ends_at = c.period_ends_at, spent = CASE WHEN c.has_lapsed THEN 0 ELSE m.spent END
         FROM jsonb_to_recordset(document -> 'ceilings') c(
             meter text, ceiling bigint, per text, timezone text, period_ends_at float8,
+            warn_at float8, template text, topped_up bigint,
             has_lapsed boolean, stored_ceiling bigint, stored_period_ends_at float8
         ) WHERE m.name = c.meter AND m.ceiling IS NOT DISTINCT FROM c.stored_ceiling
             AND m.period_ends_at IS NOT DISTINCT FROM c.stored_period_ends_at;
@@ -201,6 +203,11 @@ BEGIN
             w(id uuid, since float8, due_at float8, priority int, slot text, lane text)
         ON CONFLICT (stream_id, slot) DO UPDATE
         SET since = excluded.since, due_at = excluded.due_at, priority = excluded.priority, lane = excluded.lane;
+        DELETE FROM reins_stopped_runs r
+        USING jsonb_to_recordset(document -> 'stray_stopped_runs') s(run_id uuid) WHERE r.run_id = s.run_id;
+        INSERT INTO reins_stopped_runs
+        SELECT * FROM jsonb_to_recordset(document -> 'stopped_runs') s(run_id uuid, meter text)
+        ON CONFLICT (run_id) DO UPDATE SET meter = excluded.meter;
         INSERT INTO reins_paused_queues
         SELECT * FROM jsonb_to_recordset(document -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
         PERFORM reins_put_trails(document -> 'trails');
@@ -257,6 +264,7 @@ BEGIN
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
     DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
     DELETE FROM reins_turns WHERE stream_id = ANY (ids);
+    DELETE FROM reins_stopped_runs WHERE run_id = ANY (ids);
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     SELECT stream_id, version, topic, decode(state, 'hex')
     FROM jsonb_to_recordset(document -> 'tombstone') t(stream_id uuid, version bigint, topic text, state text);

@@ -11,6 +11,7 @@ from ...domain.scheduling.due_work import ANY_WORKER, Lane
 
 CHILD_ENDED = "ended:"
 CANCEL = "cancel:"
+TOP_UP = "top-up:"
 TICK = "tick"
 INBOX = "inbox-"
 

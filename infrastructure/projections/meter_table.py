@@ -1,52 +1,83 @@
 """The table of meters: reading one, and what a run's write adds to them."""
 
-from collections import Counter
+import json
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from ...domain.budgets import meters, periods
 from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.budgets.meters import Amounts, Reading
+from ...domain.commands.settings import Terms
 from ...domain.definitions.call import Call
-from ...domain.events.lifecycle import BudgetRaised, Dispatched
+from ...domain.events.lifecycle import BudgetExceeded, BudgetRaised, Dispatched
+from ...domain.events.settings import Period
 from ...domain.events.steps import WorkflowsStarted
 from ...domain.events.tasks import HoldPlaced
 from ...domain.run import meter_readings
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.status import Status
 from ..database import wakeups
-from ..database.base import Database
+from ..database.base import Database, Reader
 from ..database.writes import Write
+from . import stopped_runs
 from .footprint import Footprint
 
 
 class Meter(NamedTuple):
     reading: Reading
-    per: str | None
+    per: Period | None
     timezone: str | None
+
+    @property
+    def terms(self) -> Terms | None:
+        """Of a shared budget or a template, as they were set."""
+        if not (ceiling := self.reading.ceiling):
+            return None
+        limit = ceiling - self.reading.topped_up
+        return Terms(limit, self.per, self.timezone or "UTC", self.reading.warn_at)
 
 
 def read(database: Database, name: str, now: float | None = None) -> Meter:
+    return read_many(database, [name], now)[name]
+
+
+def read_many(
+    database: Database, names: Collection[str], now: float | None = None
+) -> dict[str, Meter]:
     now = now or database.clock.seconds()
-    ((ceiling, spent, reserved, held, per, timezone, ends_at, permits, frees_at),) = database.fetch(
-        "meter", name=name, now=now
-    )
-    if per and ends_at <= now:  # The next commit that charges it will begin the new period.
-        spent = 0
-        ends_at = periods.period_end(per, timezone, datetime.fromtimestamp(now, UTC)).timestamp()
-    frees_at = ends_at or frees_at
-    amounts = Amounts(spent or 0, reserved or 0, (held or 0) + permits)
-    reading = Reading(amounts, ceiling, frees_at and datetime.fromtimestamp(frees_at, UTC))
+    statement = "meters.behind" if database.is_old() else "meters"
+    rows = database.fetch(statement, names=json.dumps(dict.fromkeys(names, 0)), now=now)
+    period_end = cache(partial(periods.period_end, now=datetime.fromtimestamp(now, UTC)))
+    return {row[0]: _meter(row, now, period_end) for row in rows}
+
+
+def _meter(row: Sequence[Any], now: float, period_end: Callable[[str, str], datetime]) -> Meter:
+    name, source, ceiling, spent, reserved, held, per, timezone, ends_at = row[:9]
+    warn_at, topped_up, template, permits, permit_ends_at = row[9:]
+    if per and (ends_at or 0) <= now:  # The next commit that charges it will begin the new period.
+        ceiling, spent, topped_up = ceiling - topped_up, 0, 0
+        frees_at = period_end(per, timezone)
+    else:
+        frees_at = (at := ends_at or permit_ends_at) and datetime.fromtimestamp(at, UTC)
+    amounts = Amounts(spent or 0, reserved or 0, (held or 0) + (permits or 0))
+    reading = Reading(amounts, ceiling, frees_at, warn_at=warn_at, topped_up=topped_up or 0)
+    reading.template = template if source == name else source
     return Meter(reading, per, timezone)
 
 
+def read_readings(database: Database, names: Collection[str]) -> dict[str, Reading]:
+    return {name: meter.reading for name, meter in read_many(database, names).items()}
+
+
 def readings(database: Database) -> meter_readings.MeterReadings:
-    return meter_readings.MeterReadings(lambda name: read(database, name).reading)
+    return meter_readings.MeterReadings(partial(read_readings, database))
 
 
-def owners(database: Database, kind: str) -> list[str]:
-    rows = database.fetch("meter_names", low=f"{kind}:", high=f"{kind};")
-    return [name.partition(":")[2] for (name,) in rows]
+def names(reader: Reader, kind: str) -> list[str]:
+    """Of the meters of this kind that have a ceiling, in order."""
+    return [name for (name,) in reader.fetch("meter_names", low=f"{kind}:", high=f"{kind};")]
 
 
 def charge(
@@ -69,6 +100,8 @@ def charge(
     if run.id in origin.trees and kinds & {Dispatched, BudgetRaised}:
         for limit in TREE_LIMITS:
             set_ceiling(write, meters.meter(limit, run.id), run.progress.budget.limits.get(limit))
+    if origin.routing.charge_to and (before.has_ended or BudgetExceeded in kinds):
+        stopped_runs.project(write, run, has_just_stopped=BudgetExceeded in kinds)
     if before.shares or after.shares or any(call.is_grouped for call in started):
         takes_more = bool(started or kinds & {HoldPlaced, WorkflowsStarted})
         changes = meter_readings.difference(before.shares, after.shares)
@@ -82,6 +115,7 @@ def set_ceiling(write: Write, meter: str, ceiling: int | None, **period: object)
         "per": None,
         "timezone": None,
         "period_ends_at": None,
+        "warn_at": None,
     }
     write.rows["ceilings"].append(row | period)
     write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
@@ -92,28 +126,38 @@ def _change_meters(
 ) -> None:
     ceilings, permits = _group_limits(write, run, started)
     is_undoing = run.progress.phase is Status.COMPENSATING and not run.definition.code
-    exempt = run.progress.origin.cost_meters() if is_undoing or run.has_ended else []
+    exempt = run.cost_meters if is_undoing or run.has_ended else []
     for name in changes.keys() | permits:
-        change = changes.get(name, Amounts())
-        growth = sum(change) + permits[name]
+        spent, reserved, held = changes.get(name, (0, 0, 0))
+        growth = spent + reserved + held + permits.get(name, 0)
         is_strict = takes_more and growth > 0 and name not in exempt
-        row = {"meter": name, "permits": permits[name], "ceiling": ceilings.get(name)}
-        write.rows["draws"].append(row | change._asdict() | {"is_strict": is_strict})
+        write.rows["draws"].append(
+            {
+                "meter": name,
+                "spent": spent,
+                "reserved": reserved,
+                "held": held,
+                "permits": permits.get(name, 0),
+                "ceiling": ceilings.get(name),
+                "is_strict": is_strict,
+            }
+        )
         if is_strict:
             write.claims.add(("meter", name))
-        elif growth < 0 or change.held < 0:
+        elif growth < 0 or held < 0:
             write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
 
 
 def _group_limits(
     write: Write, run: Run, started: list[Call]
-) -> tuple[dict[str, int | None], Counter[str]]:
-    ceilings, permits = dict[str, int | None](), Counter[str]()
+) -> tuple[dict[str, int | None], dict[str, int]]:
+    ceilings: dict[str, int | None] = {}
+    permits: dict[str, int] = {}
     for call in started:
         gates = call.gates()
         ceilings |= {gate.meter: gate.ceiling for gate in gates}
         if call.rate_limit:
-            permits[gates[-1].meter] += 1
+            permits[gates[-1].meter] = permits.get(gates[-1].meter, 0) + 1
             expires_at = run.now.timestamp() + call.rate_limit[1]
             write.rows["permits"].append(
                 {"meter": gates[-1].meter, "expires_at": expires_at, "count": 1}

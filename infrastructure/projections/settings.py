@@ -1,6 +1,7 @@
 """The rows that follow from the events of streams that are not runs."""
 
-from ...domain.budgets import meters, periods
+from ...domain.budgets import meters, periods, templates
+from ...domain.events.budgets import BudgetTemplateSet, BudgetToppedUp
 from ...domain.events.settings import (
     DefinitionPublished,
     DefinitionRecorded,
@@ -11,8 +12,8 @@ from ...domain.events.settings import (
 )
 from ...domain.model import Event
 from ..database import wakeups
-from ..database.writes import Write
-from . import lanes
+from ..database.writes import Row, Write
+from . import lanes, stopped_runs
 from .meter_table import set_ceiling
 
 
@@ -23,11 +24,16 @@ def project(write: Write, event: Event) -> None:
         case QueueSet():
             section = "paused_queues" if event.is_paused else "resumed_queues"
             write.rows[section].append({"queue": event.queue})
-        case SharedBudgetSet(per=per, timezone=timezone):
-            ends_at = per and periods.period_end(per, timezone, event.timestamp).timestamp()
+        case SharedBudgetSet():
             meter = meters.meter(meters.SHARED, event.name)
-            period = {"per": per, "timezone": timezone, "period_ends_at": ends_at}
-            set_ceiling(write, meter, event.max_cost_units, **period)
+            set_ceiling(write, meter, event.max_cost_units, **_terms(event))
+        case BudgetTemplateSet():
+            meter, terms = templates.meter(event.prefix), _terms(event)
+            set_ceiling(write, meter, event.max_cost_units, **terms | {"period_ends_at": None})
+            row: Row = {"meter": meter, "prefix": meters.meter(meters.SHARED, event.prefix)}
+            write.rows["templates"].append({"ceiling": event.max_cost_units, **row, **terms})
+        case BudgetToppedUp():
+            stopped_runs.tell_of_top_up(write, event.name, event.cost_units)
         case GroupCapacitySet():
             set_ceiling(write, meters.meter(meters.CAPACITY, event.group), event.cost_units)
         case ScheduleSet(next_tick_at=None):
@@ -35,3 +41,9 @@ def project(write: Write, event: Event) -> None:
         case ScheduleSet(next_tick_at=at) if at:
             row = {"id": event.originator_id, "slot": lanes.TICK, "lane": "", "priority": 0}
             write.rows["work"].append(row | {"since": at.timestamp(), "due_at": at.timestamp()})
+
+
+def _terms(event: SharedBudgetSet | BudgetTemplateSet) -> Row:
+    per, timezone = event.per, event.timezone
+    ends_at = per and periods.period_end(per, timezone, event.timestamp).timestamp()
+    return {"per": per, "timezone": timezone, "period_ends_at": ends_at, "warn_at": event.warn_at}

@@ -1,5 +1,6 @@
 """Runs the statements of `commit.sql` over a batch, inside the caller's transaction."""
 
+import json
 import sqlite3
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,9 @@ _PREPARE, _OBJECT, _APPLY = _stage("prepare"), _stage("object"), _stage("apply")
 def apply(connection: sqlite3.Connection, batch: Write, now: float) -> list[Conflict]:
     sections: dict[str, Sequence[Any]] = {"events": batch.events, "snapshots": batch.snapshots}
     sections |= batch.rows
+    if periods := sections.get("new_periods"):
+        drawn = {"drawn_meters": json.dumps([row["meter"] for row in sections["draws"]])}
+        sections["new_periods"] = [row | drawn for row in periods]
 
     def rows(section: str, text: str) -> Sequence[Any]:
         found = sections.get(section, ())

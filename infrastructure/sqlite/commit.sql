@@ -1,9 +1,18 @@
 -- Committing a batch. Each statement runs once for each row of the section that it is named after,
 -- in this order. `database/writes.py` describes the sections.
 
+-- name: prepare.draws.template
+INSERT INTO reins_meters (name, ceiling, per, timezone, warn_at, template, period_ends_at)
+SELECT :meter, ceiling, per, timezone, warn_at, name, CASE WHEN per IS NOT NULL THEN 0 END
+FROM reins_meters WHERE NOT EXISTS (SELECT 1 FROM reins_meters WHERE name = :meter)
+    AND name > 'template:' AND name <= 'template:' || :meter
+    AND name = substr('template:' || :meter, 1, length(name))
+ORDER BY name DESC LIMIT 1
+
 -- name: prepare.new_periods
-UPDATE reins_meters SET spent = 0, period_ends_at = :period_ends_at
-WHERE name = :meter AND period_ends_at <= :now
+UPDATE reins_meters SET spent = 0, ceiling = ceiling - topped_up, topped_up = 0, period_ends_at = :period_ends_at
+WHERE name IN (SELECT value FROM json_each(:drawn_meters))
+    AND period_ends_at <= :now AND per = :per AND timezone = :timezone
 
 -- name: object.streams
 SELECT 'stream', :id
@@ -22,6 +31,9 @@ FROM (SELECT 1) LEFT JOIN reins_meters m ON m.name = :meter
 WHERE m.period_ends_at <= :now OR coalesce(:ceiling, m.ceiling) < :must_fit
     + coalesce(m.spent + m.reserved + m.held, 0)
     + (SELECT coalesce(sum(count), 0) FROM reins_permits WHERE meter = :meter AND expires_at > :now)
+
+-- name: object.premises
+SELECT 'premise', name FROM reins_meters WHERE name = :meter AND spent NOT BETWEEN :least AND :most
 
 -- name: take_turn
 INSERT INTO reins_turns VALUES (:id, :turn, :turn_until)
@@ -91,15 +103,45 @@ SELECT id, :now, NULL, 1, :slot, '' FROM tree
 WHERE status NOT IN ('completed', 'failed', 'cancelled')
 
 -- name: apply.ceilings
-INSERT INTO reins_meters (name, ceiling, per, timezone, period_ends_at)
-VALUES (:meter, :ceiling, :per, :timezone, :period_ends_at)
-ON CONFLICT (name) DO UPDATE SET ceiling = :ceiling, per = :per, timezone = :timezone,
-    period_ends_at = :period_ends_at, spent = CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END
+INSERT INTO reins_meters (name, ceiling, per, timezone, period_ends_at, warn_at)
+VALUES (:meter, :ceiling, :per, :timezone, :period_ends_at, :warn_at)
+ON CONFLICT (name) DO UPDATE SET per = :per, timezone = :timezone,
+    period_ends_at = :period_ends_at, warn_at = :warn_at, template = NULL,
+    ceiling = :ceiling + CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
+    topped_up = CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
+    spent = CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END
 
 -- name: apply.draws
 INSERT INTO reins_meters (name, spent, reserved, held) VALUES (:meter, :spent, :reserved, :held)
 ON CONFLICT (name) DO UPDATE
 SET spent = spent + :spent, reserved = reserved + :reserved, held = held + :held
+
+-- name: apply.templates
+UPDATE reins_meters SET per = :per, timezone = :timezone,
+    period_ends_at = :period_ends_at, warn_at = :warn_at, template = :meter,
+    ceiling = :ceiling + CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
+    topped_up = CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
+    spent = CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END
+WHERE name >= :prefix AND substr(name, 1, length(:prefix)) = :prefix
+    AND (ceiling IS NULL OR length(template) <= length(:meter))
+
+-- name: apply.continued_runs
+DELETE FROM reins_stopped_runs WHERE run_id = :run_id
+
+-- name: apply.stopped_runs.put
+INSERT OR REPLACE INTO reins_stopped_runs VALUES (:run_id, :meter)
+
+-- name: apply.top_ups.raise
+UPDATE reins_meters SET ceiling = ceiling + :cost_units, topped_up = topped_up + :cost_units WHERE name = :meter
+
+-- name: apply.top_ups.tell
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
+SELECT run_id, :now, 0, :slot, '' FROM reins_stopped_runs WHERE meter IN (:meter, '')
+
+-- name: apply.stopped_runs.overtaken
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
+SELECT :run_id, :now, 0, :slot, '' FROM reins_meters
+WHERE name = :meter AND topped_up > 0 AND ceiling > :allowed AND coalesce(period_ends_at > :now, true)
 
 -- name: apply.permits.expire
 DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now

@@ -86,9 +86,10 @@ WHERE NOT EXISTS (
 )
 
 -- name: correct.ceilings.put
-INSERT INTO reins_meters (name, ceiling, per, timezone, period_ends_at)
-VALUES (:meter, :ceiling, :per, :timezone, :period_ends_at)
+INSERT INTO reins_meters (name, ceiling, per, timezone, period_ends_at, warn_at, template, topped_up)
+VALUES (:meter, :ceiling, :per, :timezone, :period_ends_at, :warn_at, :template, :topped_up)
 ON CONFLICT DO UPDATE SET ceiling = :ceiling, per = :per, timezone = :timezone,
+    warn_at = :warn_at, template = :template, topped_up = :topped_up,
     period_ends_at = :period_ends_at, spent = CASE WHEN :has_lapsed THEN 0 ELSE spent END
 WHERE ceiling IS :stored_ceiling AND period_ends_at IS :stored_period_ends_at
 
@@ -130,6 +131,12 @@ DELETE FROM reins_watches WHERE run_id = :run_id AND watcher_id = :watcher_id
 -- name: repair.stray_snapshots.delete
 DELETE FROM reins_snapshots WHERE originator_id = :id
 
+-- name: repair.stray_stopped_runs.delete
+DELETE FROM reins_stopped_runs WHERE run_id = :run_id
+
+-- name: repair.stopped_runs.put
+INSERT OR REPLACE INTO reins_stopped_runs VALUES (:run_id, :meter)
+
 -- name: repair.stray_paused_queues.delete
 DELETE FROM reins_paused_queues WHERE queue = :queue
 
@@ -160,6 +167,9 @@ DELETE FROM reins_work WHERE stream_id = :id
 
 -- name: purge.streams.inbox
 DELETE FROM reins_inbox WHERE stream_id = :id
+
+-- name: purge.streams.stopped_runs
+DELETE FROM reins_stopped_runs WHERE run_id = :id
 
 -- name: purge.streams.turns
 DELETE FROM reins_turns WHERE stream_id = :id

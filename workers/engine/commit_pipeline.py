@@ -4,6 +4,7 @@ Small writes go together, a round's at a time. Large ones go apart, one commit a
 """
 
 from bisect import insort
+from collections.abc import Collection
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
@@ -88,11 +89,11 @@ class CommitPipeline:
             verdicts += large.verdicts.result()
         return verdicts
 
-    def wait_for_meter(self, name: str) -> None:
+    def wait_for_meters(self, names: Collection[str]) -> None:
         """Until a reading would show this worker's own small writes. Any thread may call this."""
         for commit in self._small:
             draws = (row for each in commit.decisions for row in each.write.rows.get("draws", ()))
-            if not commit.verdicts.done() and any(row["meter"] == name for row in draws):
+            if not commit.verdicts.done() and any(row["meter"] in names for row in draws):
                 commit.verdicts.result()
 
     def wait_for_all(self) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from ...application.runtime import Runtime
 from ...domain.commands import attempts, controls, progression
 from ...domain.commands.attempts import Ticket
+from ...domain.commands.warnings import Watch
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling import timeline
@@ -65,21 +66,16 @@ class Decider:
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
         is_cautious = cached.conflicts >= _CONFLICTS_BEFORE_CAUTION and bool(cached.reports)
-        is_cautious = is_cautious and bool(run.progress.origin.cost_meters())
+        is_cautious = is_cautious and bool(run.cost_meters)
         is_cautious = is_cautious or (cached.is_heavy and bool(cached.reports))
         reports = cached.reports[:1] if is_cautious else _for_one_write(cached.reports)
         decision = Decision(
             cached, run, reports, frozenset(cached.claimed), cached.share, self.began, is_cautious
         )
         self.readings.include(run)
-        # Holds come last, so that they see what the others settled, or that the run has ended.
-        for report in decision.reports:
-            if type(report) is not Placement:
-                report.apply(run, self.readings)
-        for report in decision.reports:
-            if type(report) is Placement:
-                report.apply(run, self.readings)
-                report.weigh_waiting(run, self.readings, decision.write)
+        warnings = self.runtime.store.warnings
+        watch = warnings.watch(run, self.readings) if run.is_metered else None
+        self._take_reports(decision, watch)
         assert cached.tracked is not None
         watched = cached.tracked.stored.child_waits
         step_aside = partial(self.thread.step_aside, cached)
@@ -105,10 +101,25 @@ class Decider:
                 run, worker, handlers, slots, self.readings, self.isolated
             )
         decision.is_late = self.thread.blocked is not None
+        if watch:
+            warnings.save(watch, decision.write)
         self.readings.follow(run)
         if news.is_awaited and not run.has_ended:
             decision.is_awaiting_others, decision.claimed = True, frozenset()
         return decision
+
+    def _take_reports(self, decision: Decision, watch: Watch | None) -> None:
+        """Holds come last, so that they see what the others settled, or that the run has ended."""
+        run = decision.run
+        for report in decision.reports:
+            if type(report) is not Placement:
+                report.apply(run, self.readings)
+                if watch:
+                    watch.look()
+        for report in decision.reports:
+            if type(report) is Placement:
+                report.apply(run, self.readings)
+                report.weigh_waiting(run, self.readings, decision.write)
 
     def _advance(self, decision: Decision, news: OutsideNews) -> bool:
         """Go as far as no handler is needed, and say whether this worker may start one."""

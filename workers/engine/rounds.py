@@ -8,11 +8,12 @@ round need not wait for that commit: it decides for the runs that have none in f
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
 
+from ...application.commands import topping_up
 from ...application.runtime import Runtime
 from ...domain.budgets.meters import Reading
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
@@ -110,12 +111,13 @@ class Engine:
         self._loader.follow_large()
         if self._pipeline.is_full:
             return True
-        readings = MeterReadings(self._read_meter)
+        readings = MeterReadings(self._read_meters)
         has_claimed = self._claim(self._backpressure.claimable(capabilities), readings)
         if len(self.agenda.due) < self._least_per_round():
             return has_claimed
         # Half of a full worker's runs at a time: the other half is decided during the commit.
         due = self._loader.load(list(islice(self.agenda.due.values(), self._most_per_round)))
+        readings.expect([name for r in due if r.tracked for name in r.tracked.run.cost_meters])
         isolated = IsolatedTasks(self.cache)
         self._started_at = self._started_at or self._store.clock.now()
         decider = Decider(
@@ -166,9 +168,9 @@ class Engine:
             return 1
         return _NEVER if self._pipeline.is_full else max(self._settings.concurrency // 4, 1)
 
-    def _read_meter(self, name: str) -> Reading:
-        self._pipeline.wait_for_meter(name)
-        return meter_table.read(self._store.database, name).reading
+    def _read_meters(self, names: Collection[str]) -> dict[str, Reading]:
+        self._pipeline.wait_for_meters(names)
+        return meter_table.read_readings(self._store.database, names)
 
     def _end_if_replaced(self, thread: EngineThread, outcome: Outcome) -> None:
         if thread.blocked:
@@ -200,7 +202,7 @@ class Engine:
         taken = claim.taken
         with_commands = {stream_id for stream_id, slot in taken if slot.startswith(lanes.INBOX)}
         for stream_id, slot in taken:
-            if slot != lanes.TICK and not slot.startswith(lanes.INBOX):
+            if slot != lanes.TICK and not slot.startswith((lanes.INBOX, lanes.TOP_UP)):
                 cached = self.cache.take(stream_id)
                 cached.claimed.add(slot)
                 cached.share += 1
@@ -214,6 +216,7 @@ class Engine:
                     raise
                 except DatabaseError as error:
                     logs.set_aside(stream_id, error)
+        self.claims.is_hinted |= topping_up.do_due_work(self._store, taken)
         if with_commands:
             self.claims.is_hinted = True
             self._runtime.inbox.process_readable(with_commands)

@@ -75,3 +75,13 @@ CREATE INDEX reins_tombstones_by_run ON reins_tombstones (highest);
 -- The follower starts again, for the ledger's sake. The tallies have the events up to `recount_end`.
 ALTER TABLE reins_tally_position ADD COLUMN recount_end bigint NOT NULL DEFAULT 0;
 UPDATE reins_tally_position SET recount_end = position, position = 0;
+
+-- Shared budgets: `ceiling` includes `topped_up`, and `template` names the row that this one follows.
+ALTER TABLE reins_meters ADD warn_at float8, ADD topped_up bigint NOT NULL DEFAULT 0, ADD template text;
+
+-- The runs that a top-up continues. For those of the first release, only their events name the meter.
+CREATE TABLE reins_stopped_runs (run_id uuid PRIMARY KEY, meter text COLLATE "C" NOT NULL);
+CREATE INDEX reins_stopped_runs_by_meter ON reins_stopped_runs (meter, run_id);
+INSERT INTO reins_stopped_runs
+SELECT id, '' FROM reins_runs WHERE status = 'failed' AND error_type = 'budget_exceeded'
+    AND EXISTS (SELECT 1 FROM reins_meters WHERE name > 'shared_budget:' AND name < 'shared_budget;');

@@ -33,6 +33,7 @@ def populate(app, sandbox):
 
     limited = app.step(lambda: None, name="limited", rate_limit=(1, 86400))
     app.set_shared_budget("acme", 1000)
+    app.set_budget_template("user:*", 1)
     app.set_group_capacity("models", 50)
     app.pause_queue("later")
 
@@ -53,6 +54,7 @@ def populate(app, sandbox):
         done=asks.charge_to("acme").idempotency_key("once").dispatch(tags={"team": "a"}),
         failed=app.workflow("breaks").then(break_down).dispatch(),
         stopped=app.workflow("grows").max_transitions(4).then(grow).dispatch(),
+        over_budget=asks.charge_to("user:7").dispatch(),
         asleep=app.workflow("sleeps").delay(86400).then(ask).dispatch(),
         queued=asks.on_queue("later").dispatch(),
         throttled=app.workflow("throttled").then(limited).then(limited).dispatch(),

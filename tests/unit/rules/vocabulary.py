@@ -120,7 +120,9 @@ class DrivenRun:
         return events
 
     def readings(self):
-        return MeterReadings(lambda name: replace(self.meters.get(name, Reading())))
+        return MeterReadings(
+            lambda names: {name: replace(self.meters.get(name, Reading())) for name in names}
+        )
 
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)

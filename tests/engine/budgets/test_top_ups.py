@@ -1,0 +1,129 @@
+"""A top-up raises a limit, and the runs that the budget stopped or holds back go on."""
+
+from datetime import timedelta
+
+import pytest
+
+from reins import ArgumentError, Worker
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.projections import stopped_runs
+from support.sql import execute
+
+from .ledgers import balance, finish, outcomes, work_on
+
+
+@pytest.fixture
+def flow(app):
+    return app.workflow("flow").then(app.step(name="work", cost_units=3)(lambda: None))
+
+
+def limit(app, name="acme"):
+    return app.shared_budget(name).max_cost_units
+
+
+def test_it_lasts_for_the_period_whatever_is_set_meanwhile(app, sandbox, flow):
+    terms = {"per": "day", "timezone": "Asia/Tokyo", "warn_at": 0.9}
+    app.set_shared_budget("acme", 3, **terms)
+    sandbox.jump(app.shared_budget("acme").period_ends_at - sandbox.now())
+    app.dispatch_many(flow, [{}] * 4, charge_to="acme")
+    sandbox.run_until_idle()
+    app.top_up("acme", 3, reason="Invoice 7")
+    app.set_shared_budget("acme", 3, **terms)
+    app.set_shared_budget("acme", 4, **terms)
+    sandbox.run_until_idle()
+    assert (limit(app), outcomes(app)) == (7, {"completed": 2, "running": 2})
+    assert {name: getattr(app.shared_budget("acme"), name) for name in terms} == terms
+    sandbox.advance(timedelta(days=1))
+    assert (limit(app), outcomes(app)) == (4, {"completed": 3, "running": 1})
+    assert verifying.verify(runtime_of(app).store) == []
+
+
+def test_a_key_is_used_once_for_each_budget(app):
+    app.set_budget_template("*", 1)
+    for name, key in [("acme", "pay-1")] * 2 + [("acme", None)] * 2 + [("globex", "pay-1")]:
+        app.top_up(name, 10, idempotency_key=key)
+    app.set_budget_template("*", 2)
+    assert (limit(app), limit(app, "globex")) == (32, 12)
+
+
+def test_only_the_runs_that_this_budget_stopped_go_on(app, flow):
+    app.set_budget_template("*", 1)
+    own = finish(app, flow.max_cost_units(1).charge_to("acme"))
+    other = finish(app, flow.charge_to(["globex", "acme"]))
+    stopped = app.dispatch_many(flow, [{}] * 250, charge_to="acme")
+    Worker(app).run_until_idle()
+    app.top_up("acme", 749)
+    assert {run.id for run in app.list_workflows(status="running")} == {*stopped}
+    Worker(app).run_until_idle()
+    assert (outcomes(app), balance(app)) == ({"completed": 250, "failed": 2}, (750, 0))
+    assert [app.workflow_status(each.id) for each in (own, other)] == [own, other]
+
+
+@pytest.mark.parametrize("does_caller_die", [False, True])
+def test_parents_go_on_with_their_children(app, flow, monkeypatch, does_caller_die):
+    app.set_shared_budget("acme", 3)
+    middle = app.workflow("middle").start_workflows("items", flow).wait_for_workflows()
+    top = app.workflow("top").charge_to("acme").run_workflow(middle, "out")
+    status = finish(app, top, {"items": [1, 2, 3]})
+    assert outcomes(app) == {"completed": 1, "failed": 4}
+    with monkeypatch.context() as patch:
+        if does_caller_die:
+            patch.setattr(stopped_runs, "due_to_go_on", lambda *_: ())
+        app.top_up("acme", 6)
+    assert outcomes(app)["failed"] == 4 * does_caller_die
+    assert work_on(app, status.id).status == "completed"
+    assert [event.type for event in app.history(status.id)].count("Retried") == 1
+    assert verifying.verify(runtime_of(app).store) == []
+
+
+def test_the_child_of_a_cancelled_run_stays_stopped(app, flow):
+    app.set_shared_budget("acme", 1)
+    parent = app.workflow("parent").start_workflows("items", flow).wait_for_signal("never")
+    app.cancel(finish(app, parent.charge_to("acme"), {"items": [1]}).id)
+    app.top_up("acme", 10)
+    Worker(app).run_until_idle()
+    assert outcomes(app) == {"cancelled": 1, "failed": 1}
+
+
+def test_a_run_that_was_refused_just_before_the_top_up_is_not_missed(app):
+    @app.step
+    def ask(ctx):
+        try:
+            with ctx.spend(up_to=5):
+                pass
+        finally:
+            app.top_up("acme", 5, idempotency_key="once")
+
+    app.set_shared_budget("acme", 2)
+    assert finish(app, app.workflow("flow").charge_to("acme").then(ask)).status == "completed"
+
+
+def test_a_run_that_the_first_release_stopped_is_found(app, url, flow):
+    app.set_budget_template("*", 1)
+    ours, theirs = (finish(app, flow.charge_to(name)).id for name in ("acme", "globex"))
+    execute(url, "UPDATE reins_stopped_runs SET meter = ''")  # As the upgrade leaves them.
+    assert verifying.verify(runtime_of(app).store) == []
+    app.top_up("acme", 2)
+    assert [work_on(app, run_id).status for run_id in (ours, theirs)] == ["completed", "failed"]
+    app.top_up("globex", 2)
+    assert work_on(app, theirs).status == "completed"
+
+
+def test_a_purged_run_is_forgotten(app, flow):
+    app.set_shared_budget("acme", 1)
+    app.purge(finish(app, flow.charge_to("acme")).id)
+    app.top_up("acme", 5)
+    assert verifying.verify(runtime_of(app).store) == []
+
+
+def test_a_bad_top_up_changes_nothing(app, url):
+    app.set_shared_budget("acme", 5)
+    for name, amount, cause in [
+        *[("acme", amount, "cost_units must") for amount in (0, -1, 1.5, True, "5")],
+        ("acme", 2**53, "at most"),
+        ("acne", 5, "no shared budget 'acne'"),
+    ]:
+        with pytest.raises(ArgumentError, match=cause):
+            app.top_up(name, amount)
+    assert (limit(app), len(execute(url, "SELECT 1 FROM reins_events"))) == (5, 1)
