@@ -88,7 +88,7 @@ class EventStream:
             self._inbox.process_all()
             if not self._follow:  # Or busy writers could keep it going for ever.
                 pager.end = paging.last_position(self._store.database)
-        entries = pager.next_page()
+        entries = pager.next_page(unwanted=self._unwanted)
         if pager.pause and not self._follow:
             return None
         # Each is decoded when it is reached, so a damaged one keeps back none before it.

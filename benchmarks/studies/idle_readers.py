@@ -9,6 +9,7 @@ from http.client import HTTPConnection, HTTPResponse
 from typing import TYPE_CHECKING
 
 import psutil
+
 from support.ports import free_port
 from support.waiting import eventually
 

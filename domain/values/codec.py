@@ -24,6 +24,7 @@ MAX_ITEMS = 100_000
 
 _SET_TAG = 258
 _CONVERTIBLE = (str, int, float, bytes, set, frozenset)
+_FIXED_SIZE_TYPES = (type(None), bool, float)
 _PLAIN_CONTAINERS = frozenset({dict, list, set})
 
 
@@ -171,6 +172,10 @@ class _Walk:
             check_size(self._least_bytes, self._what, MAX_VALUE_BYTES)
 
     def _container(self, value: object, depth: int) -> Any:
+        if type(value) is dict and (size := _flat_size(value)):
+            self._reach(depth)
+            self._grow(size)
+            return value.copy()
         identity = id(value)
         if identity in self._open:
             raise _UnstorableError("contains itself (a cycle)")
@@ -252,6 +257,21 @@ class _Walk:
         if isinstance(converted, list | dict):
             raise _UnstorableError(f"has a {type(key).__qualname__} as a {role}: {shown(key)}")
         return converted
+
+
+def _flat_size(entries: dict[Any, Any]) -> int:
+    """The least that a dict takes if it holds only ASCII and small scalars, as most do. Else 0."""
+    size = 0
+    for key, value in entries.items():
+        kind = type(value)
+        if type(key) is not str or not key.isascii():
+            return 0
+        if kind is str and value.isascii():
+            size += len(value)
+        elif kind not in _FIXED_SIZE_TYPES and (kind is not int or value.bit_length() > 64):
+            return 0
+        size += 2 + len(key)
+    return size
 
 
 def _require_unicode(text: str) -> None:

@@ -4,7 +4,7 @@ A gap between positions may be a commit that is still under way. It is passed on
 `last_position` has said that nothing more can appear there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ...domain.model import Event
@@ -52,21 +52,24 @@ class Pager:
         self._reader = reader
         self._settled = 0
 
-    def next_page(self, most: int = _MAX_PAGE_EVENTS) -> list[Entry]:
-        after, size = self.position, 0
+    def next_page(self, most: int = _MAX_PAGE_EVENTS, unwanted: Container[str] = ()) -> list[Entry]:
+        """A page that has only `unwanted` topics is passed over, and comes back empty."""
+        after, size, is_wanted = self.position, 0, False
         up_to = after
-        for position, length in self._sizes(min(most, _MAX_PAGE_EVENTS)):
+        for position, length, topic in self._sizes(min(most, _MAX_PAGE_EVENTS)):
             if size >= _MAX_PAGE_BYTES or (self.end is not None and position > self.end):
                 break
             up_to, size = position, size + length
+            is_wanted = is_wanted or topic not in unwanted
         if up_to == after:
             self.pause = min(2 * self.pause + _QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS)
             return []
-        rows = self._reader.query(_STATEMENTS["page"], {"after": after, "up_to": up_to})
+        span: dict[str, object] = {"after": after, "up_to": up_to}
+        rows = self._reader.query(_STATEMENTS["page"], span) if is_wanted else []
         self.position, self.pause = up_to, 0.0
         return [Entry(*row) for row in rows]
 
-    def _sizes(self, limit: int) -> list[tuple[int, int]]:
+    def _sizes(self, limit: int) -> list[tuple[int, int, str]]:
         wanted: dict[str, object] = {"after": self.position, "limit": limit}
         rows = self._reader.query(_STATEMENTS["sizes"], wanted)
         if rows and rows[-1][0] > max(self.position + len(rows), self._settled):

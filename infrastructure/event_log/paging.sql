@@ -1,7 +1,7 @@
 -- Reading the log a page at a time. The same on both databases.
 
 -- name: sizes
-SELECT notification_id, length(state) FROM reins_events
+SELECT notification_id, length(state), topic FROM reins_events
 WHERE notification_id > :after ORDER BY notification_id LIMIT :limit
 
 -- name: page

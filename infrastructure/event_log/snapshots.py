@@ -52,8 +52,8 @@ class LastSnapshot:
 
 
 def _pending_size(progress: Progress) -> int:
-    """About how much of a snapshot is open steps and unread signals."""
-    signals, steps = progress.signals, len(progress.step_runs)
+    """About how much of a snapshot is unread signals, and open steps beyond the usual one."""
+    signals, steps = progress.signals, max(len(progress.step_runs) - 1, 0)
     return signals.size + _BYTES_PER_SIGNAL * len(signals) + _BYTES_PER_STEP * steps
 
 

@@ -96,17 +96,25 @@ def _convert(handler: Handler, positional: list[Any], named: dict[str, Any]) -> 
 
 
 def _copied(value: Any) -> Any:
-    """A deep copy, with short cuts for what most calls pass: flat values, and lists of them."""
-    return list(map(_copied_whole, value)) if type(value) is list else _copied_whole(value)
+    """A deep copy. The elements of a list share nothing, even if they did."""
+    if type(value) is list:
+        return [_copied_whole(element, {}) for element in value]
+    return _copied_whole(value, {})
 
 
-def _copied_whole(value: Any) -> Any:
+def _copied_whole(value: Any, memo: dict[int, Any]) -> Any:
+    """`copy.deepcopy`, with a short cut for what most calls pass: plain dicts and lists."""
     kind = type(value)
     if kind in SCALAR_TYPES:
         return value
-    if kind is dict and SCALAR_TYPES.issuperset(map(type, value.values())):
-        return value.copy()
-    return copy.deepcopy(value)
+    if kind is not dict and kind is not list:
+        return copy.deepcopy(value, memo)
+    if id(value) not in memo:
+        twin = memo[id(value)] = value.copy()
+        if not SCALAR_TYPES.issuperset(map(type, value.values() if kind is dict else value)):
+            for key, member in value.items() if kind is dict else enumerate(value):
+                twin[key] = _copied_whole(member, memo)
+    return memo[id(value)]
 
 
 def _is_large_dict(value: object, copies: int) -> bool:

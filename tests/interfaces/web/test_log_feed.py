@@ -46,7 +46,7 @@ def test_idle_readers_and_those_who_want_nothing_read_nothing_themselves(
 ):
     runtime, pagers, next_page = runtime_of(app), [], Pager.next_page
     end = [*app.events()][-1].position
-    monkeypatch.setattr(Pager, "next_page", lambda p, *a: pagers.append(p) or next_page(p, *a))
+    monkeypatch.setattr(Pager, "next_page", lambda p, **k: pagers.append(p) or next_page(p, **k))
 
     async def scene():
         feed = LogFeed(runtime, lambda: False)
