@@ -4,10 +4,10 @@ The top-up's commit leaves due work for each of those runs. The caller then does
 and if it dies first, a worker does.
 """
 
+import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from uuid import uuid4
 
 from ...domain import arguments
 from ...domain.budgets import meters
@@ -33,7 +33,7 @@ def top_up(
     runtime.catalog.require_shared_budgets([name])
     allowed = meter_table.read(runtime.database, meters.meter(meters.SHARED, name)).reading.ceiling
     runtime.store.change_setting(
-        ids.stream_id("top_up", f"{name}\0{key or uuid4()}"),
+        ids.stream_id("top_up", f"{name}\0{key or secrets.token_hex(16)}"),
         lambda setting: settings.top_up(setting, name, allowed or 0, amount, reason, key),
     )
     for run_ids in stopped_runs.due_to_go_on(runtime.database, name):

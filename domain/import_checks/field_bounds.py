@@ -15,7 +15,7 @@ import cbor2
 
 from .. import arguments
 from ..arguments import shown
-from ..budgets import ledger
+from ..budgets import ledger, stacks
 from ..budgets.budget import LIMITS
 from ..budgets.meters import Gate
 from ..definitions.definition import Definition
@@ -120,6 +120,14 @@ def _label(text: Any, field: str) -> None:
         raise ValueError(f"{field} cannot be {shown(text)}")
 
 
+def _stack(given: Any, field: str) -> None:
+    names = [given] if isinstance(given, str) else given
+    if not 1 <= len(names) <= stacks.MAX_WITH_INHERITED:
+        raise ValueError(f"{field} cannot list {len(names)} shared budgets")
+    for name in names:
+        _label(name, field)
+
+
 def _meter(name: str, field: str) -> None:
     _label(name, field)
     try:
@@ -163,9 +171,10 @@ _RULES_BY_TYPE: dict[type, _Rule] = {
     datetime: _moment,
 }
 _FIELDS: list[tuple[_Rule, str]] = [
-    (_label, "name version step handler worker started_by queue charge_to concurrency_group child"),
+    (_label, "name version step handler worker started_by queue concurrency_group child"),
     (arguments.name, "idempotency_key tenant"),
     (arguments.state_key, "result_key failures_key payload_key"),
+    (_stack, "charge_to"),
     (_meter, "meter"),
     (_run_ids, "originator_id parent_id ancestor_trees run_id run_ids child_id source_id"),
     (_entries, "encoded_state changed_input put extend input"),

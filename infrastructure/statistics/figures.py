@@ -15,7 +15,7 @@ from ..database import sql
 from ..database.base import Database
 from ..database.sql import plain
 from ..event_log.reader import LogReader
-from ..projections import lanes, presence
+from ..projections import lanes, meter_table, presence
 
 _STATEMENTS = sql.statements(__package__, "figures.sql")
 
@@ -106,7 +106,13 @@ def shared_budgets(database: Database, most: int) -> list[Allowance]:
     """The fullest first."""
     names = {"low": f"{meters.SHARED}:", "high": f"{meters.SHARED};"}
     rows = _rows(database, "shared_budgets", now=database.clock.seconds(), most=most, **names)
-    return [Allowance(meters.kind_and_owner(name)[1], *rest) for name, *rest in rows]
+    found = meter_table.read_many(database, fullest := [name for (name,) in rows])
+    return [_allowance(name, found[name]) for name in fullest]
+
+
+def _allowance(name: str, meter: meter_table.Meter) -> Allowance:
+    (spent, reserved, held), ceiling = meter.reading.amounts, meter.reading.ceiling or 0
+    return Allowance(meters.kind_and_owner(name)[1], spent, ceiling, reserved + held, meter.per)
 
 
 def refused_schedules(log: LogReader) -> list[ScheduleSet]:

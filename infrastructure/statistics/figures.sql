@@ -19,11 +19,8 @@ SELECT slot, count(*) FROM reins_work
 WHERE due_at > :now AND due_at <= :now + 3600 AND slot LIKE :pattern GROUP BY slot
 
 -- name: shared_budgets
-SELECT name, spent, ceiling, in_flight, per FROM (
-    SELECT name, CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END AS spent, ceiling,
-        reserved + held AS in_flight, per
-    FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL
-) budgets ORDER BY 1.0 * spent / ceiling DESC, name LIMIT :most
+SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL
+ORDER BY CASE WHEN period_ends_at <= :now THEN 0 ELSE 1.0 * spent / ceiling END DESC, name LIMIT :most
 
 -- name: schedules
 SELECT CAST(stream_id AS text) FROM reins_work WHERE slot = :slot

@@ -82,6 +82,8 @@ REINS = Group(
                 "show": budgets.show,
                 "list": budgets.list_budgets,
                 "forecast": forecasts.forecast,
+                "top-up": budgets.top_up,
+                "set-template": budgets.set_template,
                 "set-unit": budgets.set_unit,
             },
         ),

@@ -1,30 +1,48 @@
 """`reins budget`, for shared budgets, and `reins workflow raise-budget`, for a run's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import typer
 
 from ....application.history import exports
+from ....application.queries import shared_budgets
 from ....application.queries.shared_budgets import SharedBudget
-from ....application.reins import runtime_of
+from ....application.reins import Reins, runtime_of
 from ....domain import arguments
-from ....domain.budgets import meters
+from ....domain.budgets import meters, templates
 from ....domain.budgets.budget import LIMITS
 from ....domain.budgets.units import COST_LIMITS, CostUnit
-from ....domain.events.settings import SharedBudgetSet
-from ....domain.values import ids
+from ....domain.commands.settings import Terms
+from ....domain.events.settings import Period
+from ....infrastructure.projections import meter_table
 from ...text import moment
 from .. import terminal
 from ..databases import Db, RunEnding, connect, cost_unit, full_id, read_cost
 from ..options import AsJson, Reason
 from ..terminal import Row, Styled
 from ..views.status_view import coloured, gauge
+from .sending import Key
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The shared budget's name.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N")]
 _COST_FORMS = "Whole cost units, or dollars as in 2.50usd."
 CostLimit = Annotated[str | None, typer.Option(metavar="COST", help=_COST_FORMS)]
+Cost = Annotated[str, typer.Option(metavar="COST", help=_COST_FORMS)]
+Per = Annotated[
+    Literal["hour", "day", "month", "none"] | None,
+    typer.Option(help="When it starts afresh. Default: as it is, or else none."),
+]
+Zone = Annotated[
+    str | None,
+    typer.Option(metavar="ZONE", help="Whose days count. Default: as it is, or else UTC."),
+]
+WarnAt = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE", help="When to warn, as in 0.8, or 0 for never. Default: as it is."
+    ),
+]
 
 
 def raise_budget(
@@ -57,27 +75,70 @@ def raise_budget(
 
 def set_budget(
     name: Name,
-    max_cost_units: Annotated[str, typer.Option(metavar="COST", help=_COST_FORMS)],
-    per: Annotated[
-        Literal["hour", "day", "month", "none"] | None,
-        typer.Option(help="When it starts afresh. Default: as it is, or else none."),
-    ] = None,
-    timezone: Annotated[
-        str | None,
-        typer.Option(metavar="ZONE", help="Whose days count. Default: as it is, or else UTC."),
-    ] = None,
+    max_cost_units: Cost,
+    per: Per = None,
+    timezone: Zone = None,
+    warn_at: WarnAt = None,
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Make or change a budget. What was spent stays counted."""
-    stream_id = ids.stream_id(meters.SHARED, arguments.name(name, "The shared budget's name"))
+    meter = meters.meter(meters.SHARED, arguments.name(name, "The shared budget's name"))
     with connect(db, may_create=True) as app:
-        limit = read_cost(app, max_cost_units, "--max-cost-units")
-        if standing := runtime_of(app).store.latest(stream_id, SharedBudgetSet):
-            per, timezone = per or standing.per, standing.timezone if timezone is None else timezone
-        zone = "UTC" if timezone is None else timezone
-        app.set_shared_budget(name, limit, None if per == "none" else per, zone)
+        app.set_shared_budget(name, *_terms(app, meter, max_cost_units, per, timezone, warn_at))
     show(name, as_json, db)
+
+
+def set_template(
+    pattern: Annotated[
+        str, typer.Argument(metavar="PATTERN", help="A prefix and a star, as in 'user:*'.")
+    ],
+    max_cost_units: Cost,
+    per: Per = None,
+    timezone: Zone = None,
+    warn_at: WarnAt = None,
+    db: Db = None,
+) -> None:
+    """Make each name with a prefix a budget of its own."""
+    meter = templates.meter(templates.prefix_of(pattern))
+    with connect(db, may_create=True) as app:
+        terms = _terms(app, meter, max_cost_units, per, timezone, warn_at)
+        app.set_budget_template(pattern, *terms)
+        found = shared_budgets.list_templates(runtime_of(app))
+        _show_templates([each for each in found if each.name == pattern], cost_unit(app))
+
+
+def top_up(
+    name: Name,
+    cost_units: Cost,
+    reason: Reason = "",
+    idempotency_key: Key = None,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Raise a budget for this period, or for good if it has none. Its runs go on."""
+    with connect(db) as app:
+        app.top_up(name, read_cost(app, cost_units, "--cost-units"), reason, idempotency_key)
+    show(name, as_json, db)
+
+
+def _terms(
+    app: Reins,
+    meter: str,
+    limit: str,
+    per: Period | Literal["none"] | None,
+    timezone: str | None,
+    warn_at: float | None,
+) -> Terms:
+    """What is not given stays as it is."""
+    cost = read_cost(app, limit, "--max-cost-units")
+    standing = meter_table.read(runtime_of(app).database, meter).terms or Terms(cost)
+    return Terms(
+        cost,
+        None if per == "none" else per or standing.per,
+        standing.timezone if timezone is None else timezone,
+        standing.warn_at if warn_at is None else warn_at or None,
+    )
 
 
 def show(name: Name, as_json: AsJson = False, db: Db = None) -> None:
@@ -91,14 +152,18 @@ def show(name: Name, as_json: AsJson = False, db: Db = None) -> None:
 
 
 def list_budgets(as_json: AsJson = False, db: Db = None) -> None:
-    """List the shared budgets."""
+    """List the shared budgets, and the templates."""
     with connect(db) as app:
         budgets, unit = app.list_shared_budgets(), cost_unit(app)
+        patterns = shared_budgets.list_templates(runtime_of(app))
     if as_json:
         terminal.as_json_array(map(exports.record, budgets))
-    elif budgets:
+        return
+    if budgets:
         _show_budgets(budgets, unit)
-    else:
+    if patterns:
+        _show_templates(patterns, unit)
+    if not (budgets or patterns):
         terminal.note("There are no shared budgets. Make one with: reins budget set")
 
 
@@ -115,13 +180,38 @@ def set_unit(
 
 
 def _show_budgets(budgets: Sequence[SharedBudget], unit: CostUnit) -> None:
-    headings = ["BUDGET", "COST" if unit.name else "COST UNITS", "", "IN FLIGHT", "PERIOD"]
+    headings = ["BUDGET", "COST" if unit.name else "COST UNITS", "", "IN FLIGHT", "PERIOD", ""]
     terminal.table((_row(budget, unit) for budget in budgets), headings)
 
 
+def _show_templates(patterns: Sequence[SharedBudget], unit: CostUnit) -> None:
+    rows: Iterable[Row] = (
+        [
+            Styled(each.name, "bold"),
+            unit.shown(each.max_cost_units),
+            _period(each),
+            _notes(each, unit),
+        ]
+        for each in patterns
+    )
+    terminal.table(rows, ["TEMPLATE", "LIMIT", "PERIOD", ""])
+
+
 def _row(budget: SharedBudget, unit: CostUnit) -> Row:
-    period = f"{budget.per} ({budget.timezone})" if budget.per else "none"
+    period = _period(budget)
     if budget.period_ends_at:
         period += f", until {moment(budget.period_ends_at)}"
     used = gauge(budget.cost_units, budget.max_cost_units, unit)
-    return [Styled(budget.name, "bold"), *used, unit.shown(budget.in_flight), period]
+    in_flight = unit.shown(budget.in_flight)
+    return [Styled(budget.name, "bold"), *used, in_flight, period, _notes(budget, unit)]
+
+
+def _period(budget: SharedBudget) -> str:
+    return f"{budget.per} ({budget.timezone})" if budget.per else "none"
+
+
+def _notes(budget: SharedBudget, unit: CostUnit) -> str:
+    notes = [f"follows {budget.template}"] if budget.template else []
+    notes += [f"topped up by {unit.shown(budget.topped_up)}"] if budget.topped_up else []
+    notes += [f"warns at {100 * budget.warn_at:g}%"] if budget.warn_at else []
+    return ", ".join(notes)

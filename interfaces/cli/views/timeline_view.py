@@ -5,12 +5,13 @@ from typing import Any
 
 from ....domain.budgets.meters import Gate
 from ....domain.budgets.units import CostUnit
+from ....domain.events.budgets import BudgetWarned
 from ....domain.events.code import StepRequested
 from ....domain.events.lifecycle import BudgetExceeded, Dispatched
 from ....domain.events.tasks import AttemptFailed, AttemptStarted, HoldSettled
 from ....domain.failure import Failure
 from ....domain.run.aggregate import RunEvent
-from ...text import moment, refusal
+from ...text import moment, refusal, warning
 from .. import terminal
 from ..terminal import Row, Styled
 from .status_view import preview
@@ -21,7 +22,7 @@ _STYLES = {
     **dict.fromkeys(("BudgetExceeded", "Failed", "StepFailed", "Cancelled"), "bold red"),
     **dict.fromkeys(("Signaled", "Paused", "Resumed", "Retried", "BudgetRaised"), "cyan"),
     **dict.fromkeys(("AttemptStarted", "StepRequested", "Suspended"), "dim"),
-    "SignalRefused": "yellow",
+    **dict.fromkeys(("SignalRefused", "BudgetWarned"), "yellow"),
     **dict.fromkeys(("Dispatched", "Forked", "Imported"), "bold"),
     "Completed": "bold green",
 }
@@ -90,6 +91,8 @@ def _detail(event: RunEvent, unit: CostUnit) -> str:
         case AttemptFailed():
             sequel = f"again at {moment(event.retry_at)}" if event.retry_at else "gave up"
             return f"attempt {event.attempt}: {event.failure}; {sequel}"
+        case BudgetWarned():
+            return warning(event, unit.shown)
         case BudgetExceeded():
             return refusal(event, unit.of(event.limit).shown)
     phrases = {name: str(value) for name, value in event if isinstance(value, Failure | Gate)}

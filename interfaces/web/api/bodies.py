@@ -88,6 +88,12 @@ class Allowance(Body):
     max_cost_units: Count
     per: Period | None = None
     timezone: Name = "UTC"
+    warn_at: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of the limit at which a charge records `BudgetWarned`."""
+
+
+class TopUp(Reason):
+    cost_units: Count
 
 
 class Unit(Body):

@@ -43,6 +43,10 @@ def for_signal(app: Reins, run_id: str, header: str | None) -> str | None:
     return _chosen(header, lambda key: signals.is_repeat(run, key))
 
 
+def for_top_up(header: str | None) -> str | None:
+    return header and _chosen(header, lambda key: False)
+
+
 def _chosen(header: str, is_used: Callable[[str], bool]) -> str:
     if match := _QUOTED.fullmatch(header):
         bare = other = re.sub(r"\\(.)", r"\1", match[1])

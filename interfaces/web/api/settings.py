@@ -7,7 +7,8 @@ from ....application.reins import runtime_of
 from ....domain.errors import ArgumentError
 from ..site_state import App
 from .answers import Items
-from .bodies import Allowance, Capacity, Current, Reason, Schedule, Unit
+from .bodies import Allowance, Capacity, Current, Reason, Schedule, TopUp, Unit
+from .idempotency_keys import Key, for_top_up
 from .reading import new_router
 
 router = new_router("Settings")
@@ -33,8 +34,22 @@ def get_shared_budget(app: App, name: str) -> SharedBudget:
 @router.put("/shared-budgets/{name:path}")
 def set_shared_budget(app: App, name: str, body: Allowance) -> SharedBudget:
     """Make or change a shared budget. What was spent stays counted."""
-    app.set_shared_budget(name, body.max_cost_units, body.per, body.timezone)
+    app.set_shared_budget(name, body.max_cost_units, body.per, body.timezone, body.warn_at)
     return app.shared_budget(name)
+
+
+@router.post("/shared-budgets/{name:path}/top-up")
+def top_up(app: App, name: str, body: TopUp, key: Key = None) -> SharedBudget:
+    """Raise a shared budget for this period, or for good if it has none. Its runs go on."""
+    get_shared_budget(app, name)
+    app.top_up(name, body.cost_units, body.reason, for_top_up(key))
+    return app.shared_budget(name)
+
+
+@router.put("/budget-templates/{pattern:path}", status_code=204)
+def set_budget_template(app: App, pattern: str, body: Allowance) -> None:
+    """Make each name that fits a pattern such as `user:*` a shared budget of its own."""
+    app.set_budget_template(pattern, body.max_cost_units, body.per, body.timezone, body.warn_at)
 
 
 @router.get("/cost-unit")

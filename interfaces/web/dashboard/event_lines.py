@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from ....application.history import exports
 from ....domain.budgets.units import CostUnit
+from ....domain.events.budgets import BudgetWarned
 from ....domain.events.code import StepRequested
 from ....domain.events.lifecycle import BudgetExceeded
 from ....domain.run.aggregate import RunEvent
 from ....domain.values import codec
-from ...text import refusal
+from ...text import refusal, warning
 from . import formatting
 
 _GIST_FIELDS = ("failure", "cause", "gate", "name", "reason", "worker", "child_id", "source_id")
@@ -26,6 +27,8 @@ def line(event: RunEvent, unit: CostUnit) -> Line:
     fields = vars(event)
     step = event.step.name if isinstance(event, StepRequested) else fields.get("step") or ""
     parts = [unit.reworded(str(fields[name])) for name in _GIST_FIELDS if fields.get(name)]
+    if isinstance(event, BudgetWarned):
+        parts.append(warning(event, partial(formatting.cost, unit=unit)))
     if isinstance(event, BudgetExceeded):
         parts.append(refusal(event, partial(formatting.cost, unit=unit.of(event.limit))))
     parts += [
