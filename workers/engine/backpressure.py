@@ -21,7 +21,7 @@ from .slots import Slots, has_had_its_turn
 _LEAST_LIMIT_BYTES = 256 * 2**20
 _LIMIT_BYTES_PER_SLOT = 2 * 2**20
 _BYTES_PER_SECOND_OF_YIELDING = 2**20
-_COPIES_OF_A_STATE = 2  # The run's own, and its handler's.
+_COPIES_OF_A_VALUE = 2  # The run's own, and its handler's.
 
 
 class _Waiting(NamedTuple):
@@ -37,10 +37,9 @@ class Backpressure:
         self._slots = slots
         self._agenda = agenda
         self._limit = _limit_for(settings)
-        self._charges: dict[CachedRun, int] = {}
-        self._charged = 0
-        self._expected: dict[str, int] = {}
-        """By handler: the size of its latest result, if that was large."""
+        self._charged: dict[CachedRun, None] = {}
+        self._total = 0
+        self._expected = slots.result_sizes
         self._starts: list[_Waiting] = []
         self._results: list[_Waiting] = []
 
@@ -59,7 +58,7 @@ class Backpressure:
 
     def delays_start(self, cached: CachedRun, state_size: int) -> bool:
         """A run that has anything else to see to is never put in line."""
-        if (state_size < LARGE_BYTES and not self._expected) or cached in self._charges:
+        if (state_size < LARGE_BYTES and not self._expected) or cached.charge:
             return False
         if cached.attempts or cached.reports or not (handlers := _claimed_handlers(cached)):
             return False
@@ -83,25 +82,25 @@ class Backpressure:
                 self._expected.pop(report.attempt.handler.name, None)
         if size < LARGE_BYTES or can_commit():
             return False
-        self._set_charge(cached, max(size, self._charges.get(cached, 0)))
+        self._set_charge(cached, max(size, cached.charge))
         self._line_up(self._results, cached, size, cached.reports[0].made_at)
         return True
 
     def startable(self, cached: CachedRun, handlers: frozenset[str]) -> Container[str]:
         """Those for which there is room. Its other tasks go back to the queue."""
-        if not self._charges:
+        if not self._total:
             return handlers
         state_size = _values_size(cached)
         must_yield = bool(self._starts) and has_had_its_turn(cached, time.monotonic())
         return handlers.difference(
             name
-            for name in (handlers if state_size >= LARGE_BYTES else self._expected)
+            for name in (handlers if state_size >= LARGE_BYTES else [*self._expected])
             if must_yield or not self._fits(cached, self._need(state_size, name))
         )
 
     def charge(self, cached: CachedRun) -> None:
         """After a decision: for its values, and for what its handlers will return."""
-        is_small = _state_size(cached) < LARGE_BYTES and not (self._expected or self._charges)
+        is_small = _state_size(cached) < LARGE_BYTES and not (self._expected or cached.charge)
         if is_small or cached.tracked is None:
             return
         handlers = [
@@ -110,15 +109,15 @@ class Backpressure:
             for index in step_run.running
         ]
         size = self._need(_values_size(cached))
-        size += sum(self._expected.get(name, 0) for name in handlers)
+        size += sum(self._need(0, name) for name in handlers)
         self._set_charge(cached, size if size >= LARGE_BYTES else 0)
 
     def release(self, can_commit: Callable[[], bool]) -> bool:
         """Let go on those that can. Returns whether that made room in the line for more claims."""
-        if not (self._charges or self._starts):
+        if not (self._total or self._starts):
             return False
         in_hand, was_full = self._cache.in_hand, len(self._starts) >= self._most_waiting
-        for cached in [each for each in self._charges if in_hand.get(each.id) is not each]:
+        for cached in [each for each in self._charged if in_hand.get(each.id) is not each]:
             self._set_charge(cached, 0)
         if self._results and can_commit():
             self._let_go(self._results.pop(0).cached)
@@ -132,19 +131,21 @@ class Backpressure:
         return was_full and len(self._starts) < self._most_waiting
 
     def _need(self, state_size: int, handler: str = "") -> int:
-        state = _COPIES_OF_A_STATE * state_size if state_size >= LARGE_BYTES else 0
-        return state + self._expected.get(handler, 0)
+        state_size = state_size if state_size >= LARGE_BYTES else 0
+        return _COPIES_OF_A_VALUE * (state_size + self._expected.get(handler, 0))
 
     def _fits(self, cached: CachedRun, size: int) -> bool:
         """What is too large for the limit goes alone. What a run has been charged, it keeps."""
-        own = self._charges.get(cached, 0)
-        others = self._charged - own
-        return size <= own or not others or others + size <= self._limit
+        others = self._total - cached.charge
+        return size <= cached.charge or not others or others + size <= self._limit
 
     def _set_charge(self, cached: CachedRun, size: int) -> None:
-        self._charged += size - self._charges.pop(cached, 0)
+        self._total += size - cached.charge
+        cached.charge = size
         if size:
-            self._charges[cached] = size
+            self._charged[cached] = None
+        else:
+            self._charged.pop(cached, None)
 
     def _line_up(self, line: list[_Waiting], cached: CachedRun, size: int, since: float) -> None:
         cached.is_busy = True

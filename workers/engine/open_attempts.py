@@ -30,8 +30,17 @@ class OpenAttempts:
                 invocation = cached.invocation(step_run)
                 handler = self._runtime.registry.handlers[step_run.call(ticket.task).handler]
                 opened.append(
-                    Attempt(run, step_run, ticket, handler, invocation, self._agenda.send)
+                    Attempt(
+                        run,
+                        step_run,
+                        ticket,
+                        handler,
+                        invocation,
+                        self._agenda.send,
+                        self._slots.result_sizes,
+                    )
                 )
+                opened[-1].is_charged = cached.charge > 0
                 cached.attempts[ticket.token] = opened[-1]
         cached.streak = cached.streak + len(opened) if cached.attempts else 0
         self._slots.in_flight += len(opened)

@@ -43,6 +43,8 @@ class CachedRun:
 
     is_busy: bool = False
     """Its load, decision or commit is under way, or waits in line. No other can be begun."""
+    charge: int = 0
+    """The bytes that it counts for, if it is large."""
     is_slow: bool = False
     """Its last decision took long, on the engine's own thread."""
     is_heavy: bool = False

@@ -23,6 +23,8 @@ class Slots:
         """Attempts in commits that have no verdict yet."""
         self.lent = 0
         """To a caller who is starting a run for this worker."""
+        self.result_sizes: dict[str, int] = {}
+        """By handler: the size of its latest result, if that was large. Handlers add to it."""
         self.is_closed = False
         self.is_over_memory = False
         self._measured_at = 0.0

@@ -28,8 +28,10 @@ from ..telemetry.spans import AttemptSpan
 from . import reports
 from .context import Context
 from .invocations import Invocation
-from .large_values import in_turn, off_the_loop, seems_large
+from .large_values import LARGE_BYTES, in_turn, off_the_loop, size_of
 from .reports import AttemptState, Report
+
+_HUGE_BYTES = 4 * 2**20
 
 
 class Attempt(AttemptState):
@@ -41,14 +43,18 @@ class Attempt(AttemptState):
         handler: Handler,
         invocation: Invocation,
         send: Callable[[Report], None],
+        result_sizes: dict[str, int],
     ) -> None:
         timeout = step_run.call(ticket.task).timeout
         super().__init__(run.id, ticket, handler, step_run.step.name, timeout)
         self.is_cancelled = False
+        self.is_charged = False
+        """Whether the worker has made room for a large result."""
         self.task: asyncio.Task[Any] | None = None
         self._exit: BaseException | None = None
         self._invocation = invocation
         self._send = send
+        self._result_sizes = result_sizes
         self._process = os.getpid()
         self._span = AttemptSpan(run, step_run, ticket.task) if tracing.is_on() else None
         self._identity: tuple[int, str, str | None] | None = None
@@ -71,7 +77,7 @@ class Attempt(AttemptState):
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
             self._end(self._failure(error))
         else:
-            is_large = seems_large(result)
+            is_large = self._note_size(result)
             self._end(in_turn(self._success, result) if is_large else self._success(result))
 
     async def run_async(self, deps: object) -> None:
@@ -104,7 +110,7 @@ class Attempt(AttemptState):
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
             self._end(self._failure(self._exit or error))
         else:
-            is_large = seems_large(result)
+            is_large = self._note_size(result)
             self._end(
                 await off_the_loop(self._success, result) if is_large else self._success(result)
             )
@@ -117,13 +123,21 @@ class Attempt(AttemptState):
             self._exit = error
             self.task.cancel()
 
+    def _note_size(self, result: object) -> bool:
+        """Returns whether it is large. The other calls of its handler must know that at once."""
+        if is_large := (size := size_of(result)) >= LARGE_BYTES:
+            self._result_sizes[self.handler.name] = size
+        return is_large
+
     def _begin(self) -> None:
         logs.current_run_id.set(self.run_id)
         if self._span:
             self._span.begin()
 
     def _prepare(self, deps: object) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        if self.is_cancelled:
+        # An attempt that was opened just before its handler first returned so much goes back.
+        lacks_room = self._result_sizes.get(self.handler.name, 0) >= _HUGE_BYTES
+        if self.is_cancelled or (lacks_room and not self.is_charged):
             self._end(reports.Deferral(self, 0))
             return None
         ctx = self._identity and Context(self.run_id, self.step, *self._identity, deps, self)

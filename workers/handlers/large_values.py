@@ -26,12 +26,16 @@ _SEQUENCES = frozenset({list, tuple, set})
 _turns = Turns()
 
 
-def seems_large(value: object) -> bool:
-    """From a sample of its members, so it is quick at any size, and may be wrong."""
+def size_of(value: object) -> int:
+    """A guess from a sample of its members, so it is quick at any size."""
     try:
-        return _estimate(value, _DEPTH_SAMPLED) >= LARGE_BYTES
+        return _estimate(value, _DEPTH_SAMPLED)
     except Exception:  # noqa: BLE001 (whoever reads all of it will say what is wrong)
-        return False
+        return 0
+
+
+def seems_large(value: object) -> bool:
+    return size_of(value) >= LARGE_BYTES
 
 
 def in_turn(work: Callable[[object], Result], argument: object) -> Result:

@@ -54,7 +54,7 @@ def bystander(app, noop):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    """Room for two large states with their copies, or for four large results."""
+    """Room for two large values with their copies."""
     monkeypatch.setattr(backpressure, "_limit_for", lambda settings: 4.5 * len(LARGE))
 
 
@@ -202,7 +202,7 @@ def test_a_handler_with_large_results_is_not_called_while_they_pile_up(
             run_ids = app.dispatch_many(flow, [{}] * 10)
             assert reached.wait(PATIENCE)
             assert bystander()
-            assert calls.count("say") <= 1 + 4
+            assert calls.count("say") <= 1 + 2
         for run_id in run_ids:
             app.result(run_id, PATIENCE)
     assert calls.count("say") == 11
