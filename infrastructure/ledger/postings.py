@@ -7,11 +7,12 @@ Sums are kept by the quarter of an hour, at which a day begins in every time zon
 
 import base64
 import json
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cbor2
 
@@ -29,6 +30,8 @@ MARKS = {"step": 1, "hold": 2, "purged": 4, "correction": 8, "compensation": 16,
 RARE = MARKS["correction"]
 
 _NUMBERS_PER_BLOCK = 128
+_WINDOW = -10  # A kilobyte, and no header.
+_UNREADABLE = (cbor2.CBORError, zlib.error, ValueError, TypeError)
 
 
 class DamagedLedgerError(DatabaseError):
@@ -155,10 +158,26 @@ def sum_rows(sums: Sums) -> list[Row]:
 
 def unpacked(stream_id: str, quarter: int, body: bytes) -> Iterator[Posting]:
     try:
-        for number, offset, *rest in cbor2.loads(b"\x9f" + body + b"\xff"):
+        for number, offset, *rest in _items(_inflated(body)):
             yield Posting(number, quarter * QUARTER + offset, *rest)
-    except (cbor2.CBORError, ValueError, TypeError):
+    except _UNREADABLE:
         raise DamagedLedgerError(f"the charges of {stream_id} cannot be read") from None
+
+
+def are_alike(first: bytes, second: bytes) -> bool:
+    """Whether two bodies hold the same. How they are cut up depends on the follower's pages."""
+    try:
+        return first == second or _inflated(first) == _inflated(second)
+    except _UNREADABLE:
+        return False
+
+
+def _inflated(body: bytes) -> bytes:
+    return b"".join([zlib.decompress(piece, _WINDOW) for piece in _items(body)])
+
+
+def _items(sequence: bytes) -> Any:
+    return cbor2.loads(b"\x9f" + sequence + b"\xff")
 
 
 @lru_cache(maxsize=4096)
@@ -191,5 +210,5 @@ def _block(
         "first_at": min([posting.at for posting in postings]),
         "last_at": max([posting.at for posting in postings]),
         "marks": marks,
-        "body": b"".join(packed),
+        "body": cbor2.dumps(zlib.compress(b"".join(packed), wbits=_WINDOW)),
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...domain.run.aggregate import Run
 from ...domain.scheduling.due_work import LEASE
 from ..database.writes import Row, Write
+from ..ledger import postings
 from ..projections import lanes, run_list, stopped_runs, work_queue
 from ..projections.footprint import Footprint
 from ..statistics.counting import TRAIL_LIMITS
@@ -83,13 +84,20 @@ def compare(stream_id: str, version: int, stored: Sections, due: Sections, now: 
             if (held := found.pop(key := _key(table, row), None)) is None:
                 detail = f"{_named(stream_id, key)} is missing"
             else:
-                detail = unlike(_unclaimed(held, row, now) if section == "work" else held, row)
+                detail = unlike(_evened(section, held, row, now), row)
             if detail:
                 finding.note(Difference(table.name, stream_id, detail), section, row)
         for key, row in found.items():
             detail = f"{_named(stream_id, key)} does not follow from the log"
             finding.note(Difference(table.name, stream_id, detail), f"stray_{section}", row)
     return finding
+
+
+def _evened(section: str, stored: Row, due: Row, now: float) -> Row:
+    """The stored row, less the ways in which it may rightly differ."""
+    if section == "charges" and postings.are_alike(stored["body"], due["body"]):
+        return stored | {"body": due["body"]}
+    return _unclaimed(stored, due, now) if section == "work" else stored
 
 
 def _unclaimed(stored: Row, due: Row, now: float) -> Row:
