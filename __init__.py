@@ -1,6 +1,7 @@
 """Durable workflows whose budgets hold."""
 
 from .application.builder.workflow import Workflow
+from .application.commands.sessions import Session
 from .application.history.event_stream import LoggedEvent
 from .application.history.reins_log import ReinsLog
 from .application.queries.forecasts import Forecast
@@ -16,6 +17,7 @@ from .domain.errors import (
     DefinitionError,
     IdempotencyConflictError,
     InvalidExportError,
+    NoReplyError,
     NotDurableError,
     PayloadError,
     ReinsError,
@@ -32,7 +34,9 @@ from .domain.failure import Failure
 from .domain.model import Event
 from .domain.retries import NonRetryableError, RetryLater
 from .domain.status import Pending, RunSummary, Status, WorkflowStatus
+from .domain.values.receipts import Receipt
 from .domain.values.state import END
+from .workers.code.messages import Message
 from .workers.code.workflow_run import WorkflowRun
 from .workers.handlers.context import Context, Hold
 from .workers.telemetry.logs import RunIdFilter
@@ -54,10 +58,13 @@ __all__ = [
     "IdempotencyConflictError",
     "InvalidExportError",
     "LoggedEvent",
+    "Message",
+    "NoReplyError",
     "NonRetryableError",
     "NotDurableError",
     "PayloadError",
     "Pending",
+    "Receipt",
     "Reins",
     "ReinsError",
     "ReinsLog",
@@ -69,6 +76,7 @@ __all__ = [
     "RunNotFoundError",
     "RunStateError",
     "RunSummary",
+    "Session",
     "SharedBudget",
     "SignalTimeoutError",
     "Status",

@@ -13,17 +13,23 @@ from ..domain.errors import (
     PayloadError,
     RunEndedError,
 )
-from ..domain.values import ids
+from ..domain.values import ids, receipts
 from ..domain.values.ids import RunId
 from ..infrastructure.database.writes import Write, turn_after
 from ..infrastructure.event_log.run_repository import Tracked, not_found
 from ..infrastructure.inbox import inbox_commands
-from ..infrastructure.inbox.inbox_commands import InboxCommand, InboxDispatch, InboxSignal
+from ..infrastructure.inbox.inbox_commands import (
+    InboxDispatch,
+    InboxMail,
+    InboxReferral,
+    InboxSignal,
+)
 from ..infrastructure.logger import logger
 from ..infrastructure.store import Store
 from .registry import signal_models
 from .registry.catalog import Catalog, Entry
 from .registry.registry import Registry
+from .sessions.delivery import Delivery
 
 _RUNS_AT_ONCE = 500
 
@@ -33,6 +39,7 @@ class Inbox:
         self._store = store
         self._catalog = catalog
         self._registry = registry
+        self._delivery = Delivery(store, catalog, registry)
 
     def load(self, run_id: str, known: Tracked | None = None) -> Tracked:
         """The run, with every command that has been committed for it."""
@@ -91,7 +98,9 @@ class Inbox:
                     raise tracked
                 known[run_id] = tracked
                 writes.append(write := Write())
-                if decided := self._decided(tracked, command):
+                if isinstance(command, InboxMail | InboxReferral):
+                    self._delivery.absorb(getattr(command, "session_id", run_id))
+                elif decided := self._decided(tracked, command):
                     decided.save(write, turn=turn)
                 else:
                     write.expect(run_id, 0)
@@ -101,7 +110,9 @@ class Inbox:
                     raise verdict
             conflicts = conflicts + 1 if any(verdicts) else 0
 
-    def _decided(self, tracked: Tracked | None, command: InboxCommand) -> Tracked | None:
+    def _decided(
+        self, tracked: Tracked | None, command: InboxDispatch | InboxSignal
+    ) -> Tracked | None:
         if isinstance(command, InboxDispatch):
             for definition, routing in command.definitions:
                 self._catalog.record_entry(Entry(definition, routing))
@@ -111,11 +122,12 @@ class Inbox:
 
     def _signalled(self, tracked: Tracked, command: InboxSignal) -> Tracked:
         trial, name, key = tracked.copy(), command.name, command.idempotency_key
+        nonce = command.nonce or signal_models.nonce()
         try:
             if not signals.is_repeat(run := trial.edit().at(command.sent_at), key):
-                signal_models.deliver(run, name, command.payload, key, self._registry)
+                signal_models.deliver(run, name, command.payload, key, nonce, self._registry)
         except (BudgetExceededError, PayloadError, RunEndedError) as refusal:
             trial = tracked.copy()
             run = trial.edit().at(command.sent_at)
-            signals.refuse(run, name, key, str(refusal))
+            signals.refuse(run, name, key, str(refusal), receipts.token(key, nonce))
         return trial

@@ -17,6 +17,7 @@ from ..domain.events.settings import Period
 from ..domain.run.aggregate import RunEvent
 from ..domain.status import RunSummary, WorkflowStatus
 from ..domain.values.ids import RunId
+from ..domain.values.receipts import Receipt
 from ..infrastructure.inbox.relay import Relay
 from ..infrastructure.store import Store
 from .builder.workflow import Workflow, target_of
@@ -27,13 +28,15 @@ from .commands import (
     copying,
     correcting,
     dispatching,
+    sessions,
     signalling,
     topping_up,
 )
+from .commands.sessions import Session
 from .history import exports
 from .history.event_stream import EventStream, LoggedEvent
 from .options import CallOptions, RunOptions, defining
-from .queries import forecasts, ledger, results, run_search, run_status, shared_budgets
+from .queries import forecasts, ledger, replies, results, run_search, run_status, shared_budgets
 from .queries.forecasts import Forecast
 from .queries.ledger import ChargeFilters
 from .queries.run_search import Filters
@@ -145,22 +148,36 @@ class Reins:
         """The id of the run that was dispatched with this key."""
         return run_search.find_run(self._runtime, idempotency_key)
 
+    def session(
+        self,
+        workflow_or_name: Workflow | str,
+        key: str,
+        state: object = None,
+        **options: Unpack[RunOptions],
+    ) -> Session:
+        """What `signal` takes in place of a run id: the key's unfinished run, or else a new one."""
+        return sessions.session(self._runtime, target_of(workflow_or_name), key, state, options)
+
+    def end_session(self, key: str) -> None:
+        """Cancel the session's run if that is unfinished, and free the key."""
+        sessions.end(self._runtime, key)
+
     def signal(
         self,
-        run_id: RunId,
+        run_id: RunId | Session,
         name: str,
         payload: object = None,
         idempotency_key: str | None = None,
         *,
         connection: object = None,
-    ) -> None:
+    ) -> Receipt:
         """Record one signal. An early one is kept until a wait uses it.
 
         If it would end a wait and so break a budget, this raises and nothing is recorded.
         With `connection`, it is sent if and only if that transaction commits, and a refusal
         after that is a `SignalRefused` event.
         """
-        signalling.signal(self._runtime, run_id, name, payload, idempotency_key, connection)
+        return signalling.signal(self._runtime, run_id, name, payload, idempotency_key, connection)
 
     def approve(
         self,
@@ -222,7 +239,11 @@ class Reins:
 
     def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
         """Wait for the run's final state."""
-        return results.result(self._runtime, run_id, timeout)
+        return results.ResultWait(self._runtime, run_id, timeout).in_thread()
+
+    def wait_for_reply(self, receipt: Receipt | str, timeout: Duration | None = None) -> Any:
+        """Wait for the reply to a signal. Raises `NoReplyError` as soon as none will come."""
+        return replies.ReplyWait(self._runtime, receipt, timeout).in_thread()
 
     def list_workflows(
         self, *, limit: int | None = None, **filters: Unpack[Filters]
@@ -408,7 +429,7 @@ def _threaded(
 
 
 class AsyncCalls:
-    """`app.aio`: each call runs in a thread, apart from `result`, whose wait holds none."""
+    """`app.aio`: each call runs in a thread, apart from the waits, which hold none."""
 
     def __init__(self, app: Reins) -> None:
         self._app = app
@@ -418,6 +439,7 @@ class AsyncCalls:
     register = _threaded(Reins.register)
     find_run = _threaded(Reins.find_run)
     signal = _threaded(Reins.signal)
+    end_session = _threaded(Reins.end_session)
     approve = _threaded(Reins.approve)
     reject = _threaded(Reins.reject)
     cancel = _threaded(Reins.cancel)
@@ -467,4 +489,18 @@ class AsyncCalls:
 
     async def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
         """Wait for the run's final state."""
-        return await results.result_async(runtime_of(self._app), run_id, timeout)
+        return await results.ResultWait(runtime_of(self._app), run_id, timeout).in_coroutine()
+
+    async def wait_for_reply(self, receipt: Receipt | str, timeout: Duration | None = None) -> Any:
+        """Wait for the reply to a signal."""
+        return await replies.ReplyWait(runtime_of(self._app), receipt, timeout).in_coroutine()
+
+    def session(
+        self,
+        workflow_or_name: Workflow | str,
+        key: str,
+        state: object = None,
+        **options: Unpack[RunOptions],
+    ) -> Session:
+        """No coroutine, since it only makes a value. Awaiting that gives it again."""
+        return self._app.session(workflow_or_name, key, state, **options)

@@ -21,6 +21,8 @@ from .inbox import Inbox
 from .new_runs import RunFactories
 from .registry.catalog import Catalog
 from .registry.registry import Registry
+from .sessions import starting
+from .sessions.delivery import Delivery
 
 Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 
@@ -59,6 +61,7 @@ class Runtime:
         """Work on this database from now on."""
         self.store, self.database, self.clock = store, store.database, store.clock
         self.catalog = Catalog(store, self.registry)
+        self.delivery = Delivery(store, self.catalog, self.registry)
         self.inbox = Inbox(store, self.catalog, self.registry)
 
     def cost_unit(self) -> CostUnit:
@@ -81,5 +84,7 @@ class Runtime:
             if watch:
                 self.store.warnings.save(watch, write)
             if run.new_events:
+                if run.progress.session:
+                    starting.follow(self.store, tracked, write)
                 tracked.save(write, turn=turn_after(conflicts, holder, self.clock.seconds()))
         return run

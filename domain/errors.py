@@ -93,6 +93,14 @@ class ResultTimeoutError(ReinsError, TimeoutError):
     """The run had not ended when the wait ran out. The run itself goes on."""
 
 
+class NoReplyError(ReinsError):
+    """No reply to the signal will come, unless its run is retried. The message says why."""
+
+
+class UnknownReceiptError(NoReplyError, RunNotFoundError):
+    """No signal has that receipt, or its run has been purged."""
+
+
 class DatabaseError(ReinsError):
     """The database refused the work, or holds something that Reins cannot read."""
 

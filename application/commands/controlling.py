@@ -14,12 +14,16 @@ from ...domain.values.ids import RunId
 from ...infrastructure.maintenance import purging
 from .. import options
 from ..runtime import Runtime
+from ..sessions import starting
 
 
 def cancel(runtime: Runtime, run_id: RunId, reason: str) -> None:
     reason = arguments.reason(reason)
-    run = runtime.change(run_id, lambda run: controls.cancel(run, reason))
-    # That commit also left this as due work, so a crash here leaves no descendant running.
+    cancel_descendants(runtime, runtime.change(run_id, lambda run: controls.cancel(run, reason)))
+
+
+def cancel_descendants(runtime: Runtime, run: Run) -> None:
+    """The run's own commit also left this as due work, so a crash here leaves none running."""
     seen: set[str] = set()
     # A descendant may start more runs just before it is reached, hence the second look.
     while unseen := [row for row in _descendants(runtime, run) if row[0] not in seen]:
@@ -43,6 +47,7 @@ def resume(runtime: Runtime, run_id: RunId, reason: str) -> None:
 def retry(runtime: Runtime, run_id: RunId, reason: str) -> None:
     reason, run = arguments.reason(reason), runtime.load(run_id)
     controls.check_retry(run)
+    starting.require_free(runtime.store, run, "retried")
     runtime.catalog.require_budgets_of(run)
     # Children go first, or their parent would hear again that they had failed.
     for descendant_id in reversed(_failed_beneath(runtime, run)):

@@ -10,6 +10,7 @@ from ...domain.errors import IdempotencyConflictError, InvalidExportError, RunSt
 from ...domain.events.copies import Forked
 from ...domain.events.steps import WorkflowsStarted
 from ...domain.run.aggregate import Run, RunEvent
+from ...domain.scheduling import mail
 from ...domain.values import ids
 from ...domain.values.ids import RunId
 from ...domain.values.state import Update
@@ -19,6 +20,7 @@ from ...infrastructure.maintenance import after_purges
 from ..history import imports
 from ..history.run_history import History
 from ..runtime import Runtime
+from ..sessions import starting
 
 
 def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
@@ -35,6 +37,8 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
     def explain(conflict: Conflict) -> None:
         """Any other conflict is over a definition that someone else has just recorded."""
         require_absent()
+        if mail.holds_session(run):
+            starting.require_free(store, run, "imported")
         if conflict.kind == "key":
             raise IdempotencyConflictError(
                 f"Run {run.id} cannot be imported: its key {origin.idempotency_key!r} "

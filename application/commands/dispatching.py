@@ -43,7 +43,7 @@ def dispatch(
     connection: object,
     options: RunOptions,
 ) -> str:
-    request = _Request(runtime, target, options)
+    request = Request(runtime, target, options)
     key = request.key(idempotency_key)
     if connection is not None:
         log = runtime.store.through(connection)
@@ -59,7 +59,7 @@ def dispatch_many(
     connection: object,
     options: RunOptions,
 ) -> list[str]:
-    request, states = _Request(runtime, target, options), _listed(states, "states")
+    request, states = Request(runtime, target, options), _listed(states, "states")
     given = None if idempotency_keys is None else _listed(idempotency_keys, "idempotency_keys")
     if request.key(None) or (given is not None and len(given) != len(states)):
         raise ArgumentError("Give the keys as idempotency_keys, one for each state.")
@@ -70,7 +70,7 @@ def dispatch_many(
     return tracing.around_dispatch(request.name, request.start_many, keys, states)
 
 
-class _Request:
+class Request:
     """What a caller asked to have dispatched, checked."""
 
     def __init__(self, runtime: Runtime, target: Blueprint | str, options: RunOptions) -> None:
@@ -147,13 +147,7 @@ class _Request:
         ]
 
     def _factory(self) -> RunFactory:
-        catalog = self._runtime.catalog
-        if self.blueprint:
-            entry = self._routed(catalog.record(self.blueprint))
-        else:
-            entry = self._routed(catalog.current(self.name, self.version))
-        catalog.require_shared_budgets(entry.routing.shared_budgets)
-        return self._runtime.run_factories.of(entry, self._runtime.clock)
+        return self._runtime.run_factories.of(self.entry(), self._runtime.clock)
 
     def _await_key(self, key: str | None, state: object, write: Write) -> str:
         """The key was refused: it is in use, or in someone's transaction that has yet to end."""
@@ -175,23 +169,39 @@ class _Request:
     def post(self, key: str | None, state: object, log: LogReader) -> str:
         """Leave it in the inbox, through the caller's own connection."""
         while not (original := self._original(log, key, state)):
-            found = self.blueprint or find(log, self._runtime.registry, self.name, self.version)
-            definitions: list[Entry] = []
-            if isinstance(found, Blueprint):
-                definitions = self._runtime.catalog.unrecorded(found)
-            entry = self._routed(Entry(found.definition, found.routing))
-            self._runtime.catalog.require_shared_budgets(entry.routing.shared_budgets, log)
-            now = self._runtime.clock.now()
-            factory = self._runtime.run_factories.of(entry, self._runtime.clock)
-            run = factory.run(initial(state), now, key, self.tags).run
-            (event, *_) = run.new_events
-            assert isinstance(event, Dispatched)
+            entry, definitions = self.entry_through(log)
+            run_id = (event := self.first_event(entry, key, initial(state))).originator_id
             command = inbox_commands.InboxDispatch(
                 kind="dispatch", event=event, definitions=tuple(definitions)
             )
-            if inbox_commands.post(log.reader, self._runtime.database.cipher, run.id, command):
-                return run.id
+            if inbox_commands.post(log.reader, self._runtime.database.cipher, run_id, command):
+                return run_id
         return original
+
+    def entry(self) -> Entry:
+        """What it starts, now recorded."""
+        catalog = self._runtime.catalog
+        if self.blueprint:
+            entry = self._routed(catalog.record(self.blueprint))
+        else:
+            entry = self._routed(catalog.current(self.name, self.version))
+        catalog.require_shared_budgets(entry.routing.shared_budgets)
+        return entry
+
+    def entry_through(self, log: LogReader) -> tuple[Entry, list[Entry]]:
+        """The same, with nothing recorded, and the definitions that the database may lack."""
+        found = self.blueprint or find(log, self._runtime.registry, self.name, self.version)
+        entry = self._routed(Entry(found.definition, found.routing))
+        catalog = self._runtime.catalog
+        catalog.require_shared_budgets(entry.routing.shared_budgets, log)
+        return entry, catalog.unrecorded(found) if isinstance(found, Blueprint) else []
+
+    def first_event(self, entry: Entry, key: str | None, state: dict[str, bytes]) -> Dispatched:
+        clock = self._runtime.clock
+        factory = self._runtime.run_factories.of(entry, clock)
+        (event, *_) = factory.run(state, clock.now(), key, self.tags).run.new_events
+        assert isinstance(event, Dispatched)
+        return event
 
     def _routed(self, entry: Entry) -> Entry:
         if not self._routing:

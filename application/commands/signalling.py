@@ -3,33 +3,50 @@
 from ...domain import arguments
 from ...domain.commands import signal_limits, signals
 from ...domain.run.aggregate import Run
-from ...domain.values import codec, ids
+from ...domain.scheduling import mail
+from ...domain.values import codec, ids, receipts
 from ...domain.values.ids import RunId
+from ...domain.values.receipts import Receipt, ReceiptId
+from ...infrastructure.event_log.reader import LogReader
 from ...infrastructure.event_log.run_repository import not_found
 from ...infrastructure.inbox import inbox_commands
 from ..builder import steps
 from ..registry import signal_models
 from ..runtime import Runtime
+from . import sessions
+from .sessions import Sent, Session
 
 
 def signal(
     runtime: Runtime,
-    run_id: RunId,
+    target: RunId | Session,
     name: str,
     payload: object,
     idempotency_key: str | None,
     connection: object,
-) -> None:
+) -> Receipt:
     name, key = steps.signal_name(name), arguments.idempotency_key(idempotency_key)
+    log = None if connection is None else runtime.store.through(connection)
+    if isinstance(target, Session):
+        return sessions.signal(runtime, log, target, _sent(name, payload, key))
+    if log:
+        return _post_signal(runtime, log, ids.run_id(target), name, payload, key)
+    token, nonce = "", signal_models.nonce()
 
     def send(run: Run) -> None:
-        if not signals.is_repeat(run, key):
-            signal_models.deliver(run, name, _encoded(name, payload), key, runtime.registry)
+        nonlocal token
+        if signals.is_repeat(run, key):
+            token = receipts.token(key, nonce)
+        elif mail.is_reached_by_mail(run):
+            token = ""
+        else:
+            encoded = _encoded(name, payload)
+            token = signal_models.deliver(run, name, encoded, key, nonce, runtime.registry)
 
-    if connection is None:
-        runtime.change(run_id, send)
-    else:
-        _post_signal(runtime, ids.run_id(run_id), name, payload, key, connection)
+    run = runtime.change(target, send)
+    if not token:
+        return sessions.signal_run(runtime, None, run, _sent(name, payload, key))
+    return ReceiptId(run.id, token).given_to(run.id)
 
 
 def decide(
@@ -52,22 +69,37 @@ def decide(
 
 
 def _post_signal(
-    runtime: Runtime, run_id: str, name: str, payload: object, key: str | None, connection: object
-) -> None:
-    log, now = runtime.store.through(connection), runtime.clock.now()
+    runtime: Runtime, log: LogReader, run_id: str, name: str, payload: object, key: str | None
+) -> Receipt:
+    now, nonce = runtime.clock.now(), signal_models.long_nonce()
+    receipt = ReceiptId(run_id, receipts.token(key, nonce)).given_to(run_id)
     tracked, has_commands = log.runs.recall(run_id)
     if not (tracked or has_commands):
         raise not_found(run_id)
+    if tracked and mail.is_reached_by_mail(tracked.run):
+        return sessions.signal_run(runtime, log, tracked.run, _sent(name, payload, key))
+    if not tracked and (start := sessions.unstarted(log, run_id)):
+        return sessions.signal_unstarted(runtime, log, start, _sent(name, payload, key))
     if tracked and signals.is_repeat(tracked.run, key):
-        return
+        return receipt
     encoded = _encoded(name, payload)
     if tracked and not has_commands:
         signal_models.check(tracked.run.at(now), name, encoded, runtime.registry)
         signal_limits.require_room(tracked.run, name, encoded, key)
     command = inbox_commands.InboxSignal(
-        kind="signal", name=name, payload=encoded, idempotency_key=key, sent_at=now
+        kind="signal",
+        name=name,
+        payload=encoded,
+        idempotency_key=key,
+        sent_at=now,
+        nonce=None if key else nonce,
     )
     inbox_commands.post(log.reader, runtime.database.cipher, run_id, command)
+    return receipt
+
+
+def _sent(name: str, payload: object, key: str | None) -> Sent:
+    return Sent(receipts.token(key, signal_models.long_nonce()), name, _encoded(name, payload))
 
 
 def _encoded(name: str, payload: object) -> bytes:

@@ -22,6 +22,7 @@ from ...infrastructure.logger import logger
 from ...infrastructure.projections import lanes, meter_table, stopped_runs
 from ...infrastructure.store import Store
 from ..runtime import Runtime
+from ..sessions import starting
 
 
 def top_up(
@@ -88,6 +89,8 @@ class _Families:
             if is_wanted and controls.stopping_budget(stopped.run) == self._name:
                 for member in reversed(self._family(line)):
                     if self._continue(member):
+                        if member.run.progress.session:
+                            starting.follow(self._store, member, write)
                         member.save(write, claimed=[slot])
                         self.first_of[member.run.id] = run_id
             if run_id not in self.first_of:
@@ -125,6 +128,7 @@ class _Families:
     def _continue(self, member: Tracked) -> bool:
         run = member.edit().at(self._store.clock.now())
         with suppress(RunStateError):
+            starting.require_free(self._store, run, "continued")
             if controls.continue_after_top_up(run, self._name, self._continued):
                 self._continued.add(run.id)
         return run.id in self._continued

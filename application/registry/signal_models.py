@@ -1,22 +1,23 @@
 """Checking a signal's payload against the wait that will use it, while its sender can be told."""
 
 import secrets
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from pydantic_core import SchemaError
 
 from ...domain.commands import signals
+from ...domain.definitions.steps.base import Step
 from ...domain.definitions.steps.signals import SignalWait, WaitForSignal
 from ...domain.errors import ArgumentError, PayloadError
+from ...domain.events.lifecycle import Signaled
 from ...domain.run.aggregate import Run
-from ...domain.values import codec, notes
+from ...domain.values import codec, notes, receipts
 from ...domain.values.state import Update
 from . import model_schemas, schema_check, validation
 from .annotations import Converter
 from .registry import Registry
-
-_NONCE_BITS = 32
 
 
 def declare(model: Any, workflow: str, signal: str, registry: Registry) -> dict[str, str | None]:
@@ -34,25 +35,40 @@ def converter(model: Any, signal: str) -> Converter:
 
 
 def nonce() -> int:
-    return secrets.randbits(_NONCE_BITS)
+    return secrets.randbits(receipts.NONCE_BITS)
 
 
-def deliver(run: Run, name: str, payload: bytes, key: str | None, registry: Registry) -> None:
+def long_nonce() -> int:
+    """For a signal whose receipt is made before its place in a history is known."""
+    return 1 << 63 | secrets.randbits(63)
+
+
+def deliver(
+    run: Run, name: str, payload: bytes, key: str | None, nonce: int, registry: Registry
+) -> str:
+    """Returns the token of its receipt."""
     check(run, name, payload, registry)
-    signals.signal(run, name, payload, key, nonce())
+    signals.signal(run, name, payload, key, nonce)
+    return next(e.token for e in reversed(run.new_events) if isinstance(e, Signaled))
 
 
 def check(run: Run, name: str, payload: bytes, registry: Registry) -> None:
-    """An early signal must suit at least one of the waits for it."""
     signals.require_listening(run)
     step_run = signals.open_wait(run, name)
     steps = [step_run.step] if step_run else run.definition.steps
+    check_against(steps, run.definition.name, name, payload, registry)
+
+
+def check_against(
+    steps: Iterable[Step], workflow: str, name: str, payload: bytes, registry: Registry
+) -> None:
+    """An early signal must suit at least one of the waits for it."""
     refusals = []
     for step in steps:
         if isinstance(step, SignalWait) and name in step.signal_names():
             try:
                 if isinstance(step, WaitForSignal):
-                    _check_for(step, run.definition.name, payload, registry)
+                    _check_for(step, workflow, payload, registry)
             except PayloadError as refusal:
                 refusals.append(refusal)
             else:

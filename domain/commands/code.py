@@ -5,21 +5,24 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..definitions.steps import AnyStep
-from ..errors import NotDurableError, StepFailedError
+from ..errors import BudgetExceededError, NotDurableError, StepFailedError
 from ..events.code import (
     Blocked,
     Patched,
+    StartedOver,
     StatePublished,
     StepAbandoned,
     StepRequested,
     Suspended,
     Unblocked,
 )
+from ..events.messages import Replied
 from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.progress import AsyncioVersion
 from ..scheduling.timeline import if_late
-from ..values.state import Update
+from ..status import Status
+from ..values.state import State, Update
 from . import charges, progression
 
 
@@ -68,6 +71,29 @@ def publish(run: Run, update: Update) -> None:
             run.record(StatePublished, put=put, extend=extend, deltas=state.deltas_for(put))
 
 
+def reply(run: Run, token: str, value: bytes, last_visit: int) -> None:
+    run.record(Replied, token=token, value=value, last_visit=last_visit)
+
+
+def start_over(
+    run: Run, state: dict[str, bytes], unanswered: tuple[str, ...], at: datetime
+) -> None:
+    """If a budget refuses, nothing is given up, and a revived run comes to this point again."""
+    progress = run.progress
+    if progress.phase is not Status.RUNNING:  # It is cleaning up, and must not begin again.
+        finish(run, at)
+        return
+    try:
+        progress.budget.require("max_transitions", progress.budget.transitions + 1)
+        progress.budget.admit_state(State().changed(state, {}, ()).size)
+    except BudgetExceededError as error:
+        progression.exceed(run, None, error)
+        return
+    _abandon_all(run)
+    fields = {"last_visit": progress.step_run_count, "unanswered": unanswered}
+    run.record(StartedOver, encoded_state=state, as_of=if_late(run, at), **fields)
+
+
 def patch(run: Run, name: str, since: int) -> None:
     run.record(Patched, patch=name, since=since)
 
@@ -83,9 +109,13 @@ def unblock(run: Run) -> None:
 
 def finish(run: Run, at: datetime) -> None:
     """The function has returned. What it left open is given up."""
+    _abandon_all(run)
+    progression.conclude(run, if_late(run, at))
+
+
+def _abandon_all(run: Run) -> None:
     for step_run in tuple(run.progress.step_runs.values()):
         abandon(run, step_run.number, step_run.step.name)
-    progression.conclude(run, if_late(run, at))
 
 
 def fail(run: Run, error: BaseException, at: datetime) -> None:

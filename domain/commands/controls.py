@@ -68,6 +68,7 @@ def check_retry(run: Run) -> None:
     if run.status is not Status.FAILED or failure is None:
         raise RunStateError(f"Run {run.id} is {run.status}; only a failed run can be retried.")
     _require_not_compensated(run)
+    require_its_session(run)
     if failure.limit in RUN_LIMITS and (failure.needed or 0) > limits[failure.limit]:
         error = BudgetExceededError(failure.limit, limits[failure.limit], failure.needed or 0)
         command = way_out(run.id, error)
@@ -113,8 +114,17 @@ def raise_budget(run: Run, limits: dict[str, int], reason: str) -> None:
         if value < current:
             raise ArgumentError(f"{limit} of run {run.id} is {current}; {value} would lower it.")
     continues = bool(progress.failure and progress.failure.limit in limits and run.has_ended)
+    if continues:
+        require_its_session(run)
     run.record(BudgetRaised, limits=limits, reason=reason, continues=continues)
     progression.advance(run)
+
+
+def require_its_session(run: Run) -> None:
+    """Before a run that has ended goes on."""
+    if (tie := run.progress.session) and tie.has_left:
+        fate = f"has gone on in run {tie.successor_id}" if tie.successor_id else "was ended"
+        raise RunStateError(f"Run {run.id} cannot be continued: its session {tie.key!r} {fate}.")
 
 
 def _heads(run: Run, limit: str) -> str:

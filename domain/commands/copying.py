@@ -6,6 +6,7 @@ from datetime import datetime
 from ..definitions.definition import Definition
 from ..errors import RunStateError
 from ..events import replay
+from ..events.code import StartedOver
 from ..events.copies import Forked, Imported
 from ..events.lifecycle import CompensationStarted, Dispatched, Retried
 from ..run.aggregate import Run, RunEvent
@@ -44,8 +45,11 @@ def fork(
                 f"Run {lineage.run_id} began to undo its steps at event {event.version}. "
                 "Fork it at an earlier one."
             )
-    copies: list[RunEvent] = [_start(run_id, first, lineage, update.put if definition.code else {})]
+    copies: list[RunEvent] = [_start(run_id, first, lineage)]
     copies += [event.model_copy(update={"originator_id": run_id}) for event in events[1:]]
+    if definition.code:
+        is_inherited = first.lineage is not None and first.lineage.version < lineage.version
+        _change_input(copies, update.put, keeps_earlier=is_inherited)
     run = replay.folded(copies, lambda _: definition)
     run.new_events = copies
 
@@ -60,15 +64,21 @@ def fork(
     return run
 
 
-def _start(run_id: str, first: Dispatched, lineage: Lineage, given: dict[str, bytes]) -> Dispatched:
-    """No run waits for a fork, so it has no parent. It stays under its ancestors' limits."""
-    earlier = first.lineage and first.lineage.version < lineage.version
+def _change_input(copies: list[RunEvent], given: dict[str, bytes], *, keeps_earlier: bool) -> None:
+    """Of the function's latest call."""
+    call = next(e for e in reversed(copies) if isinstance(e, Dispatched | StartedOver))
+    changed = (call.changed_input if keeps_earlier else {}) | given
+    copies[call.version - 1] = call.model_copy(update={"changed_input": changed})
+
+
+def _start(run_id: str, first: Dispatched, lineage: Lineage) -> Dispatched:
+    """A fork has no parent and no session. It stays under its ancestors' limits."""
     return first.model_copy(
         update={
             "originator_id": run_id,
             "idempotency_key": None,
             "parent_id": None,
             "lineage": lineage,
-            "changed_input": (first.changed_input if earlier else {}) | given,
+            "session": None,
         }
     )

@@ -9,7 +9,7 @@ from ..definitions.definition import Definition
 from ..definitions.routing import Routing
 from ..definitions.steps.base import RESULT, Done
 from ..definitions.steps.handlers import Undo
-from ..definitions.steps.signals import SignalWait
+from ..definitions.steps.signals import SignalWait, WaitForSignal
 from ..errors import BudgetExceededError, PayloadError, StepFailedError
 from ..events.code import StepFailed
 from ..events.lifecycle import (
@@ -20,11 +20,12 @@ from ..events.lifecycle import (
     Dispatched,
     Failed,
 )
+from ..events.messages import SignalTaken
 from ..events.steps import StepCompleted, StepUndone
 from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
-from ..scheduling import timeline
+from ..scheduling import mail, timeline
 from . import charges
 
 REFUSALS = (BudgetExceededError, PayloadError, StepFailedError)
@@ -69,8 +70,8 @@ def advance(run: Run, heard_until: datetime | None = None) -> None:
     """Record all that follows with no handler and no other run, in the order of `timeline`.
 
     In code that is one thing at a time, since the function's answer may change what comes next.
-    A run that waits for others goes only as far as `heard_until`: its caller has told it of every
-    ending before that time.
+    A run that waits for others, or for its session's mail, goes only as far as `heard_until`: its
+    caller has told it of all that came before that time.
     """
     progress = run.progress
     for rounds in count():
@@ -99,7 +100,7 @@ def advance(run: Run, heard_until: datetime | None = None) -> None:
 
 def _is_left_to_a_worker(run: Run, at: datetime, rounds: int, heard_until: datetime | None) -> bool:
     if heard_until is None or rounds:  # The caller knew nothing of a wait that has begun since.
-        return rounds >= _MAX_ROUNDS or bool(timeline.child_waits(run))
+        return rounds >= _MAX_ROUNDS or bool(timeline.child_waits(run) or mail.waits(run))
     return at > heard_until
 
 
@@ -170,6 +171,8 @@ def complete(run: Run, step_run: StepRun, done: Done, as_of: datetime | None = N
         drop = update.drop and tuple(key for key in update.drop if key in progress.state.entries)
         effect = {"put": put, "extend": extend, "drop": drop, "next_step": update.next_step}
         effect["deltas"] = progress.state.deltas_for(put)
+    if done.used_signals:
+        _note_taking(run, step_run, done.used_signals)
     run.record_at(
         step_run,
         StepCompleted,
@@ -178,6 +181,14 @@ def complete(run: Run, step_run: StepRun, done: Done, as_of: datetime | None = N
         cost_units=charges.running_cost(step_run),
         **effect,
     )
+
+
+def _note_taking(run: Run, step_run: StepRun, names: tuple[str, ...]) -> None:
+    step, progress = step_run.step, run.progress
+    expects_reply = isinstance(step, WaitForSignal) and step.expects_reply
+    for name in names if expects_reply or progress.session else ():
+        fields = {"after_visit": progress.step_run_count, "expects_reply": expects_reply}
+        run.record_at(step_run, SignalTaken, token=progress.signals.oldest(name).token, **fields)
 
 
 def refuse(run: Run, step_run: StepRun, refusal: Refusal, as_of: datetime | None = None) -> None:

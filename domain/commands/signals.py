@@ -83,9 +83,11 @@ def _is_over(run: Run, step_run: StepRun) -> bool:
     return at is not None and at <= run.now
 
 
-def refuse(run: Run, name: str, idempotency_key: str | None, reason: str) -> None:
+def refuse(run: Run, name: str, idempotency_key: str | None, reason: str, token: str) -> None:
     """For a signal whose sender is no longer there to be told."""
-    run.record(SignalRefused, name=name, idempotency_key=idempotency_key, reason=reason)
+    run.record(
+        SignalRefused, name=name, idempotency_key=idempotency_key, reason=reason, token=token
+    )
 
 
 def open_wait(run: Run, name: str) -> StepRun | None:

@@ -73,6 +73,28 @@ class StatePublished(WithDeltas):
         run.progress.state = state.changed(self.filled(self.put, state), self.extend, ())
 
 
+class StartedOver(CodeEvent, Dated):
+    """One transition. The function is called afresh, and is never told of anything earlier."""
+
+    encoded_state: dict[str, Encoded] = Field(default_factory=dict, serialization_alias="state")
+    changed_input: dict[str, Encoded] = Field(default_factory=dict)
+    """In a fork: what is merged into the state that the function is called with."""
+    last_visit: int
+    """How many steps the run had asked for. Their numbers go on from here."""
+    unanswered: tuple[str, ...] = ()
+    """The tokens of the messages that now get no reply."""
+
+    def apply(self, run: Run) -> None:
+        super().apply(run)
+        progress = run.progress
+        progress.state = State().changed(self.encoded_state, {}, ())
+        progress.budget.transitions += 1
+        progress.as_of = self.as_of
+        progress.unread_since = progress.started_over_at = self.originator_version
+        if progress.session:
+            progress.session = progress.session._replace(unanswered=0)
+
+
 class Patched(RunEvent):
     patch: str
     since: int

@@ -1,6 +1,6 @@
 """How a run begins, is steered from outside, and ends."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from pydantic import Field
@@ -14,8 +14,9 @@ from ..failure import Failure
 from ..run.aggregate import Run, RunEvent
 from ..run.origin import NO_LINEAGE, Lineage, Origin
 from ..run.progress import Progress
+from ..run.session_tie import SessionTie
 from ..status import Status
-from ..values import codec
+from ..values import codec, receipts
 from ..values.state import State
 from .base import Dated, Encoded
 
@@ -39,6 +40,8 @@ class Dispatched(RunEvent):
     """In a fork of code: what is merged into the state that the function is called with."""
     trace_context: dict[str, str] | None = None
     """The W3C headers of the dispatch's span, if its process was tracing."""
+    session: str | None = None
+    """The key of the session that it was started for."""
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -73,6 +76,8 @@ class Dispatched(RunEvent):
             self.trace_context,
         )
         progress = Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
+        if self.session is not None:
+            progress.session = SessionTie.of(self.session)
         times = (self.timestamp, self.timestamp)
         self.apply(run := Run.restore(self.originator_id, 1, times, definition, progress))
         return run
@@ -93,6 +98,15 @@ class Signaled(RunEvent):
     """Tells a signal that is sent again, after a lost connection, from another one just like it."""
     visit: int | None = None
     """For a decision: the pass through the gate that it answers. No other wait can take it."""
+    session_token: str | None = None
+    """Set, with the next two, if it came from a session's mailbox."""
+    given_to: str | None = None
+    sent_at: datetime | None = None
+
+    @property
+    def token(self) -> str:
+        """Of its receipt."""
+        return self.session_token or receipts.token(self.idempotency_key, self.nonce, self.version)
 
     @property
     def payload(self) -> Any:
@@ -100,7 +114,8 @@ class Signaled(RunEvent):
 
     def apply(self, run: Run) -> None:
         if self.visit is None:
-            signal = Signal(self.originator_version, self.timestamp, self.encoded_payload)
+            sent_at = self.sent_at or self.timestamp
+            signal = Signal(self.originator_version, sent_at, self.encoded_payload, self.token)
             run.progress.add_signal(self.name, signal)
         else:
             gate = run.progress.step_runs[self.visit]
@@ -111,11 +126,15 @@ class Signaled(RunEvent):
 
 
 class SignalRefused(RunEvent):
-    """A signal from a user's transaction, whose sender was no longer there to be told."""
+    """A signal from a user's transaction or a mailbox, whose sender was no longer there."""
 
     name: str
     idempotency_key: str | None = None
     reason: str
+    token: str | None = None
+    """Of its receipt."""
+    given_to: str | None = None
+    """Set if it was sent to a session."""
 
     def apply(self, run: Run) -> None:
         pass

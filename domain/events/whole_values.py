@@ -13,7 +13,7 @@ from ..run.aggregate import Run, RunEvent
 from ..values import codec, deltas
 from ..values.deltas import Delta
 from . import replay
-from .code import StatePublished
+from .code import StartedOver, StatePublished
 from .steps import StepCompleted
 
 _MAX_KEPT_BYTES = 16 * codec.MIB
@@ -22,7 +22,7 @@ _MOST_COMPARED = 64
 
 
 class RecentResults:
-    """It must be given every `StepCompleted` of a run, in order."""
+    """It must be given every `StepCompleted` since the function was last called, in order."""
 
     __slots__ = ("_by_visit", "_counted", "size")
 
@@ -91,6 +91,8 @@ class WholeValues:
 
     def of(self, event: RunEvent) -> RunEvent:
         self._run = run = replay.folded([event], self._find_definition, self._run)
+        if isinstance(event, StartedOver):
+            self._results = RecentResults()
         if isinstance(event, StepCompleted) and run.definition.code:
             result = self._results.take(event)
             return event.whole(result=result) if event.deltas else event
@@ -104,7 +106,9 @@ def add_deltas(events: Sequence[RunEvent], definition: Definition) -> None:
     """For a history that came whole, and has yet to be saved."""
     results, state = RecentResults(), None
     for event, run in replay.folds(events, lambda _: definition):
-        if isinstance(event, StepCompleted) and definition.code:
+        if isinstance(event, StartedOver):
+            results = RecentResults()
+        elif isinstance(event, StepCompleted) and definition.code:
             results.take(event, is_new=True)
         elif isinstance(event, StepCompleted | StatePublished) and state:
             kept = run.progress.state.entries

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 from .. import arguments
-from ..commands import charges
+from ..commands import charges, controls
 from ..definitions.definition import Definition
 from ..definitions.steps.children import Starter
 from ..definitions.steps.handlers import Then, Undo
 from ..errors import DamagedStreamError, InvalidExportError, ReinsError
-from ..events import code, copies, lifecycle, replay, steps, tasks
+from ..events import code, copies, lifecycle, messages, replay, steps, tasks
 from ..events.base import Dated, StepEvent, StepOpener
 from ..run.aggregate import Run, RunEvent
 from ..run.step_run import StepRun
@@ -26,6 +26,7 @@ _ONLY_BEFORE_THE_END = (
     StepEvent,
     code.CodeEvent,
     code.StatePublished,
+    messages.Replied,
     copies.Imported,
     lifecycle.Paused,
     lifecycle.BudgetExceeded,
@@ -240,6 +241,22 @@ def _(event: code.StepRequested, run: Run) -> None:
 @_admit.register
 def _(event: code.Suspended, run: Run) -> None:
     _require(run.progress.step_runs, "the function would be waiting for nothing")
+
+
+@_admit.register
+def _(event: code.StartedOver, run: Run) -> None:
+    _require(not run.progress.step_runs, "steps were still open")
+    _require(event.last_visit == run.progress.step_run_count, "it miscounts the steps")
+
+
+@_admit.register
+def _(event: messages.Replied, run: Run) -> None:
+    _require(run.definition.code, "the workflow is not written as code")
+
+
+@_admit.register
+def _(event: lifecycle.Retried, run: Run) -> None:
+    controls.require_its_session(run)
 
 
 @_admit.register

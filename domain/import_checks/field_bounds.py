@@ -21,7 +21,7 @@ from ..budgets.meters import Gate
 from ..definitions.definition import Definition
 from ..definitions.steps.handlers import Undo
 from ..model import Frozen
-from ..values import codec, notes
+from ..values import codec, notes, receipts
 from ..values.scalars import TAGGED_TYPES, untagged
 
 _MAX_LABEL_LENGTH = arguments.MAX_NAME_LENGTH + 32  # Reins adds numbers and prefixes to names.
@@ -142,6 +142,16 @@ def _run_ids(given: Any, field: str) -> None:
             raise ValueError(f"{field} cannot be {shown(text)}")
 
 
+def _tokens(given: Any, field: str) -> None:
+    """Of receipts. An attempt's token is a number."""
+    if isinstance(given, int):
+        _check(given, "")
+        return
+    for text in [given] if isinstance(given, str) else given:
+        if not receipts.TOKEN.fullmatch(text):
+            raise ValueError(f"{field} cannot be {shown(text)}")
+
+
 def _limits(limits: dict[str, int], field: str) -> None:
     for limit, amount in limits.items():
         arguments.count(amount, arguments.choice(limit, "A limit", LIMITS))
@@ -172,7 +182,9 @@ _RULES_BY_TYPE: dict[type, _Rule] = {
 }
 _FIELDS: list[tuple[_Rule, str]] = [
     (_label, "name version step handler worker started_by queue concurrency_group child"),
-    (arguments.name, "idempotency_key tenant"),
+    (arguments.name, "idempotency_key tenant session"),
+    (_run_ids, "given_to successor_id"),
+    (_tokens, "token session_token unanswered"),
     (arguments.state_key, "result_key failures_key payload_key"),
     (_stack, "charge_to"),
     (_meter, "meter"),

@@ -14,6 +14,7 @@ from ..failure import Failure
 from ..status import Status
 from ..values.state import State
 from .origin import Origin
+from .session_tie import SessionTie
 from .signal_buffer import NO_KEYS, SignalKeys, UnreadSignals
 from .step_run import StepRun, Task
 from .step_runs import StepRuns
@@ -81,6 +82,10 @@ class Progress:
     asyncio_version: AsyncioVersion | None = None
     unfit_workers: tuple[str, ...] = ()
     mismatch: str | None = None
+    started_over_at: int = 0
+    """In code: the version of the event from which the function is replayed, if not the first."""
+
+    session: SessionTie | None = None
 
     def open(self, step: AnyStep, source: State, now: datetime) -> None:
         self.step_run_count += 1

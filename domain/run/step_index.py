@@ -159,6 +159,9 @@ class IndexedStepRuns(StepRuns):
     def awaiting_signal(self, name: str) -> list[StepRun]:
         return self._steps(self._on(On.SIGNALS).firsts(name))
 
+    def awaiting_signals(self) -> list[StepRun]:
+        return self._steps(self._on(On.SIGNALS).firsts())
+
     def of_each_status(self) -> list[StepRun]:
         return self._steps(self._on(On.STATUSES).firsts())
 

@@ -54,6 +54,10 @@ class StepRuns(dict[int, StepRun]):
         """The first wait for the signal."""
         return self.values()
 
+    def awaiting_signals(self) -> Iterable[StepRun]:
+        """The first wait for each signal."""
+        return self.values()
+
     def of_each_status(self) -> Iterable[StepRun]:
         """The first that runs handlers, and the first of each kind of wait."""
         return self.values()

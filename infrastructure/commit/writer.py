@@ -24,7 +24,7 @@ _MAX_BATCH_WRITES = 1000
 _MOST_BYTES_OF_A_SMALL_WRITE = 32 * 1024
 _BYTES_PER_ROW = 100
 _TRIES_OF_A_LARGE_WRITE = 2
-_EXCLUSIVE = ("stream", "key")
+_EXCLUSIVE = ("stream", "key", "session")
 
 Verdict = Conflict | DatabaseError | None
 """None if the write was committed."""

@@ -11,7 +11,7 @@ Besides events and snapshots, a write has rows in sections. These are conditions
 The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
 cancellations, ceilings, templates, top_ups, stopped_runs, continued_runs, new_periods,
 permits, paused_queues, resumed_queues and ended_turns.
-`absorbed` removes commands from the inbox.
+`absorbed` removes commands from the inbox. `projections/session_table.py` has those of sessions.
 Last, notices wake other processes. Each store has a `commit.sql` that applies them.
 """
 
@@ -41,7 +41,7 @@ class Stored(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """A condition that did not hold. `kind` is stream, key, queue, meter, premise or period."""
+    """A condition that failed. `kind` is stream, key, session, queue, meter, premise or period."""
 
     kind: str
     subject: str
@@ -77,7 +77,8 @@ class Write:
 
     @property
     def size(self) -> int:
-        return sum([len(stored.state) for stored in self.events + self.snapshots])
+        size = sum([len(stored.state) for stored in self.events + self.snapshots])
+        return size + len(self.rows["mail"][0]["body"]) if "mail" in self.rows else size
 
 
 def merged(writes: Sequence[Write]) -> Write:

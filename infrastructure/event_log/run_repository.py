@@ -12,11 +12,13 @@ from ...domain.cached import cached_property
 from ...domain.definitions.definition import Definition
 from ...domain.errors import DamagedStreamError, DatabaseError, RunNotFoundError
 from ...domain.events import replay
+from ...domain.events.code import StartedOver
+from ...domain.events.messages import Replied
 from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
 from ..database.base import Reader
 from ..database.writes import Stored, Write
-from ..projections import meter_table, run_list, work_queue
+from ..projections import meter_table, receipt_table, run_list, session_table, work_queue
 from ..projections.footprint import Footprint
 from . import mapper, snapshots
 from .sized_cache import SizedCache
@@ -89,8 +91,13 @@ class Tracked:
             run_list.summarise(write, run, before)
             work_queue.tell_others(write, run, before, after)
             meter_table.charge(write, run, events, before, after)
+        is_a_turn = False
+        if (tie := run.progress.session) or run.definition.code:
+            is_a_turn = receipt_table.project(write, run, events) and _is_a_turn(run, events)
+            if tie:
+                session_table.project(write, run, before.session, after.session)
         last = self.last_snapshot
-        if events and last.is_outdated(run, self.folded_weight):
+        if events and last.is_outdated(run, self.folded_weight, is_eager=is_a_turn):
             if self.weight > _MOST_WEIGHT_OF_A_QUICK_SNAPSHOT:
                 before_long()
             write.snapshots.append(snapshot := snapshots.take(run))
@@ -219,6 +226,12 @@ class Runs:
         run = self.project(events, run)
         weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
         return Tracked(run, weight, last)
+
+
+def _is_a_turn(run: Run, events: list[RunEvent]) -> bool:
+    """Whether it may well be loaded afresh after these. A session's senders never load its run."""
+    kinds = {*map(type, events)}
+    return StartedOver in kinds or (Replied in kinds and not run.progress.session)
 
 
 def _is_crowded(run: Run) -> bool:

@@ -37,13 +37,13 @@ class LastSnapshot:
         self.size, self.at_weight = len(snapshot.state), weight
         self.pending_size = _pending_size(run.progress)
 
-    def is_outdated(self, run: Run, weight: int) -> bool:
+    def is_outdated(self, run: Run, weight: int, *, is_eager: bool) -> bool:
         """A new one waits until it saves as much as it costs, so all together stay linear.
 
         One that is full of steps and signals which have gone since makes way for a smaller one.
         """
         since, progress = weight - self.at_weight, run.progress
-        if since > _LEAST_WEIGHT_BETWEEN and since > self.size:
+        if (is_eager or since > _LEAST_WEIGHT_BETWEEN) and since > self.size:
             outputs = sum([step_run.outputs_size for step_run in progress.step_runs.running()])
             return since > 2 * (progress.state.size + outputs + _pending_size(progress))
         return self.pending_size > _NEGLIGIBLE_BYTES and self.pending_size > max(

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ...domain.commands.sessions import Mail
 from ...domain.definitions.definition import Definition
 from ...domain.definitions.routing import Routing
 from ...domain.errors import DamagedStreamError
@@ -32,9 +33,26 @@ class InboxSignal(Frozen):
     payload: bytes
     idempotency_key: str | None = None
     sent_at: datetime
+    nonce: int | None = None
+    """For its receipt, if it has no key."""
 
 
-InboxCommand = InboxDispatch | InboxSignal
+class InboxMail(Frozen):
+    """It waits under its session's id."""
+
+    kind: Literal["mail"]
+    mail: Mail
+    definitions: tuple[tuple[Definition, Routing], ...] = ()
+
+
+class InboxReferral(Frozen):
+    """Under a run's id, so that whoever looks at the run also finds its session's commands."""
+
+    kind: Literal["referral"]
+    session_id: str
+
+
+InboxCommand = InboxDispatch | InboxSignal | InboxMail | InboxReferral
 
 
 class _Envelope(Frozen):

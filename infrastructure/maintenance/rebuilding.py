@@ -14,6 +14,7 @@ from ...domain.run.aggregate import RunEvent
 from ..database import wakeups
 from ..database.writes import Row, Write
 from ..event_log.run_repository import Tracked
+from ..projections import receipt_table
 from ..statistics import counting
 from ..store import Store
 from . import reading, rows, verifying
@@ -92,10 +93,16 @@ class _Repairer:
         if not store.latest(stream_id, RunEvent):
             return False  # It has been purged, or is a setting whose rows were just written.
         replay = Replay.of(store, stream_id, store.clock.seconds())
-        tracked = Tracked(replay.run) if replay else None
+        tracked, seen = (Tracked(replay.run), replay.run.version) if replay else (None, 0)
         for _ in range(_MOST_RACES if tracked else 0):
             leases = dict(reading.read(store.database, "worker_leases"))
             tracked = store.runs.get(stream_id, tracked)
+            if replay and "receipts" in sections:
+                for event in store.runs.history(stream_id, seen, seen := tracked.run.version):
+                    receipt_table.note(replay.receipts, tracked.run, event)
+                sections["receipts"] = [
+                    replay.receipts[row["token"]] for row in sections["receipts"]
+                ]
             due = rows.of_run(tracked.run, store.clock.seconds(), leases)
             if "followed" in sections:
                 due |= self._charges_so_far(stream_id)

@@ -21,7 +21,7 @@ from ..database.writes import Row, Write
 from ..event_log import paging
 from ..event_log.reader import LogReader
 from ..ledger.postings import Book
-from ..projections import work_queue
+from ..projections import receipt_table, work_queue
 from ..projections.footprint import Footprint
 from ..statistics.tallies import Tallies, Trail
 
@@ -46,6 +46,7 @@ class Replay:
         self.trail = Trail.before(first, definition)
         self.tallies = Tallies()
         self.book = Book()
+        self.receipts: dict[str, Row] = {}
         self.cancellations: list[Row] = []
         self.permits: list[Row] = []
         """The starts that are still inside a rate limit's window."""
@@ -95,6 +96,7 @@ class Replay:
     def _note(self, event: RunEvent, cost: int) -> None:
         run = self.run
         self.trail.follow(event, self.tallies, self.book)
+        receipt_table.note(self.receipts, run, event)
         if cost:
             self._spent_by_minute[minute := int(event.timestamp.timestamp()) // 60 * 60] += cost
             for name in event.closed_budgets if isinstance(event, ChargeCorrected) else ():

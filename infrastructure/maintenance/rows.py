@@ -8,7 +8,7 @@ from ...domain.run.aggregate import Run
 from ...domain.scheduling.due_work import LEASE
 from ..database.writes import Row, Write
 from ..ledger import postings
-from ..projections import lanes, run_list, stopped_runs, work_queue
+from ..projections import lanes, run_list, session_table, stopped_runs, work_queue
 from ..projections.footprint import Footprint
 from ..statistics.counting import TRAIL_LIMITS
 from .findings import Difference, Finding, unlike
@@ -51,6 +51,12 @@ TABLES = {
     ),
     "tombstones": Table("reins_tombstones", ("id", "lowest", "highest")),
     "stopped_runs": Table("reins_stopped_runs", ("run_id",), ("meter",)),
+    "sessions": Table("reins_sessions", ("id", "run_id"), ("terms", "is_stopped", "models")),
+    "receipts": Table(
+        "reins_receipts",
+        ("run_id", "token"),
+        ("session_id", "given_to", "after_visit", "closed_by"),
+    ),
     "paused_queues": Table("reins_paused_queues", ("queue",)),
 }
 """By the name of the section that puts a row there. `stray_` before it takes one away."""
@@ -67,12 +73,16 @@ def of_run(run: Run, now: float, leases: Mapping[str, float]) -> dict[str, list[
             row["due_at"] = leases.get(row["slot"].removeprefix(LEASE), now)
     stopped_runs.project(write, run)
     write.rows["runs"] = write.rows.pop("new_runs")
+    tie, held = run.progress.session, session_table.row_of(run)
+    write.rows["sessions"] = [{"id": tie.id, **held._asdict()}] if tie and held else []
     return write.rows
 
 
 def is_note(work: Row) -> bool:
-    """Work that another run's events made. One too many only costs a worker a look."""
-    return bool(work["slot"].startswith((lanes.CHILD_ENDED, lanes.CANCEL, lanes.TOP_UP)))
+    """Work that came from outside the run. One too many only costs a worker a look."""
+    return bool(
+        work["slot"].startswith((lanes.CHILD_ENDED, lanes.CANCEL, lanes.TOP_UP, lanes.MAIL))
+    )
 
 
 def compare(stream_id: str, version: int, stored: Sections, due: Sections, now: float) -> Finding:

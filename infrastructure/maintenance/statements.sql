@@ -79,6 +79,30 @@ SELECT CAST(run_id AS text), CAST(run_id AS text), meter FROM reins_stopped_runs
 -- name: stored.stopped_runs.behind
 SELECT 1 WHERE false
 
+-- name: stored.sessions
+SELECT CAST(run_id AS text), CAST(id AS text), CAST(run_id AS text), terms, is_stopped, models
+FROM reins_sessions s ORDER BY s.run_id
+
+-- name: stored.sessions.behind
+SELECT 1 WHERE 1 = 0
+
+-- name: stored.receipts
+SELECT CAST(run_id AS text), CAST(run_id AS text), token, CAST(session_id AS text), CAST(given_to AS text),
+    after_visit, closed_by
+FROM reins_receipts r ORDER BY r.run_id
+
+-- name: stored.receipts.behind
+SELECT 1 WHERE 1 = 0
+
+-- name: mailbox
+SELECT CAST(session_id AS text), body FROM reins_mailbox
+
+-- name: mailbox.behind
+SELECT 1 WHERE 1 = 0
+
+-- name: mail_names
+SELECT DISTINCT name FROM reins_mailbox WHERE session_id = :id AND unread_by IS NULL
+
 -- name: inbox
 SELECT CAST(stream_id AS text), number FROM reins_inbox i ORDER BY i.stream_id
 

@@ -34,7 +34,7 @@ from ..projections.footprint import Footprint
 from ..statistics import counting
 from ..statistics.tallies import Tallies, from_rows
 from ..store import Store
-from . import budget_periods, rows
+from . import budget_periods, mailboxes, rows
 from .findings import LOG, Difference, Finding, unlike
 from .reading import Moment, read
 from .replays import Replay
@@ -60,7 +60,8 @@ def examine(
     """Report each finding as it is made."""
 
     def compare(moment: Moment, totals: Totals) -> None:
-        for finding in chain(Streams(moment, totals).findings(progress), totals.findings()):
+        streams = Streams(moment, totals).findings(progress)
+        for finding in chain(streams, totals.findings(), mailboxes.findings(moment)):
             report(finding)
 
     at_one_moment(store, compare)
@@ -165,10 +166,13 @@ class Streams:
         self._add_to_totals(replay, position, stored)
         due = rows.of_run(run, now, self._leases) | {
             "trails": trails,
+            "receipts": [*replay.receipts.values()],
             "charges": self._enter(book),
             "snapshots": sound_snapshots,
             "watches": stored["watches"],  # One too many does no harm.
         }
+        for_mail = mailboxes.missing_work(self._moment, run, stored["work"])
+        due["work"] = due.get("work", []) + for_mail
         _set_aside(stored, due, run, is_behind=self._moment.is_behind)
         finding = rows.compare(run.id, run.version, stored, due, now)
         if finding.sections.keys() & {"charges", "stray_charges"}:

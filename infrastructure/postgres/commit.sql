@@ -135,6 +135,10 @@ BEGIN
         ));
     END IF;
 
+    IF batch ?| ARRAY['holders', 'freed_sessions'] THEN
+        objections := objections || reins_session_objections(batch);
+    END IF;
+
     IF objections = '[]' AND batch ? 'keys' THEN
         objections := reins_take_keys(batch -> 'keys');
     END IF;
@@ -207,6 +211,10 @@ BEGIN
             w(id uuid, since float8, due_at float8, priority int, slot text, lane text)
         ON CONFLICT (stream_id, slot) DO UPDATE
         SET since = excluded.since, due_at = excluded.due_at, lane = excluded.lane;
+    END IF;
+
+    IF batch ?| ARRAY['mail', 'mail_waits', 'receipts', 'sessions', 'freed_sessions'] THEN
+        has_woken := reins_apply_sessions(batch, bodies, now) OR has_woken;
     END IF;
 
     IF batch ? 'watches' THEN

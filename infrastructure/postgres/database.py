@@ -24,7 +24,7 @@ from ..database.writes import Conflict, Row, Write, notice_rows
 from . import connecting, locking, maintenance
 from .connection import Connection
 
-_ROUTINES = ("locking.sql", "commit.sql", "work.sql", "maintenance.sql")
+_ROUTINES = ("locking.sql", "mailbox.sql", "commit.sql", "work.sql", "maintenance.sql")
 _FRESH_READS = "SET default_transaction_isolation = 'read committed'"
 _WAYS_OUT = {
     "42501": "Connect once as a role that has CREATE on the schema, and owns any tables of Reins.",
@@ -77,6 +77,12 @@ class PostgresDatabase(Database):
                 start += length
             if rows:
                 sections[section] = rows
+        if "mail" in sections:
+            sections["mail"] = []
+            for row in batch.rows["mail"]:
+                bodies.append(body := row["body"])
+                sections["mail"].append(row | {"body": None, "start": start, "length": len(body)})
+                start += len(body)
         if batch.notices:
             sections["notices"] = notice_rows(batch)
         parameters = {"batch": to_json(sections).decode(), "bodies": b"".join(bodies), "now": now}

@@ -1,8 +1,8 @@
 """What a batch must lock, so that batches which have nothing in common flush together.
 
-A batch shares the log's lock, and locks its subjects: its streams and its meters. That is enough
-for the sections below, which touch no rows but those of the batch's subjects. A batch with any
-other section takes the log's lock alone, and so is checked against all that came before it.
+A batch shares the log's lock, and locks its subjects: its streams, sessions and meters. That is
+enough for the sections below, which touch no rows but those of the batch's subjects.
+With any other section, it takes the log's lock alone, and is checked against all before it.
 """
 
 from zlib import crc32
@@ -12,6 +12,8 @@ from ..database.writes import Write
 _SUBJECT_BY_SECTION = {
     "streams": "id",
     "watches": "run_id",
+    **dict.fromkeys(("holders", "mail", "taken_mail", "mail_waits"), "id"),
+    **dict.fromkeys(("sessions", "freed_sessions"), "id"),
     "draws": "meter",
     "ceilings": "meter",
     "permits": "meter",
@@ -20,7 +22,7 @@ _SUBJECT_BY_SECTION = {
 }
 _OF_ITS_STREAMS = {
     *("new_runs", "changed_runs", "ended_runs", "tags", "work", "done_work"),
-    *("absorbed", "ended_turns", "continued_runs"),
+    *("absorbed", "ended_turns", "receipts", "continued_runs"),
     "new_periods",  # Only for the meters in `draws`.
     "keys",  # Their unique index settles a race.
     "open_queues",  # Only read. Whoever pauses a queue is alone.

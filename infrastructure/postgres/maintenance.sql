@@ -211,6 +211,13 @@ BEGIN
         INSERT INTO reins_paused_queues
         SELECT * FROM jsonb_to_recordset(document -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
         PERFORM reins_put_trails(document -> 'trails');
+
+        DELETE FROM reins_sessions s USING jsonb_to_recordset(document -> 'stray_sessions') x(id uuid, run_id uuid)
+        WHERE s.id = x.id AND s.run_id = x.run_id;
+        DELETE FROM reins_receipts r USING jsonb_to_recordset(
+            coalesce(document -> 'stray_receipts', '[]') || coalesce(document -> 'receipts', '[]')
+        ) x(run_id uuid, token text) WHERE r.run_id = x.run_id AND r.token = x.token;
+        PERFORM reins_put_sessions(document -> 'sessions'), reins_put_receipts(document -> 'receipts');
     END IF;
     COMMIT;
 END $$;
@@ -264,6 +271,10 @@ BEGIN
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
     DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
     DELETE FROM reins_turns WHERE stream_id = ANY (ids);
+    DELETE FROM reins_receipts WHERE run_id = ANY (ids);
+    DELETE FROM reins_mailbox WHERE unread_by = ANY (ids);
+    WITH freed AS (DELETE FROM reins_sessions WHERE run_id = ANY (ids) RETURNING id)
+    DELETE FROM reins_mailbox USING freed WHERE session_id = freed.id AND unread_by IS NULL;
     DELETE FROM reins_stopped_runs WHERE run_id = ANY (ids);
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     SELECT stream_id, version, topic, decode(state, 'hex')

@@ -101,3 +101,15 @@ FROM reins_load(CAST(:after AS jsonb)) GROUP BY id
 -- name: runs_by_keys
 SELECT idempotency_key, CAST(run_id AS text) FROM reins_workflow_dispatch_keys
 WHERE idempotency_key = ANY (ARRAY(SELECT json_array_elements_text(CAST(:keys AS json))))
+
+-- name: session
+SELECT * FROM reins_session(CAST(:id AS uuid), :token, :name)
+
+-- name: oldest_mail
+SELECT * FROM reins_oldest_mail(CAST(:id AS uuid), CAST(:most AS int))
+
+-- name: oldest_mail_by_name
+SELECT * FROM reins_oldest_mail_by_name(CAST(:id AS uuid), CAST(:after AS jsonb))
+
+-- name: receipt
+SELECT * FROM reins_receipt(CAST(:id AS uuid), :token)

@@ -8,6 +8,7 @@ from ...domain.run import meter_readings
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...domain.scheduling.due_work import DueWork, work_due
+from . import session_table
 
 
 class Footprint(NamedTuple):
@@ -20,6 +21,7 @@ class Footprint(NamedTuple):
     has_ended: bool = False
     is_cancelled: bool = False
     interruptions: int = 0
+    session: session_table.SessionRow | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Footprint":
@@ -41,4 +43,5 @@ class Footprint(NamedTuple):
             run.has_ended,
             is_cancelled,
             progress.interruptions,
+            progress.session and session_table.row_of(run),
         )

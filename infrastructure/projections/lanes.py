@@ -12,6 +12,7 @@ from ...domain.scheduling.due_work import ANY_WORKER, Lane
 CHILD_ENDED = "ended:"
 CANCEL = "cancel:"
 TOP_UP = "top-up:"
+MAIL = "mail"
 TICK = "tick"
 INBOX = "inbox-"
 

@@ -35,6 +35,18 @@ WHERE m.period_ends_at <= :now OR coalesce(:ceiling, m.ceiling) < :must_fit
 -- name: object.premises
 SELECT 'premise', name FROM reins_meters WHERE name = :meter AND spent NOT BETWEEN :least AND :most
 
+-- name: object.holders
+SELECT 'session', :id WHERE :run_id IS NOT (SELECT run_id FROM reins_sessions WHERE id = :id)
+
+-- name: object.mail
+SELECT 'session', :id FROM reins_mailbox WHERE token = :token AND session_id = :id
+UNION ALL
+SELECT 'session', :id FROM reins_receipts WHERE session_id = :id AND token = :token
+
+-- name: object.freed_sessions
+SELECT 'session', :id FROM reins_mailbox INDEXED BY reins_mailbox_in_order
+WHERE :must_be_empty AND session_id = :id AND unread_by IS NULL LIMIT 1 OFFSET :taken
+
 -- name: take_turn
 INSERT INTO reins_turns VALUES (:id, :turn, :turn_until)
 ON CONFLICT (stream_id) DO UPDATE SET holder = :turn, until = :turn_until WHERE until <= :now
@@ -73,6 +85,42 @@ DELETE FROM reins_work WHERE stream_id = :id AND slot = :slot
 
 -- name: apply.work
 INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot, :lane)
+
+-- name: apply.mail.put
+INSERT INTO reins_mailbox (session_id, token, name, given_to, body) VALUES (:id, :token, :name, :given_to, :body)
+
+-- name: apply.mail.tell
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
+SELECT :run_id, :now, 0, :slot, '' WHERE :run_id IS NOT NULL
+
+-- name: apply.taken_mail
+DELETE FROM reins_mailbox WHERE token = :token AND session_id = :id
+
+-- name: apply.receipts
+INSERT INTO reins_receipts VALUES (:run_id, :token, :session_id, :given_to, :after_visit, :closed_by)
+ON CONFLICT DO UPDATE SET given_to = coalesce(:given_to, given_to),
+    after_visit = coalesce(:after_visit, after_visit), closed_by = coalesce(:closed_by, closed_by)
+
+-- name: apply.sessions.put
+INSERT OR REPLACE INTO reins_sessions VALUES (:id, :run_id, :terms, :is_stopped, :models)
+
+-- name: apply.sessions.give_back
+UPDATE reins_mailbox SET unread_by = NULL WHERE unread_by = :run_id
+
+-- name: apply.freed_sessions.delete
+DELETE FROM reins_sessions WHERE id = :id
+
+-- name: apply.freed_sessions.mark
+UPDATE reins_mailbox SET unread_by = :run_id WHERE session_id = :id AND unread_by IS NULL
+
+-- name: apply.mail_waits
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
+SELECT :run_id, :now, 0, :slot, '' WHERE :needed <= (
+    SELECT count(*) FROM json_each(:names) wanted WHERE EXISTS (
+        SELECT 1 FROM reins_mailbox INDEXED BY reins_mailbox_by_name
+        WHERE session_id = :id AND name = wanted.value AND unread_by IS NULL
+    )
+)
 
 -- name: apply.watches.running
 INSERT OR IGNORE INTO reins_watches

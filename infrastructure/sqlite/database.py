@@ -21,6 +21,7 @@ from . import batches, connecting, maintenance
 from .connecting import USUAL, Options
 
 _SLOWEST_POLL_SECONDS = 0.05
+_MAY_MAKE_WORK = frozenset({"ended_runs", "watches", "mail", "mail_waits"})
 
 
 class SQLiteDatabase(Database):
@@ -63,7 +64,7 @@ class SQLiteDatabase(Database):
         if not conflicts:
             for notice in notice_rows(batch):
                 self.wakeups.publish(notice["channel"], notice["message"])
-            if "ended_runs" in batch.rows or "watches" in batch.rows:
+            if not _MAY_MAKE_WORK.isdisjoint(batch.rows):
                 self.wakeups.publish(WORK, NEW_WORK)
         return conflicts
 

@@ -143,6 +143,18 @@ DELETE FROM reins_paused_queues WHERE queue = :queue
 -- name: repair.paused_queues.put
 INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
 
+-- name: repair.stray_sessions.delete
+DELETE FROM reins_sessions WHERE id = :id AND run_id = :run_id
+
+-- name: repair.sessions.put
+INSERT OR REPLACE INTO reins_sessions VALUES (:id, :run_id, :terms, :is_stopped, :models)
+
+-- name: repair.stray_receipts.delete
+DELETE FROM reins_receipts WHERE run_id = :run_id AND token = :token
+
+-- name: repair.receipts.put
+INSERT OR REPLACE INTO reins_receipts VALUES (:run_id, :token, :session_id, :given_to, :after_visit, :closed_by)
+
 -- name: purge.ended_runs.tell
 INSERT OR IGNORE INTO reins_work
 SELECT watcher_id, :now, NULL, 0, :slot, '' FROM reins_watches WHERE run_id = :id
@@ -173,6 +185,18 @@ DELETE FROM reins_stopped_runs WHERE run_id = :id
 
 -- name: purge.streams.turns
 DELETE FROM reins_turns WHERE stream_id = :id
+
+-- name: purge.streams.receipts
+DELETE FROM reins_receipts WHERE run_id = :id
+
+-- name: purge.streams.unread_mail
+DELETE FROM reins_mailbox WHERE unread_by = :id
+
+-- name: purge.streams.mail
+DELETE FROM reins_mailbox WHERE session_id = (SELECT id FROM reins_sessions WHERE run_id = :id) AND unread_by IS NULL
+
+-- name: purge.streams.sessions
+DELETE FROM reins_sessions WHERE run_id = :id
 
 -- name: purge.tombstone.append
 INSERT INTO reins_events (originator_id, originator_version, topic, state)

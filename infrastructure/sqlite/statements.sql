@@ -54,7 +54,8 @@ WHERE stream_id IN (SELECT value FROM json_each(:ids)) GROUP BY stream_id
 SELECT max(notification_id) FROM reins_events
 
 -- name: news
-SELECT (SELECT max(notification_id) FROM reins_events), (SELECT max(number) FROM reins_inbox)
+SELECT (SELECT max(notification_id) FROM reins_events), (SELECT max(number) FROM reins_inbox),
+    (SELECT max(number) FROM reins_mailbox)
 
 -- name: runs_by_keys
 SELECT idempotency_key, run_id FROM reins_workflow_dispatch_keys
@@ -86,3 +87,47 @@ INSERT OR REPLACE INTO reins_workers VALUES (:worker, :abilities, :until)
 
 -- name: forget_workers
 DELETE FROM reins_workers WHERE expires_at <= :now
+
+-- name: session
+SELECT s.run_id, s.terms, s.is_stopped, s.models, coalesce(
+    (SELECT given_to FROM reins_mailbox WHERE token = :token AND session_id = :id),
+    (SELECT coalesce(given_to, run_id) FROM reins_receipts WHERE session_id = :id AND token = :token)
+),
+EXISTS (SELECT 1 FROM reins_inbox WHERE stream_id = :id),
+EXISTS (
+    SELECT 1 FROM reins_mailbox INDEXED BY reins_mailbox_by_name
+    WHERE session_id = :id AND name = :name AND unread_by IS NULL
+)
+FROM (SELECT 1) LEFT JOIN reins_sessions s ON s.id = :id
+
+-- name: oldest_mail
+SELECT token, body FROM reins_mailbox INDEXED BY reins_mailbox_in_order
+WHERE session_id = :id AND unread_by IS NULL ORDER BY number LIMIT :most
+
+-- name: oldest_mail_by_name
+SELECT m.number, m.body, EXISTS (
+    SELECT 1 FROM reins_mailbox INDEXED BY reins_mailbox_in_order
+    WHERE session_id = :id AND number > m.number AND unread_by IS NULL
+) FROM json_each(:after) wanted CROSS JOIN reins_mailbox m ON m.number = (
+    SELECT number FROM reins_mailbox INDEXED BY reins_mailbox_by_name
+    WHERE session_id = :id AND name = wanted.key AND number > wanted.value AND unread_by IS NULL
+    ORDER BY number LIMIT 1
+)
+
+-- name: receipt
+SELECT place, p.run_id, (SELECT status FROM reins_runs WHERE id = p.run_id),
+    (SELECT max(originator_version) FROM reins_events WHERE originator_id = p.run_id),
+    after_visit, closed_by, topic, state
+FROM (
+    SELECT 'history' AS place, run_id, after_visit, closed_by FROM reins_receipts
+    WHERE session_id = :id AND token = :token
+    UNION ALL
+    SELECT 'history', run_id, after_visit, closed_by FROM reins_receipts WHERE run_id = :id AND token = :token
+    UNION ALL
+    SELECT 'mailbox', coalesce(unread_by, (SELECT run_id FROM reins_sessions WHERE id = :id)), NULL, NULL
+    FROM reins_mailbox WHERE token = :token AND session_id = :id
+    UNION ALL
+    SELECT 'inbox', NULL, NULL, NULL WHERE EXISTS (SELECT 1 FROM reins_inbox WHERE stream_id = :id)
+    UNION ALL
+    SELECT 'run', id, NULL, NULL FROM reins_runs WHERE id = :id
+) p LEFT JOIN reins_events ON originator_id = p.run_id AND originator_version = closed_by

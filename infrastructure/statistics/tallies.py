@@ -235,6 +235,10 @@ class _Moment:
     def state_published(self, event: code.StatePublished) -> None:
         self.trail.resize(event.put, event.extend, (), event.deltas)
 
+    def started_over(self, event: code.StartedOver) -> None:
+        self.trail.sizes.clear()
+        self.trail.resize(event.encoded_state, {})
+
     def workflows_started(self, event: steps.WorkflowsStarted) -> None:
         self.trail.started_workflows += event.started
 
@@ -363,5 +367,6 @@ _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     code.StepRequested: _Moment.step_requested,
     code.StepAbandoned: _Moment.step_closed,
     code.StepFailed: _Moment.step_closed,
+    code.StartedOver: _Moment.started_over,
     code.StatePublished: _Moment.state_published,
 }

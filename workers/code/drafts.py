@@ -12,6 +12,7 @@ from ...domain.events.code import CodeEvent, StepFailed
 from ...domain.events.lifecycle import CompensationStarted
 from ...domain.events.steps import StepCompleted
 from ...domain.run.aggregate import RunEvent
+from .messages import Reply
 from .requests import Abandonment, Request
 
 OUTCOMES = frozenset({StepCompleted, StepFailed, CompensationStarted})
@@ -26,6 +27,7 @@ class Draft:
     heard: list[RunEvent] = field(default_factory=list)
     asked: list[Request | Abandonment] = field(default_factory=list)
     published: dict[str, bytes] = field(default_factory=dict)
+    replies: list[Reply] = field(default_factory=list)
     is_repeatable: bool = True
     """False once the function has seen a time or a version that another try would change."""
     is_refused: bool = False

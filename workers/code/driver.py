@@ -48,6 +48,8 @@ class Driver:
         code.unblock(run)
         _record(execution, draft, run, runtime)
         execution.version = run.version
+        if execution.started_over_at != progress.started_over_at:
+            self.close()
         return True
 
     def is_far_behind(self, run: Run) -> bool:
@@ -100,6 +102,7 @@ def catch_up(
 
 def _still_holds(execution: Execution, run: Run) -> bool:
     is_alike = run.progress.asyncio_version in (None, execution.loop.asyncio_version)
+    is_alike = is_alike and execution.started_over_at == run.progress.started_over_at
     return is_alike and execution.revivals == run.progress.revivals
 
 
@@ -125,7 +128,14 @@ def _has_missed_only_attempts(execution: Execution, run: Run, fresh: list[RunEve
 
 
 def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> None:
-    ending, requests = execution.ending, execution.requests
+    ending, requests, replies = execution.ending, execution.requests, execution.replies
+    for reply in replies.unrecorded:
+        code.reply(run, *reply)
+    draft.replies += replies.unrecorded
+    replies.unrecorded.clear()
+    if execution.next_state is not None and not execution.fault:
+        code.start_over(run, execution.next_state, replies.unanswered(), execution.now)
+        return
     error = execution.fault or (_error_of(ending) if ending else None)
     if error is None and not (ending or requests.open):  # A user's error may itself be false.
         error = NotDurableError(

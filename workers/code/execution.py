@@ -13,8 +13,16 @@ from ...application.registry.registry import Registry
 from ...domain.arguments import Duration
 from ...domain.errors import NotDurableError, SignalTimeoutError, StepFailedError
 from ...domain.events.base import Dated
-from ...domain.events.code import Patched, StepAbandoned, StepFailed, StepRequested, Suspended
+from ...domain.events.code import (
+    Patched,
+    StartedOver,
+    StepAbandoned,
+    StepFailed,
+    StepRequested,
+    Suspended,
+)
 from ...domain.events.lifecycle import Dispatched, Retried
+from ...domain.events.messages import Replied, SignalTaken
 from ...domain.events.steps import StepCompleted
 from ...domain.events.whole_values import RecentResults
 from ...domain.run.aggregate import Run, RunEvent
@@ -24,6 +32,7 @@ from . import wait_for
 from .calls import CodeInvocation
 from .drafts import OUTCOMES, Draft
 from .event_loop import Loop
+from .messages import Replies
 from .requests import Abandonment, Request, Requests, described
 
 
@@ -38,6 +47,9 @@ class Execution:
     def __init__(self, run: Run, registry: Registry, main: "Main") -> None:
         self.run_id = run.id
         self.seed = run.progress.origin.lineage.seed or run.id
+        self.started_over_at = run.progress.started_over_at
+        if self.started_over_at:
+            self.seed += f":{self.started_over_at}"
         self.workflow = run.definition.name
         self.registry = registry
         self.revivals = run.progress.revivals
@@ -48,14 +60,17 @@ class Execution:
         self._begin(run, run.progress.asyncio_version or wait_for.NATIVE)
 
     def _begin(self, run: Run, asyncio_version: AsyncioVersion) -> None:
-        self.version = 0
-        """Of the last event that it has been through."""
+        self.version = max(self.started_over_at - 1, 0)
+        """Of the last event that it has been through, or need not hear of."""
         self.now: datetime = run.created_on
         self.requests = Requests()
         self.results = RecentResults()
         self.loop = Loop(self.seed, self.requests, asyncio_version)  # type: ignore[abstract]
         self.unpublished: dict[str, bytes] = {}
         self.new_patches: dict[str, int] = {}
+        self.replies = Replies()
+        self.next_state: dict[str, bytes] | None = None
+        """Set once the function has asked to start over."""
         self.fault: BaseException | None = None
         """What stops the run without the function's knowledge, since a replay would not see it."""
         self._main: asyncio.Task[Any] | None = None
@@ -93,8 +108,12 @@ class Execution:
             self.loop.is_live = 0 < progress.unread_since <= self.version
             if type(event) is StepRequested or type(event) is StepAbandoned:
                 self._match(event)
-            elif type(event) is Suspended and not self.loop.is_live and (self.ending or self.fault):
+            elif type(event) is Suspended and not self.loop.is_live and self._is_over():
                 raise Mismatch("the function still waiting", self._instead())
+            elif (
+                type(event) is SignalTaken and event.expects_reply and event.visit in requests.open
+            ):
+                self.replies.owed[event.visit] = event.token
             elif type(event) in _TOLD and self.version not in undone:
                 at = event.happened_at if isinstance(event, Dated) else event.timestamp
                 self.now = at if self.version == 1 else max(at, self.now)
@@ -116,6 +135,7 @@ class Execution:
             draft.is_refused, self.version = True, draft.base
             self.requests.asked.extendleft(reversed(draft.asked))
             self.unpublished = draft.published | self.unpublished
+            self.replies.unrecorded[:0] = draft.replies
 
     @property
     def ending(self) -> asyncio.Task[Any] | None:
@@ -143,11 +163,24 @@ class Execution:
 
     def publish(self, data: object) -> None:
         self.require_inside()
-        if self.loop.is_live:
+        if self.loop.is_live and not self.requests.is_closed:
             try:
                 self.unpublished |= Update.of_data(data, "The published state").put
             except Exception as error:  # noqa: BLE001 (it fails the run)
                 self.fault = self.fault or error
+
+    def reply(self, visit: int, value: bytes) -> None:
+        self.require_inside()
+        if not self.requests.is_closed:
+            self.replies.give(visit, value, self.requests.count, is_live=self.loop.is_live)
+
+    def start_over(self, state: object) -> asyncio.Future[Any]:
+        """From here on nothing that the function asks for is heard, and the future never ends."""
+        self.require_inside()
+        if not self.requests.is_closed:
+            self.next_state = Update.of_data(state, "The state to start over with").put
+            self.requests.is_closed = True
+        return self.loop.create_future()
 
     def patched(self, patch: str) -> bool:
         self.require_inside()
@@ -164,20 +197,25 @@ class Execution:
         self.requests.open.clear()
 
     def _look_ahead(self, events: Sequence[RunEvent]) -> set[int]:
-        """Note the patches, and find the failures that a retry has taken back."""
+        """Note the patches and the replies, and find the failures that a retry has taken back."""
         undone = set[int]()
         for event in events:
             if type(event) is Patched:
                 self._patches.setdefault(event.patch, event.since)
+            elif type(event) is Replied:
+                self.replies.recorded.add(event.token)
             elif type(event) is Retried:
                 undone.update(event.taken_back)
         return undone
+
+    def _is_over(self) -> bool:
+        return bool(self.ending or self.fault) or self.next_state is not None
 
     def _match(self, event: StepRequested | StepAbandoned) -> None:
         if type(event) is StepAbandoned and self.ending:
             return  # The run gave up on whatever the function left open, in an order of its own.
         asked = self.requests.asked
-        is_over = type(event) is StepRequested and (self.ending or self.fault)
+        is_over = type(event) is StepRequested and self._is_over()
         if asked and asked[0].fits(event) and not is_over:
             asked.popleft()
             return
@@ -190,6 +228,8 @@ class Execution:
     def _instead(self) -> str:
         if self.fault:
             return _since_it_raised(self.fault)
+        if self.next_state is not None:
+            return "start_over()"
         if not (self._main and self._main.done()):
             return "nothing at that point"
         error = None if self._main.cancelled() else self._main.exception()
@@ -206,7 +246,8 @@ class Execution:
                 outcome.set_exception(
                     (SignalTimeoutError if is_timeout else StepFailedError)(event.failure)
                 )
-        elif isinstance(event, Dispatched):
+        elif isinstance(event, Dispatched | StartedOver):
+            self.requests.count = event.last_visit if isinstance(event, StartedOver) else 0
             self._main = self.loop.create_task(
                 self._call(self, State(event.encoded_state | event.changed_input))
             )
@@ -251,4 +292,4 @@ def _since_it_raised(error: BaseException) -> str:
 Main = Callable[[Execution, State], Coroutine[Any, Any, Any]]
 """Calls the workflow's function, given its initial state."""
 
-_TOLD = OUTCOMES | {Dispatched}
+_TOLD = OUTCOMES | {Dispatched, StartedOver}

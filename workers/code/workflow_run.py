@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from random import Random
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
 
 from ...application import options
@@ -20,12 +20,14 @@ from ...domain import arguments
 from ...domain.arguments import Duration
 from ...domain.definitions.steps.base import RESULT
 from ...domain.definitions.steps.gathering import Mode
+from ...domain.definitions.steps.signals import WaitForSignal
 from ...domain.run.aggregate import Run
 from ...domain.values import codec, ids
 from ...domain.values.ids import RunId
 from ...domain.values.state import State
 from ..telemetry import logs
 from .execution import Execution
+from .messages import Message
 from .requests import ITEMS, Request
 from .step_calls import StepCalls, as_list
 
@@ -62,14 +64,26 @@ class WorkflowRun(StepCalls):
         self, name: str, timeout: Duration | None = None, *, model: type | None = None
     ) -> Any:
         """The signal's payload, as `model` if one is given. Raises `SignalTimeoutError`."""
-        execution = self._execution
-        step = steps.wait_for_signal(
-            execution.registry, execution.workflow, name, model, RESULT, timeout
-        )
-        payload = await execution.ask(Request(step))
-        if model is None:
-            return codec.decode(payload)
-        return signal_models.converter(model, step.signal).decoded(payload)
+        step = self._signal_wait(name, timeout, model)
+        return _payload(await self._execution.ask(Request(step)), step.signal, model)
+
+    @overload
+    async def receive(
+        self, name: str, timeout: Duration | None = ..., *, model: type[R]
+    ) -> Message[R]: ...
+    @overload
+    async def receive(
+        self, name: str, timeout: Duration | None = ..., model: type | None = ...
+    ) -> Message[Any]: ...
+
+    async def receive(
+        self, name: str, timeout: Duration | None = None, model: type | None = None
+    ) -> Message[Any]:
+        """As `wait_for_signal`, but the `Message` has a `reply` for whoever sent it."""
+        execution, step = self._execution, self._signal_wait(name, timeout, model)
+        outcome = execution.ask(Request(step.model_copy(update={"expects_reply": True})))
+        reply = partial(execution.reply, execution.requests.count)
+        return Message(_payload(await outcome, step.signal, model), reply)
 
     async def wait_for_decision(
         self, name: str = "decision", timeout: Duration | None = None
@@ -106,6 +120,11 @@ class WorkflowRun(StepCalls):
         given = {ITEMS: codec.encode([*map(ids.run_id, as_list(run_ids))], "The run ids")}
         return list(codec.decode(await self._execution.ask(Request(step, given))))
 
+    async def start_over(self, state: object = None) -> NoReturn:
+        """Call the function again from the top, with this state. Replays begin there too."""
+        while True:
+            await self._execution.start_over(state)
+
     def set_state(self, data: object = None, /, **keys: object) -> None:
         """Merge a mapping, a model or keywords into the public state."""
         self._execution.publish(data)
@@ -127,10 +146,20 @@ class WorkflowRun(StepCalls):
         """False, for good, in a run that had passed this point before the call was added."""
         return self._execution.patched(arguments.name(patch, "The patch's id"))
 
+    def _signal_wait(self, name: str, timeout: object, model: type | None) -> WaitForSignal:
+        registry, workflow = self._execution.registry, self._execution.workflow
+        return steps.wait_for_signal(registry, workflow, name, model, RESULT, timeout)
+
     def _generator(self) -> Random:
         self._execution.require_inside()
         self._random = self._random or Random(self._execution.seed)
         return self._random
+
+
+def _payload(encoded: bytes, signal: str, model: type | None) -> Any:
+    if model is None:
+        return codec.decode(encoded)
+    return signal_models.converter(model, signal).decoded(encoded)
 
 
 def new_execution(run: Run, registry: Registry) -> Execution:

@@ -125,7 +125,7 @@ class Decider:
         """Go as far as no handler is needed, and say whether this worker may start one."""
         run, runtime = decision.run, self.runtime
         progress, code = run.progress, run.definition.code_key
-        is_ours = self._can_take(run)
+        is_ours, mail = self._can_take(run), progress.session and decision.cached.mail_reader()
         for _ in range(_MAX_PASSES):
             if code and is_ours:
                 is_ours = self._drive(decision)
@@ -135,6 +135,8 @@ class Decider:
             if progress.unread_since and not is_ours:
                 self._expire_unless_expected(run, news)
             heard_until = news.heard_until()
+            if mail and mail.read(run, runtime, heard_until):
+                continue
             progression.advance(run, heard_until)
             if heard_until < run.now and not progress.unread_since and timeline.next_due(run):
                 return False
@@ -148,7 +150,7 @@ class Decider:
             )
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours
-        progression.advance(run, news.heard_until())
+        progression.advance(run, NOTHING_HEARD if mail else news.heard_until())
         return False
 
     def _drive(self, decision: Decision) -> bool:

@@ -15,6 +15,7 @@ from itertools import islice
 
 from ...application.commands import topping_up
 from ...application.runtime import Runtime
+from ...application.sessions import starting
 from ...domain.budgets.meters import Reading
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.meter_readings import MeterReadings
@@ -275,6 +276,8 @@ class Engine:
         cached.backup = tracked.copy() if cached.is_contended else None
         decision = decider.decide(cached, tracked.edit().at(now), slots)
         if decision.run.new_events or decision.claimed:
+            if decision.run.progress.session:
+                starting.follow(self._store, tracked, decision.write)
             turn = turn_after(cached.conflicts, self._settings.id, now.timestamp())
             lease = self._settings.lease_seconds
             if decision.tickets:  # Saving them may yet take this thread aside.

@@ -8,10 +8,12 @@ from ...domain.commands.attempts import Ticket
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...infrastructure.event_log.run_repository import Tracked
+from ...infrastructure.projections import lanes
 from ..code.driver import Driver
 from ..handlers.attempt import Attempt
 from ..handlers.invocations import Invocation, StepInvocation
 from ..handlers.reports import Report
+from .mail_reader import MailReader
 from .outside_news import Patience
 
 _MAX_CACHED_RUNS = 1000
@@ -51,6 +53,7 @@ class CachedRun:
     """Its reports are too large for one write."""
     abort: Abort | None = None
 
+    mail: MailReader | None = None
     patience: Patience = field(default_factory=Patience)
     conflicts: int = 0
     is_contended: bool = False
@@ -63,6 +66,12 @@ class CachedRun:
         if not self.latest_invocation or self.latest_invocation[0] != step_run.number:
             self.latest_invocation = step_run.number, StepInvocation(step_run)
         return self.latest_invocation[1]
+
+    def mail_reader(self) -> MailReader:
+        """For one round of a session's run."""
+        expects_mail = not self.mail or self.mail.expects_mail or lanes.MAIL in self.claimed
+        self.mail = MailReader(expects_mail)
+        return self.mail
 
     def roll_back(self) -> None:
         """Forget the decisions that were not committed."""

@@ -144,7 +144,7 @@ def _replayed(runtime: Runtime, history: History, run: Run, step_run: StepRun) -
         )
     execution = new_execution(run, runtime.registry)
     try:
-        execution.follow(history.events, run)
+        execution.follow(history.events[execution.version :], run)
         return execution.invocation(step_run.number)
     except Mismatch as mismatch:
         raise ArgumentError(f"The code does not fit the run: {mismatch}.") from None

@@ -49,7 +49,9 @@ def _problem(runtime: Runtime, run: Run) -> str | None:
     if not missing and run.definition.code:
         execution = new_execution(run, runtime.registry)
         try:
-            execution.follow(runtime.store.runs.history(run.id, up_to=run.version), run)
+            execution.follow(
+                runtime.store.runs.history(run.id, execution.version, run.version), run
+            )
         except Mismatch as mismatch:
             return f"The code does not fit: {mismatch}."
         finally:

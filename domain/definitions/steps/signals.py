@@ -84,6 +84,8 @@ class WaitForSignal(SignalWait):
     """The JSON Schema of the payload's model, for senders that do not have its class."""
     payload_rules: str | None = None
     """The same with what JSON Schema cannot say, such as aliases. It is no part of the hash."""
+    expects_reply: bool = False
+    """In code: it is a `receive`."""
 
     def signal_names(self) -> tuple[str, ...]:
         return (self.signal,)

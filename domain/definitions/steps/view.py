@@ -64,6 +64,8 @@ class Signal(NamedTuple):
     version: int
     received_at: datetime
     payload: bytes
+    token: str
+    """Of its receipt. A snapshot of release 0.1 that lacks one is passed over."""
 
 
 class Signals(Protocol):

@@ -85,3 +85,40 @@ CREATE INDEX reins_stopped_runs_by_meter ON reins_stopped_runs (meter, run_id);
 INSERT INTO reins_stopped_runs
 SELECT id, '' FROM reins_runs WHERE status = 'failed' AND error_type = 'budget_exceeded'
     AND EXISTS (SELECT 1 FROM reins_meters WHERE name > 'shared_budget:' AND name < 'shared_budget;');
+
+-- Sessions. A key has a row while a run holds it: one that is unfinished, or that a budget stopped.
+CREATE TABLE reins_sessions (
+    id uuid PRIMARY KEY,
+    run_id uuid NOT NULL,
+    terms text NOT NULL,
+    is_stopped integer NOT NULL,
+    models text NOT NULL
+);
+CREATE INDEX reins_sessions_by_run ON reins_sessions (run_id);
+
+-- Signals to sessions that no run has taken. Like the inbox, the log could not rebuild this.
+CREATE TABLE reins_mailbox (
+    session_id uuid,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    given_to uuid NOT NULL,
+    unread_by uuid,
+    token text COLLATE "C",
+    name text COLLATE "C" NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (token, session_id)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
+CREATE INDEX reins_mailbox_in_order ON reins_mailbox (session_id, number) WHERE unread_by IS NULL;
+CREATE INDEX reins_mailbox_by_name ON reins_mailbox (session_id, name, number) WHERE unread_by IS NULL;
+CREATE INDEX reins_mailbox_unread ON reins_mailbox (unread_by) WHERE unread_by IS NOT NULL;
+
+-- Where a message is in its run's history. `closed_by` is the version of its reply, or of what rules one out.
+CREATE TABLE reins_receipts (
+    run_id uuid,
+    session_id uuid,
+    given_to uuid,
+    after_visit bigint,
+    closed_by bigint,
+    token text COLLATE "C",
+    PRIMARY KEY (run_id, token)
+) WITH (fillfactor = 90);
+CREATE INDEX reins_receipts_by_session ON reins_receipts (session_id, token) WHERE session_id IS NOT NULL;

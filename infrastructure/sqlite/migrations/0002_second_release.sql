@@ -59,3 +59,38 @@ CREATE INDEX reins_stopped_runs_by_meter ON reins_stopped_runs (meter, run_id);
 INSERT INTO reins_stopped_runs
 SELECT id, '' FROM reins_runs WHERE status = 'failed' AND error_type = 'budget_exceeded'
     AND EXISTS (SELECT 1 FROM reins_meters WHERE name > 'shared_budget:' AND name < 'shared_budget;');
+
+-- Sessions, the signals that wait for them, and receipts. PostgreSQL's migration explains them.
+CREATE TABLE reins_sessions (
+    id TEXT PRIMARY KEY,
+    run_id TEXT NOT NULL,
+    terms TEXT NOT NULL,
+    is_stopped INTEGER NOT NULL,
+    models TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX reins_sessions_by_run ON reins_sessions (run_id);
+
+CREATE TABLE reins_mailbox (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    session_id TEXT NOT NULL,
+    given_to TEXT NOT NULL,
+    unread_by TEXT,
+    token TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body BLOB NOT NULL,
+    UNIQUE (token, session_id)
+);
+CREATE INDEX reins_mailbox_in_order ON reins_mailbox (session_id, number) WHERE unread_by IS NULL;
+CREATE INDEX reins_mailbox_by_name ON reins_mailbox (session_id, name, number) WHERE unread_by IS NULL;
+CREATE INDEX reins_mailbox_unread ON reins_mailbox (unread_by) WHERE unread_by IS NOT NULL;
+
+CREATE TABLE reins_receipts (
+    run_id TEXT,
+    token TEXT,
+    session_id TEXT,
+    given_to TEXT,
+    after_visit INTEGER,
+    closed_by INTEGER,
+    PRIMARY KEY (run_id, token)
+) WITHOUT ROWID;
+CREATE INDEX reins_receipts_by_session ON reins_receipts (session_id, token) WHERE session_id IS NOT NULL;

@@ -28,7 +28,7 @@ LOOKS = {
     "list": lambda app, run_id: next(app.list_workflows()).id == run_id,
     "events": lambda app, run_id: list(app.events())[-1].run_id == run_id,
     "fork": lambda app, run_id: app.fork(run_id, at=1) != run_id,
-    "signal": lambda app, run_id: app.signal(run_id, "paid") is None,
+    "signal": lambda app, run_id: app.signal(run_id, "paid").run_id == run_id,
     "cancel": lambda app, run_id: app.cancel(run_id) is None,
 }
 

@@ -1,0 +1,68 @@
+"""The signals that wait for a session's run. Like the inbox, this does not follow from the log."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...domain.commands.sessions import Mail
+from ...domain.errors import DamagedStreamError
+from ..database.base import Reader
+from ..database.cipher import Cipher
+from ..database.writes import Write
+from ..event_log import bodies
+from ..projections import lanes, session_table
+from ..projections.session_table import SessionRow
+
+
+class Address(NamedTuple):
+    """What a sender finds at a session."""
+
+    holder: SessionRow | None
+    given_to: str | None
+    """Set if a signal with the sender's token has been accepted before."""
+    has_commands: bool
+    """Whether signals from users' transactions are still in the inbox."""
+    has_backlog: bool
+    """Whether others of the sender's name are waiting."""
+
+
+class Queued(NamedTuple):
+    number: int
+    mail: Mail
+    is_last: bool
+    """Whether the mailbox holds nothing else that came after it."""
+
+
+def address(reader: Reader, session_id: str, token: str = "", name: str = "") -> Address:
+    ((*row, given_to, has_commands, has_backlog),) = reader.fetch(
+        "session", id=session_id, token=token, name=name
+    )
+    holder = SessionRow(*row) if row[0] else None
+    return Address(holder, given_to, bool(has_commands), bool(has_backlog))
+
+
+def put(write: Write, cipher: Cipher, session_id: str, mail: Mail, holder_id: str | None) -> None:
+    """`holder_id` is the run to tell, or None if this write starts the session's run."""
+    body = cipher.seal(bodies.pack([mail.model_dump(exclude_defaults=True)]))
+    row = {"id": session_id, "token": mail.token, "name": mail.name, "given_to": mail.given_to}
+    write.rows["mail"].append(row | {"body": body, "run_id": holder_id, "slot": lanes.MAIL})
+    session_table.expect_holder(write, session_id, holder_id)
+
+
+def oldest_by_name(reader: Reader, session_id: str, after: Mapping[str, int]) -> list[Queued]:
+    """Each name's next signal past that number, oldest first."""
+    rows = reader.fetch("oldest_mail_by_name", id=session_id, after=json.dumps(after))
+    return [Queued(at, unpacked(session_id, body), not more) for at, body, more in sorted(rows)]
+
+
+def oldest(reader: Reader, session_id: str, but: set[str]) -> Mail | None:
+    """`but` holds the tokens of those that the caller is about to take out."""
+    rows = reader.fetch("oldest_mail", id=session_id, most=len(but) + 1)
+    return next((unpacked(session_id, body) for token, body in rows if token not in but), None)
+
+
+def unpacked(session_id: str, body: bytes) -> Mail:
+    try:
+        return Mail.model_validate(bodies.unpack(body)[0])
+    except (ValueError, TypeError, LookupError) as error:
+        raise DamagedStreamError(session_id, None, error) from error

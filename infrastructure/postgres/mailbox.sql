@@ -1,0 +1,151 @@
+-- Sessions, their mailboxes and receipts. `projections/session_table.py` describes the sections.
+--
+-- The reads are functions so that their plans are pinned to the indexes, as `commit.sql` explains:
+-- a mailbox is mostly empty, and then suddenly long.
+
+CREATE OR REPLACE FUNCTION reins_session_objections(batch jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT ARRAY['session', h.id::text] FROM jsonb_to_recordset(batch -> 'holders') h(id uuid, run_id uuid)
+        WHERE h.run_id IS DISTINCT FROM (SELECT run_id FROM reins_sessions WHERE id = h.id)
+        UNION ALL
+        SELECT ARRAY['session', m.id::text] FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, token text)
+        WHERE (SELECT true FROM reins_mailbox WHERE token = m.token AND session_id = m.id)
+            OR (SELECT true FROM reins_receipts WHERE session_id = m.id AND token = m.token LIMIT 1)
+        UNION ALL
+        SELECT ARRAY['session', f.id::text]
+        FROM jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid, must_be_empty boolean, taken int)
+        WHERE f.must_be_empty AND (
+            SELECT true FROM reins_mailbox WHERE session_id = f.id AND unread_by IS NULL
+            ORDER BY number OFFSET f.taken LIMIT 1
+        )
+    ));
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_put_receipts(receipts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO reins_receipts AS r SELECT * FROM jsonb_populate_recordset(NULL::reins_receipts, receipts)
+    ON CONFLICT (run_id, token) DO UPDATE SET given_to = coalesce(excluded.given_to, r.given_to),
+        after_visit = coalesce(excluded.after_visit, r.after_visit),
+        closed_by = coalesce(excluded.closed_by, r.closed_by);
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_put_sessions(sessions jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO reins_sessions SELECT * FROM jsonb_populate_recordset(NULL::reins_sessions, sessions)
+    ON CONFLICT (id) DO UPDATE SET (run_id, terms, is_stopped, models)
+        = (excluded.run_id, excluded.terms, excluded.is_stopped, excluded.models);
+    UPDATE reins_mailbox SET unread_by = NULL
+    FROM jsonb_to_recordset(sessions) s(run_id uuid) WHERE unread_by = s.run_id;
+END $$;
+
+
+-- Returns whether it made work due.
+CREATE OR REPLACE FUNCTION reins_apply_sessions(batch jsonb, bodies bytea, now float8) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF batch ? 'mail' THEN
+        INSERT INTO reins_mailbox (session_id, token, name, given_to, body)
+        SELECT id, token, name, given_to, substring(bodies FROM start FOR length)
+        FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, token text, name text, given_to uuid, start int, length int);
+    END IF;
+
+    IF batch ? 'taken_mail' THEN
+        DELETE FROM reins_mailbox m USING jsonb_to_recordset(batch -> 'taken_mail') t(id uuid, token text)
+        WHERE m.token = t.token AND m.session_id = t.id;
+    END IF;
+
+    IF batch ? 'receipts' THEN PERFORM reins_put_receipts(batch -> 'receipts'); END IF;
+    IF batch ? 'sessions' THEN PERFORM reins_put_sessions(batch -> 'sessions'); END IF;
+
+    IF batch ? 'freed_sessions' THEN
+        DELETE FROM reins_sessions s USING jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid) WHERE s.id = f.id;
+        UPDATE reins_mailbox SET unread_by = f.run_id
+        FROM jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid, run_id uuid)
+        WHERE session_id = f.id AND unread_by IS NULL;
+    END IF;
+
+    IF NOT batch ?| ARRAY['mail', 'mail_waits'] THEN RETURN false; END IF;
+    INSERT INTO reins_work (stream_id, since, priority, slot, lane)
+    SELECT run_id, now, 0, slot, '' FROM jsonb_to_recordset(batch -> 'mail') m(run_id uuid, slot text)
+    WHERE run_id IS NOT NULL
+    UNION ALL
+    SELECT run_id, now, 0, slot, ''
+    FROM jsonb_to_recordset(batch -> 'mail_waits') w(id uuid, run_id uuid, slot text, names text, needed int)
+    WHERE needed <= (
+        SELECT count((
+            SELECT number FROM reins_mailbox
+            WHERE session_id = w.id AND name = wanted AND unread_by IS NULL ORDER BY name, number LIMIT 1
+        )) FROM jsonb_array_elements_text(names::jsonb) wanted
+    )
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_session(session uuid, sent_token text, sent_name text)
+RETURNS TABLE (a text, b text, c int, d text, e text, f boolean, g boolean)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT s.run_id::text, s.terms, s.is_stopped, s.models, coalesce(
+        (SELECT given_to FROM reins_mailbox WHERE token = sent_token AND session_id = session),
+        (SELECT coalesce(given_to, run_id) FROM reins_receipts WHERE session_id = session AND token = sent_token LIMIT 1)
+    )::text,
+    EXISTS (SELECT FROM reins_inbox WHERE stream_id = session),
+    EXISTS (SELECT FROM reins_mailbox WHERE session_id = session AND name = sent_name AND unread_by IS NULL)
+    FROM (SELECT) one LEFT JOIN reins_sessions s ON s.id = session;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_oldest_mail(session uuid, most int) RETURNS TABLE (a text, b bytea)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT token::text, body FROM reins_mailbox
+    WHERE session_id = session AND unread_by IS NULL ORDER BY number LIMIT most;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_oldest_mail_by_name(session uuid, after jsonb)
+RETURNS TABLE (a bigint, b bytea, c boolean)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    -- Compared as a row, the name keeps the scan to the index by name.
+    RETURN QUERY SELECT m.number, m.body, EXISTS (
+        SELECT FROM reins_mailbox WHERE session_id = session AND number > m.number AND unread_by IS NULL
+    ) FROM jsonb_each_text(after) wanted, LATERAL (
+        SELECT name, number, body FROM reins_mailbox
+        WHERE session_id = session AND unread_by IS NULL
+            AND (name, number) > (wanted.key COLLATE "C", wanted.value::bigint)
+        ORDER BY name, number LIMIT 1
+    ) m WHERE m.name = wanted.key;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION reins_receipt(addressee uuid, wanted text)
+RETURNS TABLE (a text, b text, c text, d bigint, e bigint, f bigint, g text, h bytea)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT place, p.run_id::text, (SELECT status::text FROM reins_runs WHERE id = p.run_id),
+        (SELECT max(originator_version) FROM reins_events WHERE originator_id = p.run_id),
+        p.after_visit, p.closed_by, closing.topic, closing.state
+    FROM (
+        SELECT 'history' AS place, run_id, after_visit, closed_by FROM reins_receipts
+        WHERE session_id = addressee AND token = wanted
+        UNION ALL
+        SELECT 'history', run_id, after_visit, closed_by FROM reins_receipts
+        WHERE run_id = addressee AND token = wanted
+        UNION ALL
+        SELECT 'mailbox', coalesce(unread_by, (SELECT run_id FROM reins_sessions WHERE id = addressee)), NULL, NULL
+        FROM reins_mailbox WHERE token = wanted AND session_id = addressee
+        UNION ALL
+        SELECT 'inbox', NULL, NULL, NULL WHERE EXISTS (SELECT FROM reins_inbox WHERE stream_id = addressee)
+        UNION ALL
+        SELECT 'run', id, NULL, NULL FROM reins_runs WHERE id = addressee
+    ) p LEFT JOIN reins_events closing ON originator_id = p.run_id AND originator_version = p.closed_by;
+END $$;

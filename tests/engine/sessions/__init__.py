@@ -1,0 +1,1 @@
+"""Sessions, receipts, replies, and starting over."""
