@@ -41,9 +41,9 @@ class Demands:
         for event, run in replay.folds(events, lambda _: definition):
             before, budget = self.cost_units, run.progress.budget
             self._charge(event, run)
+            inherited = run.progress.origin.lineage.cost_units  # A fork could not have saved that.
             for limit, needed, kept in self._of(event, run, before):
-                if event.version > run.progress.origin.lineage.version:
-                    self.asked.append(Demand(event.timestamp, limit, needed, kept))
+                self.asked.append(Demand(event.timestamp, limit, needed, max(kept, inherited)))
             self.committed.append(
                 (event.timestamp, self.cost_units + budget.reserved, budget.started_workflows)
             )

@@ -1,5 +1,6 @@
 """Usage is the sum of the charges, in any zone and between any two times, and outlives a purge."""
 
+import base64
 import random
 from collections import Counter
 from datetime import timedelta
@@ -7,10 +8,12 @@ from itertools import combinations
 from zoneinfo import ZoneInfo
 
 import pytest
+from storage.projections.menagerie import raw
 
-from reins import Reins, Usage
+from reins import Reins, Usage, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import rebuilding
+from reins.infrastructure.statistics import counting
 from support.sql import execute
 
 from .books import hold_of, lines, sums, total
@@ -151,3 +154,40 @@ def test_a_fork_of_a_trees_head_counts_the_runs_that_were_purged(app, sandbox, a
 
     assert tree(app.fork(source_id)) == (10, 2)
     assert tree(app.fork(source_id, at=1)) == (0, 0)
+
+
+def test_with_a_key_labels_cannot_be_read_and_still_add_up(url):
+    with Reins(url, encryption_key=base64.b64encode(bytes(32)).decode()) as app:
+
+        @app.step
+        def ask(ctx):
+            with ctx.spend(5, labels={"model": "unannounced"}):
+                assert sums(app, "label:model") == {}
+                assert b"unannounced" not in raw(url)
+
+        run_id = app.workflow("w").then(ask, cost_units=0, max_attempts=1).dispatch()
+        Worker(app).run_until_idle()
+        app.result(run_id, 0)
+        app.purge(run_id)
+        execute(url, "DELETE FROM reins_terms")
+        rebuilding.rebuild(runtime_of(app).store)
+        assert sums(app, "label:model") == {("unannounced",): 5}
+        assert b"unannounced" not in raw(url)
+
+
+def test_a_rebuild_beside_the_follower_loses_no_charge(app, url, sandbox, ask, monkeypatch):
+    flow = app.workflow("w").then(ask).wait_for_signal("go").then(ask, name="again")
+    run_id = flow.dispatch({"calls": [(9, 4, "a")]})
+    sandbox.run_until_idle()
+    app.signal(run_id, "go")
+    with monkeypatch.context() as behind:
+        behind.setattr(counting, "catch_up", lambda *_, **__: True)
+        sandbox.run_until_idle()
+    execute(url, "DELETE FROM reins_charges")
+
+    def overtake(done, total):
+        if done == total:
+            app.usage()
+
+    rebuilding.rebuild(runtime_of(app).store, progress=overtake)
+    assert lines(app) == [("hold", 4), ("step", 1)] * 2

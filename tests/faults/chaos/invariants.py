@@ -40,6 +40,7 @@ class Audit:
             self.each_signal_is_recorded_once,
             self.each_result_is_recorded_once,
             self.no_budget_is_passed,
+            self.the_books_balance,
             self.every_run_ends_as_it_should,
             self.every_history_replays,
             self.a_reader_sees_exactly_the_log,
@@ -107,6 +108,27 @@ class Audit:
         charged = sum(run.budget["cost_units"] for run in self._named("metered"))
         if not charged == tenant.cost_units <= tenant.max_cost_units or tenant.in_flight:
             yield f"runs were charged {charged} under {tenant}"
+
+    def the_books_balance(self) -> Iterator[str]:
+        charges, by_run, by_hold = (
+            {each.id: each for each in self._app.charges()},
+            Counter(),
+            Counter(),
+        )
+        for charge in charges.values():
+            by_run[charge.run_id] += charge.cost_units
+            by_hold[charge.corrects or charge.id] += charge.cost_units
+        for run in self.runs.values():
+            if by_run[run.id] != run.budget["cost_units"]:
+                yield f"{run.id} has charges of {by_run[run.id]}, and {run.budget}"
+        sums = {row.keys[0]: row.cost_units for row in self._app.usage(["shared_budget"])}
+        for budget in self._app.list_shared_budgets():
+            if not budget.per and sums.get(budget.name, 0) != budget.cost_units:
+                yield f"usage has {sums.get(budget.name, 0)} for {budget}"
+        corrections = Counter(charge.corrects for charge in charges.values())
+        for (hold,) in {*map(tuple, self._notes["corrected"])}:
+            if (corrections[hold], str(by_hold[hold])) != (1, charges[hold].labels["price"]):
+                yield f"{charges[hold]} has {corrections[hold]} corrections, to {by_hold[hold]}"
 
     def every_run_ends_as_it_should(self) -> Iterator[str]:
         for run in self.runs.values():

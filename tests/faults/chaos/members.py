@@ -116,6 +116,15 @@ def _follow_up(app: Reins, pen: Pen, job: int) -> None:
     elif name == "saga":
         with suppress(RunEndedError):
             _insist(app.cancel, _dispatch(app, pen, job))
+    elif name == "metered":
+        _correct_estimates(app, pen)
+
+
+def _correct_estimates(app: Reins, pen: Pen) -> None:
+    """Each client does, and twice, so they race with one another and with the workers."""
+    for charge in _insist(lambda: list(app.charges(estimated=True))) * 2:
+        _insist(app.correct_charge, charge.id, int(charge.labels["price"]))
+        pen.note("corrected", charge.id)
 
 
 def _send_without_keys(app: Reins, pen: Pen, run_id: str | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 
+from reins.domain.commands import corrections
 from reins.infrastructure.event_log import paging
 
 
@@ -14,4 +15,16 @@ def answer_before_flush() -> None:
     os.environ["PGOPTIONS"] = "-c synchronous_commit=off"
 
 
-BUGS = {bug.__name__: bug for bug in (reader_passes_gaps, answer_before_flush)}
+def correction_is_repeated() -> None:
+    real = corrections.correct
+
+    def correct(run, *rest):
+        run.progress.corrections.clear()
+        real(run, *rest)
+
+    corrections.correct = correct
+
+
+BUGS = {
+    bug.__name__: bug for bug in (reader_passes_gaps, answer_before_flush, correction_is_repeated)
+}

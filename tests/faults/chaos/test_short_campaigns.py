@@ -42,3 +42,10 @@ def test_no_promise_is_broken_under_real_faults(request, stage):
 def test_a_reader_that_passes_a_commit_under_way_is_caught():
     done = chaos("--stage=postgres", "--faults=0", "--steps=600", "--plant=reader_passes_gaps")
     assert "BROKEN: a reader sees exactly the log" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_a_correction_that_is_made_twice_is_caught():
+    done = chaos("--stage=sqlite", "--faults=0", "--steps=600", "--plant=correction_is_repeated")
+    assert "BROKEN: the books balance" in done.stdout, done.stdout + done.stderr

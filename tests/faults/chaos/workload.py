@@ -109,10 +109,12 @@ def _add_handlers(app: Reins, pen: Pen) -> None:
 
     @step
     def buy(ctx):
-        with ctx.spend(up_to=3) as hold:
-            pen.note("paid", ctx.run_id, price := random.randint(1, 3))
+        price = random.randint(1, 3)
+        with ctx.spend(up_to=3, labels={"price": str(price)}) as hold:
+            pen.note("paid", ctx.run_id, price)
             time.sleep(random.uniform(0, 0.005))
-            hold.settle(price)
+            if random.random() < 0.7:  # The clients correct the rest.
+                hold.settle(price)
 
     @step
     def undo(ctx):

@@ -6,6 +6,7 @@ from reins import ArgumentError, BudgetExceededError, DatabaseUnavailableError, 
 from reins.domain.run.status_report import status_of
 from reins.infrastructure.database.wakeups import WORK
 
+from . import invoices
 from .ledger import Command
 from .workflows import SHARED_BUDGET, SIGNALS
 
@@ -23,6 +24,8 @@ class Client:
         with suppress(DatabaseUnavailableError, *_REFUSALS):
             if must_dispatch or not self._world.observer.runs:
                 self._dispatch()
+            elif self._world.ledger.spends and self._chance.random() < 0.25:
+                invoices.correct_a_hold(self._world, self._app)
             elif unfinished and self._chance.random() < 0.5:
                 self._signal(self._chance.choice(unfinished).id, self._chance.choice(SIGNALS))
             else:

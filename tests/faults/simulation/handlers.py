@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from reins import BudgetExceededError, NonRetryableError, RetryLater
 from reins.workers.handlers.context import Halted
 
-from .ledger import Call
+from .ledger import Call, Spend
 
 GROUP_LIMIT = 2
 ERRORS = ("OSError", "NonRetryableError", "TimeoutError", "WorkerLost")
@@ -72,14 +72,16 @@ def _noting_a_step_back(call):
 
 def _spend(world, ctx, call):
     chance = world.chance
+    spend = Spend(amount := chance.randint(0, up_to := chance.randint(1, 4)))
     try:
-        with ctx.spend(up_to=chance.randint(1, 4)) as hold:
-            call.spent += (amount := chance.randint(0, hold.up_to))
+        with ctx.spend(up_to, labels=world.ledger.note_spend(spend)) as hold:
+            call.spent += amount
             if chance.random() < 0.12:
                 _spend(world, ctx, call)
             _work(world)
             if (luck := chance.random()) < 0.04:
-                world.ledger.overruns[ctx.run_id] += 2
+                spend.has_overrun = True  # A correction may have freed the rest of the hold.
+                world.ledger.overruns[ctx.run_id] += up_to + 2 - amount
                 hold.settle(hold.up_to + 2)
             elif luck < 0.8:
                 hold.settle(amount)

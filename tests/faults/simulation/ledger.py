@@ -22,6 +22,17 @@ class Call:
 
 
 @dataclass
+class Spend:
+    """A hold. Its number is its label."""
+
+    amount: int
+    has_overrun: bool = False
+    invoiced: int | None = None
+    """What callers correct it to."""
+    is_corrected: bool = False
+
+
+@dataclass
 class Command:
     """A dispatch or a signal. Its number travels with it, in the state or the payload."""
 
@@ -35,6 +46,7 @@ class Command:
 @dataclass
 class Ledger:
     calls: list[Call] = field(default_factory=list)
+    spends: list[Spend] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     overruns: Counter[str] = field(default_factory=Counter)
     """By run: what handlers spent beyond their holds, which no budget could have stopped."""
@@ -44,6 +56,11 @@ class Ledger:
         """Returns the receipt that goes into its result."""
         self.calls.append(call)
         return f"<call {len(self.calls) - 1}>"
+
+    def note_spend(self, spend):
+        """Returns the hold's labels."""
+        self.spends.append(spend)
+        return {"spend": str(len(self.spends) - 1)}
 
     def note_command(self, command):
         self.commands.append(command)

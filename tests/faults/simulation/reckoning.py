@@ -10,6 +10,7 @@ from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.statistics import counting
 from reins.workers.code.workflow_run import new_execution
 
+from . import invoices
 from .handlers import ERRORS
 from .observer import BUDGETS, KEYS, ONCE
 from .scheduler import Breach
@@ -23,6 +24,8 @@ PROJECTIONS = "projections equal the replay"
 def reckon(world):
     _check_dispatches(world)
     _check_signals(world)
+    invoices.correct_at_leisure(world)
+    invoices.check(world)
     _check_charges(world)
     for run in world.observer.runs.values():
         _check_ending(world, run)

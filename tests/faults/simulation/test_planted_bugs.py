@@ -3,14 +3,18 @@
 import pytest
 
 from reins import DatabaseUnavailableError
+from reins.application.commands import correcting
 from reins.domain.budgets.budget import Budget
-from reins.domain.commands import attempts, charges
+from reins.domain.budgets.ledger import run_and_number
+from reins.domain.commands import attempts, charges, corrections
 from reins.domain.definitions.steps.gathering import Gathering
 from reins.infrastructure.commit.writer import Writer
 from reins.infrastructure.event_log import snapshots
+from reins.infrastructure.ledger.postings import Book
 from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite.database import SQLiteDatabase
 
+from .invoices import BALANCED, CORRECTED
 from .observer import BUDGETS, DURABLE, ONCE
 from .real_spending import BOUNDED
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
@@ -79,6 +83,34 @@ def a_summary_misses_a_pause(patch):
     _alter_batches(patch, "changed_runs", lambda rows: [r for r in rows if r["status"] != "paused"])
 
 
+def a_correction_forgets_the_one_before(patch):
+    real = corrections.correct
+
+    def correct(run, charge, overrun, *rest):
+        earlier = run.progress.corrections.get(run_and_number(charge.id)[1], 0)
+        real(run, charge, overrun - earlier, *rest)
+
+    patch(corrections, "correct", correct)
+
+
+def a_correction_reopens_a_closed_period(patch):
+    patch(correcting, "_is_closed", lambda *_: False)
+
+
+def the_ledger_misses_estimates(patch):
+    real = Book.post
+
+    def post(book, stream_id, account, posting):
+        real(
+            book,
+            stream_id,
+            account,
+            posting._replace(cost_units=0) if posting.estimated else posting,
+        )
+
+    patch(Book, "post", post)
+
+
 def _alter_batches(patch, section, alter):
     real = SQLiteDatabase.commit
 
@@ -102,6 +134,9 @@ def _alter_batches(patch, section, alter):
         (a_parent_misses_the_end_of_its_child, FINISHES),
         (a_snapshot_loses_count, REPLAYS),
         (a_summary_misses_a_pause, PROJECTIONS),
+        (a_correction_forgets_the_one_before, CORRECTED),
+        (a_correction_reopens_a_closed_period, CORRECTED),
+        (the_ledger_misses_estimates, BALANCED),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -1,0 +1,36 @@
+"""The ledger takes in what the first release charged, and what it purged."""
+
+import pytest
+
+from reins import Reins
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.statistics import counting
+from support.sql import execute
+
+from . import kept
+
+COSTS = "SELECT coalesce(sum(cost_units), 0) FROM reins_costs"
+
+
+@pytest.fixture
+def app(url):
+    kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    with Reins(url) as app:
+        yield app
+
+
+def test_the_books_of_the_first_release_balance_throughout_the_recount(app, url, monkeypatch):
+    monkeypatch.setattr(counting, "_EVENTS_PER_PAGE", 150)
+    store = runtime_of(app).store
+    assert verifying.verify(store) == []
+    assert not counting.catch_up(store, seconds=0)
+    assert verifying.verify(store) == []
+
+    (usage,), listed = app.usage(), sum(charge.cost_units for charge in app.charges())
+    assert verifying.verify(store) == []
+    assert listed < usage.cost_units == execute(url, COSTS)[0][0]
+    for budget in app.list_shared_budgets():
+        if not budget.per:
+            sums = app.usage(shared_budget=budget.name)
+            assert sum(row.cost_units for row in sums) == budget.cost_units
