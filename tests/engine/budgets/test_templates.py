@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from integrations.transactions.clients import Client
 
 from reins import ArgumentError, Reins, Worker
 from reins.application.reins import runtime_of
@@ -126,3 +127,15 @@ def test_losing_a_period_is_warned_of(app, caplog):
 def test_a_bad_template_is_refused_before_any_database_is_opened(offline, given, cause):
     with pytest.raises(ArgumentError, match=cause):
         offline.set_budget_template(**{"pattern": "user:*", "max_cost_units": 5} | given)
+
+
+def test_a_new_name_can_be_used_in_the_callers_own_transaction(app, url, flow):
+    app.set_shared_budget("org", 10)
+    app.set_budget_template("user:*", 10)
+    with Client(app, url) as client:
+        with pytest.raises(ArgumentError, match="'usr:7'"):
+            client.dispatch(flow, None, "misspelt", charge_to=["org", "usr:7"])
+        client.dispatch(flow, None, "order", charge_to=["org", "user:7"])
+        client.commit()
+    Worker(app).run_until_idle()
+    assert balance(app, "org") == balance(app, "user:7") == (3, 0)
