@@ -7,6 +7,7 @@ from .application.history.reins_log import ReinsLog
 from .application.queries.forecasts import Forecast
 from .application.queries.shared_budgets import SharedBudget
 from .application.reins import Reins
+from .application.streams.cursor import Chunk
 from .domain.budgets.ledger import Charge, Usage
 from .domain.budgets.units import usd
 from .domain.errors import (
@@ -47,6 +48,7 @@ __all__ = [
     "ArgumentError",
     "BudgetExceededError",
     "Charge",
+    "Chunk",
     "Context",
     "DatabaseError",
     "DatabaseUnavailableError",

@@ -37,12 +37,14 @@ from .history import exports
 from .history.event_stream import EventStream, LoggedEvent
 from .options import CallOptions, RunOptions, defining
 from .queries import forecasts, ledger, replies, results, run_search, run_status, shared_budgets
+from .queries.chunks import ChunkStream
 from .queries.forecasts import Forecast
 from .queries.ledger import ChargeFilters
 from .queries.run_search import Filters
 from .queries.shared_budgets import SharedBudget
 from .registry.blueprint import Blueprint
 from .runtime import Lifespan, Runtime
+from .streams.cursor import Chunk
 
 AHandler = TypeVar("AHandler", bound=Callable[..., Any])
 
@@ -244,6 +246,10 @@ class Reins:
     def wait_for_reply(self, receipt: Receipt | str, timeout: Duration | None = None) -> Any:
         """Wait for the reply to a signal. Raises `NoReplyError` as soon as none will come."""
         return replies.ReplyWait(self._runtime, receipt, timeout).in_thread()
+
+    def stream(self, run_id_or_receipt: RunId, after: int = 0) -> Iterator[Chunk]:
+        """What the run's handlers emit, past the position `after`, until the run ends."""
+        return iter(ChunkStream(self._runtime, run_id_or_receipt, after))
 
     def list_workflows(
         self, *, limit: int | None = None, **filters: Unpack[Filters]
@@ -486,6 +492,10 @@ class AsyncCalls:
     ) -> EventStream:
         """Read it with `async for`, or await it for a list."""
         return EventStream(runtime_of(self._app), after, types, follow)
+
+    def stream(self, run_id_or_receipt: RunId, after: int = 0) -> ChunkStream:
+        """Read it with `async for`, or await it for a list. It holds no thread while it waits."""
+        return ChunkStream(runtime_of(self._app), run_id_or_receipt, after)
 
     async def result(self, run_id: RunId, timeout: Duration | None = None) -> dict[str, Any]:
         """Wait for the run's final state."""

@@ -23,6 +23,7 @@ from .registry.catalog import Catalog
 from .registry.registry import Registry
 from .sessions import starting
 from .sessions.delivery import Delivery
+from .streams.followers import Followers
 
 Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 
@@ -61,6 +62,7 @@ class Runtime:
         """Work on this database from now on."""
         self.store, self.database, self.clock = store, store.database, store.clock
         self.catalog = Catalog(store, self.registry)
+        self.followers = Followers(store)
         self.delivery = Delivery(store, self.catalog, self.registry)
         self.inbox = Inbox(store, self.catalog, self.registry)
 

@@ -46,6 +46,8 @@ class Pending:
     signals: tuple[str, ...] = ()
     workflow_ids: tuple[str, ...] = ()
     no_worker: bool = field(default=False, compare=False)
+    checkpoint: Any = field(default=None, compare=False)
+    """What that task last gave to `ctx.checkpoint`. It is no part of the history either."""
 
     def __str__(self) -> str:
         return self.message

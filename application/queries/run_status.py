@@ -10,6 +10,7 @@ from ...domain.run.aggregate import Run, RunEvent
 from ...domain.scheduling.due_work import work_due
 from ...domain.status import Pending, WorkflowStatus
 from ...domain.values.ids import RunId
+from ...infrastructure.chunks import reading
 from ...infrastructure.projections import meter_table, presence
 from ..history.run_history import require_event, whole
 from ..runtime import Runtime
@@ -35,7 +36,8 @@ def status_now(runtime: Runtime, run: Run) -> WorkflowStatus:
     if run.id in run.progress.origin.trees:
         status = replace(status, budget={**status.budget, **_tree_usage(runtime, run)})
     if status.pending:
-        status = replace(status, pending=_with_obstacles(runtime, status.pending, run))
+        pending = _with_checkpoint(runtime, _with_obstacles(runtime, status.pending, run), run)
+        status = replace(status, pending=pending)
     return status
 
 
@@ -46,6 +48,12 @@ def in_cost_unit(runtime: Runtime, failure: Failure) -> Failure:
 def _for_people(runtime: Runtime, status: WorkflowStatus) -> WorkflowStatus:
     failure = status.failure
     return replace(status, failure=in_cost_unit(runtime, failure)) if failure else status
+
+
+def _with_checkpoint(runtime: Runtime, pending: Pending, run: Run) -> Pending:
+    if task := status_report.tried_task(run):
+        return replace(pending, checkpoint=reading.checkpoint(runtime.database, run.id, *task))
+    return pending
 
 
 def _tree_usage(runtime: Runtime, run: Run) -> dict[str, int]:

@@ -41,6 +41,8 @@ class Ticket(NamedTuple):
     task: int
     token: int
     isolation: Isolation = Isolation.NONE
+    is_repeat: bool = False
+    """An earlier attempt of the task may have left a checkpoint."""
 
 
 def key(run: Run, number: int, index: int) -> str:
@@ -77,8 +79,9 @@ def start(
             if run.is_metered and not _passes_gates(run, step_run, index, readings):
                 held_back += (handler,)
                 continue
+            is_repeat = index in step_run.waiting
             _open(run, step_run, index, worker)
-            tickets.append(Ticket(step_run.number, index, run.version, isolation))
+            tickets.append(Ticket(step_run.number, index, run.version, isolation, is_repeat))
             if isolation and neighbours:
                 neighbours.add(isolation)
     return tickets

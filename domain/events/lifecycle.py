@@ -169,6 +169,8 @@ class Retried(Control):
             progress.unread_since = min(progress.unread_since or version, version)
         progress.repeats = {}
         for step_run in progress.step_runs.values():
+            for task in step_run.step.unusable_outputs(step_run):
+                progress.discarded.append((step_run.number, task, self.version))
             step_run.afresh(self.timestamp)
         revive(run, self)
 

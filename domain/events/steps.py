@@ -26,7 +26,7 @@ class StepCompleted(WithDeltas, StepOpener, StepEvent):
         progress = run.progress
         step_run = progress.step_runs[self.visit]
         if len(step_run.running) == step_run.size == 1:
-            progress.end_attempt(step_run, 0)
+            progress.end_attempt(step_run, 0, has_succeeded=True)
         progress.close(self.visit, self.timestamp)
         progress.as_of = self.as_of
         progress.budget.transitions += 1
@@ -60,7 +60,7 @@ class StepUndone(StepEvent):
         progress = run.progress
         step_run = progress.step_runs[self.visit]
         if step_run.running:
-            progress.end_attempt(step_run, 0)
+            progress.end_attempt(step_run, 0, has_succeeded=not self.failure)
         progress.close(self.visit, self.timestamp)
         progress.failure = self.failure or progress.failure
         if progress.to_undo:

@@ -108,7 +108,7 @@ class ItemCompleted(TaskEvent, Dated):
 
     def apply(self, run: Run) -> None:
         step_run = run.progress.step_runs[self.visit]
-        run.progress.end_attempt(step_run, self.index)
+        run.progress.end_attempt(step_run, self.index, has_succeeded=True)
         run.progress.budget.cost_units += self.cost_units
         step_run.paid.discard(self.index)
         step_run.add_output(self.index, self.encoded_output)

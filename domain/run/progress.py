@@ -70,6 +70,10 @@ class Progress:
     """The workers, by token, of cancelled attempts that must return before they are undone."""
     interruptions: int = 0
     """How many attempts were closed while their handlers were still running."""
+    discarded: Annotated[list[tuple[int, int, int]], Field(exclude=True)] = field(
+        default_factory=list, compare=False
+    )
+    """Visit, task and token of the attempts that closed without success since the last save."""
 
     unread_since: int = 0
     """In code: the version of the oldest event that the function has yet to be given."""
@@ -134,9 +138,11 @@ class Progress:
         self.budget.underway -= step_run.has_begun
         return step_run
 
-    def end_attempt(self, step_run: StepRun, index: int) -> Task:
+    def end_attempt(self, step_run: StepRun, index: int, *, has_succeeded: bool = False) -> Task:
         """Give back what was reserved. A hold that was never settled is charged in full."""
         task = step_run.running.pop(index)
+        if not has_succeeded:
+            self.discarded.append((step_run.number, index, task.token))
         self.budget.reserved -= step_run.cost_due(index)
         for number, hold in tuple(self.holds.items()):
             if hold.token == task.token:
@@ -186,5 +192,6 @@ class Progress:
             unmetered=self.unmetered.copy(),
             to_undo=self.to_undo.copy(),
             draining=self.draining.copy(),
+            discarded=self.discarded.copy(),
             failed_step_runs=self.failed_step_runs.copy(),
         )

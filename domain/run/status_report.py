@@ -1,6 +1,7 @@
 """A run's status, from its events alone."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from ..status import Pending, WorkflowStatus
 from .aggregate import Run
@@ -61,11 +62,25 @@ def _pending(run: Run) -> Pending | None:
     return first.step.pending(first, progress)
 
 
+def tried_task(run: Run) -> tuple[int, int] | None:
+    """The visit and index of the task that `pending` tells of, if it has had an attempt."""
+    for step_run in run.progress.step_runs.of_each_status():
+        if step_run.step.calls():
+            index, _ = _foremost_task(step_run)
+            is_tried = index in step_run.running or index in step_run.waiting
+            return (step_run.number, index) if is_tried else None
+    return None
+
+
+def _foremost_task(step_run: StepRun) -> tuple[int, datetime | None]:
+    if step_run.running:
+        return min(step_run.running), None
+    return next(step_run.next_tasks(), (0, None))
+
+
 def _pending_task(step_run: StepRun) -> Pending:
     is_running = bool(step_run.running)
-    index, at = (
-        (min(step_run.running), None) if is_running else next(step_run.next_tasks(), (0, None))
-    )
+    index, at = _foremost_task(step_run)
     task = step_run.running.get(index) or step_run.waiting.get(index)
     handler, attempt = step_run.call(index).handler, task.failures + 1 if task else 1
     subject = f"Attempt {attempt} of {handler!r}"

@@ -150,6 +150,14 @@ class Database(Reader):
         """Extend a worker's leases on these runs, and its place among the living."""
 
     @abstractmethod
+    def enrol_emitters(self, attempts: Sequence[Row]) -> list[list[str] | None]:
+        """For each: the topics of its run's events since it opened, or None if the run is gone."""
+
+    @abstractmethod
+    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
+        """Store them durably. Returns the run and token of each whose attempt has been closed."""
+
+    @abstractmethod
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
         """Run a routine of `maintenance.sql`. False if its condition failed: nothing changed."""
 

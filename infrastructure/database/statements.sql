@@ -92,3 +92,13 @@ SELECT coalesce(max(recount_end), 0) FROM reins_tally_position
 SELECT CAST(run_id AS text), trail FROM reins_trails WHERE run_id IN (
     SELECT originator_id FROM reins_events WHERE notification_id > :after AND notification_id <= :up_to
 )
+
+-- name: checkpoint
+SELECT checkpoint FROM reins_emitters
+WHERE run_id = :id AND visit = :visit AND task = :task AND checkpoint IS NOT NULL
+
+-- name: chunk_before
+SELECT coalesce(
+    (SELECT min(since) FROM reins_emitters WHERE run_id = :id AND visit > :visit),
+    (SELECT max(position) FROM reins_chunks WHERE run_id = :id), 0
+)

@@ -15,9 +15,13 @@ INTERRUPTED = "interrupted"
 ENDED = "reins_ended"
 """Its messages are the ids of runs that ended."""
 
+CHUNKS = "reins_chunks"
+"""Its messages are the ids of runs whose streams have grown."""
+
 _QUICKEST_POLL_SECONDS = 0.002
 _MAX_EXPECTED = 1024
 
+Hear = Callable[[str | None], object]
 Listen = Callable[[str, threading.Event], None]
 
 
@@ -34,10 +38,7 @@ class Wakeups(ForkAware):
     ) -> Iterator[None]:
         with self._lock:
             self._subscribers.setdefault(channel, {}).setdefault(message, []).append(wake)
-            if channel not in self._listeners:
-                self._listeners[channel] = stop = threading.Event()
-                name = f"reins-listener-{channel}"
-                threading.Thread(None, self._listen, name, (channel, stop), daemon=True).start()
+            self._start_listening(channel)
         try:
             yield
         finally:
@@ -63,10 +64,24 @@ class Wakeups(ForkAware):
         """False if it has come, or if that is not known."""
         return message in self._unheard.get(channel, ())
 
+    @contextmanager
+    def hearing(self, channel: str, hear: Hear) -> Iterator[None]:
+        """For one who waits on behalf of many: it is given all that is published on the channel."""
+        with self._lock:
+            self._hearers[channel] = (*self._hearers.get(channel, ()), hear)
+            self._start_listening(channel)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._hearers[channel] = tuple(h for h in self._hearers[channel] if h is not hear)
+
     def publish(self, channel: str, text: str | None) -> None:
         """`text` holds messages with spaces between. None wakes everyone on the channel."""
         if unheard := self._unheard.get(channel):
             unheard.difference_update(unheard if text is None else text.split(" "))
+        for hear in self._hearers.get(channel, ()):
+            hear(text)
         if by_message := self._subscribers.get(channel):
             with self._lock:
                 for message in by_message if text is None else text.split(" "):
@@ -91,7 +106,7 @@ class Wakeups(ForkAware):
                 self.publish(channel, None)
 
     def is_wanted(self, channel: str) -> bool:
-        return bool(self._subscribers.get(channel))
+        return bool(self._subscribers.get(channel) or self._hearers.get(channel))
 
     def close(self) -> None:
         with self._lock:
@@ -103,4 +118,11 @@ class Wakeups(ForkAware):
         self._lock = threading.Lock()
         self._unheard: dict[str, set[str]] = {}
         self._subscribers: dict[str, dict[str, list[Callable[[], object]]]] = {}
+        self._hearers: dict[str, tuple[Hear, ...]] = {}
         self._listeners: dict[str, threading.Event] = {}
+
+    def _start_listening(self, channel: str) -> None:
+        if channel not in self._listeners:
+            self._listeners[channel] = stop = threading.Event()
+            name = f"reins-listener-{channel}"
+            threading.Thread(None, self._listen, name, (channel, stop), daemon=True).start()

@@ -11,7 +11,8 @@ Besides events and snapshots, a write has rows in sections. These are conditions
 The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
 cancellations, ceilings, templates, top_ups, stopped_runs, continued_runs, new_periods,
 permits, paused_queues, resumed_queues and ended_turns.
-`absorbed` removes commands from the inbox. `projections/session_table.py` has those of sessions.
+`absorbed` removes commands from the inbox, and `discarded` resets what closed attempts emitted.
+`projections/session_table.py` has those of sessions.
 Last, notices wake other processes. Each store has a `commit.sql` that applies them.
 """
 
@@ -19,6 +20,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from .wakeups import CHUNKS
 
 Row = dict[str, Any]
 
@@ -111,6 +114,10 @@ def notice_rows(batch: Write) -> list[Row]:
         for channel, messages in by_channel.items()
         for at in range(0, len(messages), _MAX_MESSAGES_PER_NOTICE)
     ]
+
+
+def announcing(chunk_writes: Sequence[Row]) -> Write:
+    return Write(notices={(CHUNKS, write["id"]) for write in chunk_writes if write["count"]})
 
 
 def _summed(changes: list[Row]) -> list[Row]:

@@ -16,6 +16,7 @@ from ...domain.events.code import StartedOver
 from ...domain.events.messages import Replied
 from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
+from ..database import wakeups
 from ..database.base import Reader
 from ..database.writes import Stored, Write
 from ..projections import meter_table, receipt_table, run_list, session_table, work_queue
@@ -90,6 +91,8 @@ class Tracked:
                 self.folded_weight += len(row.state) + _EVENT_WEIGHT
             run_list.summarise(write, run, before)
             work_queue.tell_others(write, run, before, after)
+            if run.progress.discarded:
+                _reset_streams(write, run)
             meter_table.charge(write, run, events, before, after)
         is_a_turn = False
         if (tie := run.progress.session) or run.definition.code:
@@ -224,6 +227,7 @@ class Runs:
         if run is None and not (events and isinstance(events[0], RunEvent)):
             return None  # The stream is a setting's.
         run = self.project(events, run)
+        run.progress.discarded.clear()  # The commits of these events have seen to them.
         weight += sum([len(row[3]) + _EVENT_WEIGHT for row in rows])
         return Tracked(run, weight, last)
 
@@ -253,6 +257,12 @@ def _sorted_out(rows: list[Stored]) -> tuple[dict[str, list[Stored]], set[str]]:
         else:
             by_run[row[0]].append(row)
     return by_run, with_commands
+
+
+def _reset_streams(write: Write, run: Run) -> None:
+    write.rows["discarded"].append({"id": run.id, "attempts": json.dumps(run.progress.discarded)})
+    write.notices.add((wakeups.CHUNKS, run.id))
+    run.progress.discarded.clear()
 
 
 def not_found(run_id: str) -> RunNotFoundError:

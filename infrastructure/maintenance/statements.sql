@@ -173,3 +173,21 @@ WHERE slot LIKE :prefix AND status NOT IN ('completed', 'failed', 'cancelled')
 -- name: idle_watches
 SELECT CAST(run_id AS text), CAST(watcher_id AS text) FROM reins_watches w
 JOIN reins_runs r ON r.id = w.watcher_id WHERE status IN ('completed', 'failed', 'cancelled')
+
+-- name: chunks.strays
+SELECT 'reins_chunks', CAST(run_id AS text) FROM (SELECT DISTINCT run_id FROM reins_chunks) c
+WHERE NOT EXISTS (SELECT 1 FROM reins_events WHERE originator_id = c.run_id)
+UNION ALL
+SELECT 'reins_emitters', CAST(run_id AS text) FROM (SELECT DISTINCT run_id FROM reins_emitters) e
+WHERE NOT EXISTS (SELECT 1 FROM reins_events WHERE originator_id = e.run_id)
+
+-- name: chunks.bodies
+SELECT CAST(run_id AS text), position, first, CASE WHEN length(body) <= 16384 THEN body END
+FROM reins_chunks WHERE body IS NOT NULL
+
+-- name: chunks.body
+SELECT body FROM reins_chunks WHERE run_id = :id AND position = :position
+
+-- name: chunks.checkpoints
+SELECT CAST(run_id AS text), visit, task, CASE WHEN length(checkpoint) <= 16384 THEN checkpoint END
+FROM reins_emitters WHERE checkpoint IS NOT NULL

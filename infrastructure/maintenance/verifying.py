@@ -34,7 +34,7 @@ from ..projections.footprint import Footprint
 from ..statistics import counting
 from ..statistics.tallies import Tallies, from_rows
 from ..store import Store
-from . import budget_periods, mailboxes, rows
+from . import budget_periods, chunk_checks, mailboxes, rows
 from .findings import LOG, Difference, Finding, unlike
 from .reading import Moment, read
 from .replays import Replay
@@ -62,6 +62,8 @@ def examine(
     def compare(moment: Moment, totals: Totals) -> None:
         streams = Streams(moment, totals).findings(progress)
         for finding in chain(streams, totals.findings(), mailboxes.findings(moment)):
+            report(finding)
+        for finding in () if store.database.is_behind else chunk_checks.findings(moment):
             report(finding)
 
     at_one_moment(store, compare)

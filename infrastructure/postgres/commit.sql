@@ -288,6 +288,10 @@ BEGIN
         ON CONFLICT (meter, expires_at) DO UPDATE SET count = kept.count + excluded.count;
     END IF;
 
+    IF batch ? 'discarded' THEN
+        PERFORM reins_discard(batch -> 'discarded');
+    END IF;
+
     IF batch ?| ARRAY['paused_queues', 'resumed_queues'] THEN
         INSERT INTO reins_paused_queues
         SELECT * FROM jsonb_to_recordset(batch -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;

@@ -20,11 +20,19 @@ from ..database.base import Claim, Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
 from ..database.clock import ServerClock
 from ..database.pool import Pool
+from ..database.wakeups import CHUNKS
 from ..database.writes import Conflict, Row, Write, notice_rows
-from . import connecting, locking, maintenance
+from . import chunks, connecting, locking, maintenance
 from .connection import Connection
 
-_ROUTINES = ("locking.sql", "mailbox.sql", "commit.sql", "work.sql", "maintenance.sql")
+_ROUTINES = (
+    "locking.sql",
+    "mailbox.sql",
+    "chunks.sql",
+    "commit.sql",
+    "work.sql",
+    "maintenance.sql",
+)
 _FRESH_READS = "SET default_transaction_isolation = 'read committed'"
 _WAYS_OUT = {
     "42501": "Connect once as a role that has CREATE on the schema, and owns any tables of Reins.",
@@ -106,6 +114,12 @@ class PostgresDatabase(Database):
         parameters |= {"run_ids": json.dumps(run_ids), "now": self.clock.seconds()}
         self._query(self.statements["renew"], parameters)
 
+    def enrol_emitters(self, attempts: Sequence[Row]) -> list[list[str] | None]:
+        return self._use(lambda connection: chunks.enrol(connection, attempts))
+
+    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
+        return self._use(lambda connection: chunks.append(connection, writes))
+
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
         self.before_write()
         return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
@@ -163,7 +177,8 @@ class PostgresDatabase(Database):
             except psycopg.Error:
                 stop.wait(_RELISTEN_SECONDS)  # The subscribers' own queries report the outage.
         # A pooler would hand the notices to whichever of its clients had the session at the time.
-        news = partial(self._query, self.statements["last_position"], {})
+        statement = self.statements["chunk_news" if channel == CHUNKS else "last_position"]
+        news = partial(self._query, statement, {})
         self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 
     def _relay(self, connection: Connection, channel: str, stop: threading.Event) -> None:

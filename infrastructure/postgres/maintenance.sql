@@ -271,6 +271,7 @@ BEGIN
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
     DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
     DELETE FROM reins_turns WHERE stream_id = ANY (ids);
+    PERFORM reins_erase_chunks(ids);
     DELETE FROM reins_receipts WHERE run_id = ANY (ids);
     DELETE FROM reins_mailbox WHERE unread_by = ANY (ids);
     WITH freed AS (DELETE FROM reins_sessions WHERE run_id = ANY (ids) RETURNING id)

@@ -113,3 +113,16 @@ SELECT * FROM reins_oldest_mail_by_name(CAST(:id AS uuid), CAST(:after AS jsonb)
 
 -- name: receipt
 SELECT * FROM reins_receipt(CAST(:id AS uuid), :token)
+
+-- name: chunks
+SELECT * FROM reins_load_chunks(CAST(:cursors AS jsonb), CAST(:rows AS int), CAST(:bytes AS int))
+
+-- name: chunk_news
+-- It changes with every commit.
+SELECT CAST(pg_current_snapshot() AS text)
+
+-- name: moved_on
+SELECT key, coalesce(originator_version, 0) FROM json_each_text(CAST(:versions AS json)) LEFT JOIN LATERAL (
+    SELECT originator_version FROM reins_events
+    WHERE originator_id = CAST(key AS uuid) ORDER BY originator_version DESC LIMIT 1
+) latest ON true WHERE originator_version IS DISTINCT FROM CAST(value AS bigint)

@@ -202,3 +202,28 @@ INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
 
 -- name: apply.resumed_queues
 DELETE FROM reins_paused_queues WHERE queue = :queue
+
+-- name: apply.discarded.close
+-- Until the last of these statements, 2 marks the attempts that this commit closes.
+UPDATE reins_emitters SET is_closed = 2 WHERE rowid IN (
+    SELECT e.rowid FROM json_each(:attempts) a CROSS JOIN reins_emitters e
+    ON e.run_id = :id AND e.visit = json_extract(a.value, '$[0]') AND e.task = json_extract(a.value, '$[1]')
+    WHERE e.token <= json_extract(a.value, '$[2]') AND NOT e.is_closed
+)
+
+-- name: apply.discarded.reset
+INSERT INTO reins_chunks
+SELECT :id, row_number() OVER (ORDER BY token) + (SELECT max(position) FROM reins_chunks WHERE run_id = :id),
+    min(first), visit, task, token, step, NULL
+FROM reins_chunks
+WHERE run_id = :id AND position > (SELECT min(since) FROM reins_emitters WHERE run_id = :id AND is_closed = 2)
+    AND token IN (SELECT token FROM reins_emitters WHERE run_id = :id AND is_closed = 2)
+GROUP BY token
+
+-- name: apply.discarded.delete
+DELETE FROM reins_chunks
+WHERE run_id = :id AND position > (SELECT min(since) FROM reins_emitters WHERE run_id = :id AND is_closed = 2)
+    AND token IN (SELECT token FROM reins_emitters WHERE run_id = :id AND is_closed = 2) AND body IS NOT NULL
+
+-- name: apply.discarded.done
+UPDATE reins_emitters SET is_closed = 1 WHERE run_id = :id AND is_closed = 2

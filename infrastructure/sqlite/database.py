@@ -15,9 +15,9 @@ from ..database.base import Claim, Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
 from ..database.clock import Clock
 from ..database.pool import Pool
-from ..database.wakeups import NEW_WORK, WORK
-from ..database.writes import Conflict, Row, Write, notice_rows
-from . import batches, connecting, maintenance
+from ..database.wakeups import CHUNKS, NEW_WORK, WORK
+from ..database.writes import Conflict, Row, Write, announcing, notice_rows
+from . import batches, chunks, connecting, maintenance
 from .connecting import USUAL, Options
 
 _SLOWEST_POLL_SECONDS = 0.05
@@ -106,6 +106,23 @@ class SQLiteDatabase(Database):
         self.before_write()
         self._use(renew)
 
+    def enrol_emitters(self, attempts: Sequence[Row]) -> list[list[str] | None]:
+        def enrol(connection: sqlite3.Connection) -> list[list[str] | None]:
+            with _forgettable_transaction(connection):
+                return [chunks.enrol(connection, attempt) for attempt in attempts]
+
+        return self._use(enrol)
+
+    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
+        def append(connection: sqlite3.Connection) -> set[tuple[str, int]]:
+            with _transaction(connection):
+                return chunks.append(connection, writes)
+
+        refused = self._use(append)
+        for notice in notice_rows(announcing(writes)):
+            self.wakeups.publish(notice["channel"], notice["message"])
+        return refused
+
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
         self.before_write()
         return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
@@ -128,7 +145,9 @@ class SQLiteDatabase(Database):
         return self._use(lambda connection: _fetch(connection, text, parameters))
 
     def _listen(self, channel: str, stop: threading.Event) -> None:
-        news = partial(self._query, self.statements["news"], {})
+        news = partial(
+            self._query, self.statements["chunk_news" if channel == CHUNKS else "news"], {}
+        )
         self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 
     def _use(self, action: Callable[[sqlite3.Connection], Result]) -> Result:

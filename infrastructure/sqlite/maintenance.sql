@@ -183,6 +183,12 @@ DELETE FROM reins_inbox WHERE stream_id = :id
 -- name: purge.streams.stopped_runs
 DELETE FROM reins_stopped_runs WHERE run_id = :id
 
+-- name: purge.streams.chunks
+DELETE FROM reins_chunks WHERE run_id = :id
+
+-- name: purge.streams.emitters
+DELETE FROM reins_emitters WHERE run_id = :id
+
 -- name: purge.streams.turns
 DELETE FROM reins_turns WHERE stream_id = :id
 

@@ -131,3 +131,27 @@ FROM (
     UNION ALL
     SELECT 'run', id, NULL, NULL FROM reins_runs WHERE id = :id
 ) p LEFT JOIN reins_events ON originator_id = p.run_id AND originator_version = closed_by
+
+-- name: chunks
+-- A page for each cursor. The second column is the size of the page up to the end of that row.
+SELECT a.key, sum(coalesce(length(c.body), 0)) OVER (PARTITION BY a.key ORDER BY c.position),
+    c.position, c.first, c.visit, c.task, c.token, c.step, c.body
+FROM json_each(:cursors) a CROSS JOIN reins_chunks c ON c.rowid IN (
+    SELECT id FROM (
+        SELECT id, sum(size) OVER (ORDER BY position) - size AS earlier FROM (
+            SELECT rowid AS id, position, coalesce(length(body), 0) AS size FROM reins_chunks
+            WHERE run_id = json_extract(a.value, '$[0]') AND position > json_extract(a.value, '$[1]')
+            ORDER BY position LIMIT :rows
+        )
+    ) WHERE earlier < :bytes
+)
+
+-- name: chunk_news
+SELECT max(rowid) FROM reins_chunks
+
+-- name: moved_on
+SELECT key, version FROM (
+    SELECT key, value,
+        (SELECT coalesce(max(originator_version), 0) FROM reins_events WHERE originator_id = key) AS version
+    FROM json_each(:versions)
+) WHERE version <> value

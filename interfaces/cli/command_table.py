@@ -20,6 +20,7 @@ from .commands import (
     queries,
     sending,
     serve,
+    streams,
     worker,
 )
 from .databases import Db
@@ -49,6 +50,7 @@ REINS = Group(
                 "status": queries.status,
                 "list": queries.list_runs,
                 "timeline": queries.timeline,
+                "stream": streams.stream,
                 "replay": histories.replay,
                 "debug": debugging.debug,
                 "fork": histories.fork,

@@ -48,7 +48,7 @@ class Server(uvicorn.Server):
         )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._state.is_closing = True
+        self._state.close()
         await super().shutdown(sockets)
 
 

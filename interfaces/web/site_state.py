@@ -1,6 +1,8 @@
 """What the routes of one site share."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -21,7 +23,23 @@ class SiteState:
         self.unfinished = CachedFigure(lambda: figures.unfinished(runtime.database))
         self.queues = CachedFigure(lambda: figures.queues(runtime.database))
         self.is_closing = False
-        """Streams end when this is set, since they would keep the server from stopping."""
+        self._streams: set[asyncio.Task[None]] = set()
+
+    def close(self) -> None:
+        """End the streams, since they would keep the server from stopping."""
+        self.is_closing = True
+        for task in self._streams:
+            task.cancel()
+
+    @contextmanager
+    def cancelling_on_close(self, task: asyncio.Task[None]) -> Iterator[None]:
+        self._streams.add(task)
+        if self.is_closing:
+            task.cancel()
+        try:
+            yield
+        finally:
+            self._streams.remove(task)
         self._feed: tuple[asyncio.AbstractEventLoop, LogFeed] | None = None
 
     @property

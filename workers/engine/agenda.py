@@ -5,7 +5,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from ..handlers.attempt import Attempt
-from ..handlers.reports import AttemptState, Report, Timeout
+from ..handlers.reports import Report, Timeout
 from .claims import POLL_SECONDS
 from .run_cache import CachedRun, RunCache
 from .slots import Slots
@@ -24,7 +24,7 @@ class Agenda:
         """Whether the engine is waiting, with no run to attend to."""
         self.due: dict[str, CachedRun] = {}
         self._later: dict[str, tuple[float, CachedRun]] = {}
-        self._deadlines: dict[AttemptState, float] = {}
+        self._deadlines: dict[Attempt, float] = {}
         self._checked_at = time.monotonic()
         self._check_at = self._checked_at + POLL_SECONDS
 
@@ -94,12 +94,12 @@ class Agenda:
             cached.attempts.pop(attempt.ticket.token, None)
             cached.share += 1
             self._slots.in_flight -= 1
-            self._deadlines.pop(attempt, None)
+            self._deadlines.pop(attempt, None)  # type: ignore[call-overload]
 
     def _follow_the_clock(self, now: float) -> None:
         for attempt in [attempt for attempt, at in self._deadlines.items() if at <= now]:
             del self._deadlines[attempt]
-            self._receive(Timeout(attempt))
+            attempt.close_with(Timeout(attempt))
         for cached in [cached for at, cached in self._later.values() if at <= now]:
             self.add(cached)
         if now >= self._check_at:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ...application.runtime import Runtime
 from ...domain.commands import attempts
 from ...domain.run.aggregate import Run
+from ...infrastructure.chunks.writer import ChunkWriter
 from ..handlers.attempt import Attempt
 from ..handlers.launcher import Launcher
 from ..telemetry import logs
@@ -22,6 +23,7 @@ class OpenAttempts:
     _slots: Slots
     _agenda: Agenda
     _late: LateSettlements
+    _chunks: ChunkWriter
 
     def open(self, cached: CachedRun, run: Run, tickets: list[attempts.Ticket]) -> list[Attempt]:
         opened = []
@@ -37,6 +39,7 @@ class OpenAttempts:
                         handler,
                         invocation,
                         self._agenda.send,
+                        self._chunks,
                         self._slots.result_sizes,
                     )
                 )

@@ -20,6 +20,7 @@ from ...domain.budgets.meters import Reading
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
+from ...infrastructure.chunks.writer import ChunkWriter
 from ...infrastructure.database.writes import Stored, turn_after
 from ...infrastructure.projections import lanes, meter_table
 from ..chores import schedule_ticks
@@ -60,8 +61,9 @@ class Engine:
         self.agenda = Agenda(self.cache, self.slots, self._late.abandon)
         self.stragglers = Stragglers(self.agenda)
         self.claims = Claims(self._store.database, settings)
+        self._chunks = ChunkWriter(self._store)
         self._attempts = OpenAttempts(
-            runtime, launcher, self.cache, self.slots, self.agenda, self._late
+            runtime, launcher, self.cache, self.slots, self.agenda, self._late, self._chunks
         )
         self.eager_starts = EagerStarts(
             runtime, settings, self.cache, self.slots, self.agenda, self.claims, self._attempts
@@ -162,6 +164,7 @@ class Engine:
         self.cache.forget_idle()
         self.agenda.abandon_late_reports()
         self._late.wait_for([each for cached in in_hand for each in cached.attempts.values()])
+        self._chunks.close()
 
     def _least_per_round(self) -> float:
         """While a commit is in flight, runs pile up, so that the next one serves enough of them."""

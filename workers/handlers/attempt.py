@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 from ...application.registry.handlers import Handler
@@ -16,19 +17,21 @@ from ...domain.budgets.ledger import Spent
 from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.definitions.steps.handlers import Undo
-from ...domain.errors import PayloadError
+from ...domain.errors import PayloadError, ReinsError
 from ...domain.failure import Failure
 from ...domain.retries import NonRetryableError, RetryLater
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...infrastructure import tracing
+from ...infrastructure.chunks.writer import ChunkWriter, Emitter
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
 from . import reports
 from .context import Context
 from .invocations import Invocation
 from .large_values import LARGE_BYTES, in_turn, off_the_loop, size_of
+from .output import StoredOutput
 from .reports import AttemptState, Report
 
 _HUGE_BYTES = 4 * 2**20
@@ -43,6 +46,7 @@ class Attempt(AttemptState):
         handler: Handler,
         invocation: Invocation,
         send: Callable[[Report], None],
+        chunks: ChunkWriter,
         result_sizes: dict[str, int],
     ) -> None:
         timeout = step_run.call(ticket.task).timeout
@@ -58,7 +62,9 @@ class Attempt(AttemptState):
         self._process = os.getpid()
         self._span = AttemptSpan(run, step_run, ticket.task) if tracing.is_on() else None
         self._identity: tuple[int, str, str | None] | None = None
+        self._output: StoredOutput | None = None
         if "ctx" in handler.parameters:
+            self._output = StoredOutput(chunks, Emitter(run.id, ticket, self.step))
             self.budget = status_report.budget_of(run)
             step, number = step_run.step, step_run.running[ticket.task].failures + 1
             original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
@@ -89,6 +95,14 @@ class Attempt(AttemptState):
     def give_back(self) -> None:
         """The handler was never called."""
         self._send(reports.Deferral(self, 0))
+
+    def close_with(self, report: Report) -> None:
+        """Send it once the attempt's chunks and checkpoint are stored. It can add no more."""
+        if self._output is None:
+            self._send(report)
+        else:
+            has_succeeded = isinstance(report, reports.Success)
+            self._output.end(partial(self._send_stored, report), has_succeeded=has_succeeded)
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
         self._send(report := reports.Placement(self, amount, labels, may_wait))
@@ -140,7 +154,9 @@ class Attempt(AttemptState):
         if self.is_cancelled or (lacks_room and not self.is_charged):
             self._end(reports.Deferral(self, 0))
             return None
-        ctx = self._identity and Context(self.run_id, self.step, *self._identity, deps, self)
+        ctx = None
+        if self._identity and self._output:
+            ctx = Context(self.run_id, self.step, *self._identity, deps, self, self._output)
         try:
             return self._invocation.arguments(self.handler, self.ticket.task, ctx)
         except BaseException as error:  # noqa: BLE001 (a validator is the user's code too)
@@ -150,6 +166,11 @@ class Attempt(AttemptState):
     def _end(self, report: Report) -> None:
         if self._span:
             self._span.end(*(("cancelled", None) if self.is_cancelled else _outcome_of(report)))
+        self.close_with(report)
+
+    def _send_stored(self, report: Report, loss: ReinsError | None) -> None:
+        if loss and isinstance(report, reports.Success):
+            report = reports.FailedAttempt(self, Failure.of_exception(loss, self.step))
         self._send(report)
 
     def _success(self, result: object) -> Report:

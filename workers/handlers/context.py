@@ -11,6 +11,7 @@ from ...domain.budgets import ledger
 from ...domain.budgets.budget import Budget
 from ...domain.budgets.ledger import Spent
 from ...domain.errors import ArgumentError
+from .output import Output
 
 
 # Handlers often catch Exception to retry; that must not let them spend without a hold.
@@ -45,6 +46,7 @@ class Context:
     deps: Any = field(repr=False)
     """What the app's `lifespan` yielded."""
     _account: Account = field(repr=False)
+    _output: Output = field(repr=False)
 
     @property
     def budget(self) -> Mapping[str, int]:
@@ -55,6 +57,19 @@ class Context:
     def cancelled(self) -> bool:
         """True once this attempt's result is no longer wanted. A long handler may then return."""
         return self._account.is_cancelled
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """The latest that earlier attempts of this step or item gave to `checkpoint`, or None."""
+        return self._output.last_checkpoint()
+
+    def checkpoint(self, value: object) -> None:
+        """Note how far the work has got, for the next attempt. It returns at once."""
+        self._output.checkpoint(value)
+
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream. It returns at once. A failed attempt's are reset."""
+        self._output.emit(value)
 
     def spend(self, up_to: int, labels: Mapping[str, str] | None = None) -> "Hold":
         """Set cost units aside, durably, for the length of a `with` or `async with` block.

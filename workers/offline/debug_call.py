@@ -24,6 +24,7 @@ from ..code.execution import Mismatch
 from ..code.workflow_run import new_execution
 from ..handlers.context import Context, LocalAccount
 from ..handlers.invocations import Arguments, Invocation, StepInvocation
+from ..handlers.output import LocalOutput
 
 Watch = Callable[[Handler, Arguments], AbstractContextManager[object]]
 """Entered just before the handler is called, and left once it has ended."""
@@ -78,7 +79,7 @@ class DebugCall:
         account = LocalAccount(budget, run.progress.state.size)
         original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
         key = attempts.key(run, self.step_run.number, self.index)
-        return Context(run.id, step.name, self.attempt, key, original, deps, account)
+        return Context(run.id, step.name, self.attempt, key, original, deps, account, LocalOutput())
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

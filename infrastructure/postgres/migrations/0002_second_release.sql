@@ -122,3 +122,34 @@ CREATE TABLE reins_receipts (
     PRIMARY KEY (run_id, token)
 ) WITH (fillfactor = 90);
 CREATE INDEX reins_receipts_by_session ON reins_receipts (session_id, token) WHERE session_id IS NOT NULL;
+
+-- What handlers emit and note. It is no part of the log, which could not rebuild it.
+-- A row holds the values numbered from `first` to `position`. One with no body is a reset.
+CREATE TABLE reins_chunks (
+    run_id uuid NOT NULL,
+    position bigint NOT NULL,
+    first bigint NOT NULL,
+    visit bigint NOT NULL,
+    task bigint NOT NULL,
+    token bigint NOT NULL,
+    step text NOT NULL,
+    body bytea,
+    PRIMARY KEY (run_id, position)
+);
+
+-- For each task that has emitted or noted anything: the latest attempt that did, the run's last
+-- position at the time, and how many of that attempt's writes have been taken.
+CREATE TABLE reins_emitters (
+    run_id uuid NOT NULL,
+    visit bigint NOT NULL,
+    task bigint NOT NULL,
+    token bigint NOT NULL,
+    since bigint NOT NULL,
+    writes bigint NOT NULL DEFAULT 0,
+    is_closed boolean NOT NULL DEFAULT false,
+    checkpoint bytea,
+    PRIMARY KEY (run_id, visit, task)
+) WITH (fillfactor = 70);
+
+-- Whoever adds to a run's chunks locks its row, so they become visible in order.
+CREATE TABLE reins_chunk_locks (run_id uuid PRIMARY KEY);

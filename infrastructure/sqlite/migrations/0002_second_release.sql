@@ -94,3 +94,32 @@ CREATE TABLE reins_receipts (
     PRIMARY KEY (run_id, token)
 ) WITHOUT ROWID;
 CREATE INDEX reins_receipts_by_session ON reins_receipts (session_id, token) WHERE session_id IS NOT NULL;
+
+-- What handlers emit and note. It is no part of the log, which could not rebuild it.
+-- A row holds the values numbered from `first` to `position`. One with no body is a reset.
+CREATE TABLE reins_chunks (
+    run_id TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    visit INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    token INTEGER NOT NULL,
+    step TEXT NOT NULL,
+    body BLOB,
+    PRIMARY KEY (run_id, position)
+);
+
+-- For each task that has emitted or noted anything: the latest attempt that did, the run's last
+-- position at the time, and how many of that attempt's writes have been taken.
+CREATE TABLE reins_emitters (
+    run_id TEXT NOT NULL,
+    visit INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    token INTEGER NOT NULL,
+    since INTEGER NOT NULL,
+    writes INTEGER NOT NULL DEFAULT 0,
+    is_closed INTEGER NOT NULL DEFAULT 0,
+    checkpoint BLOB,
+    PRIMARY KEY (run_id, visit, task)
+);
+CREATE INDEX reins_emitters_closing ON reins_emitters (run_id, is_closed) WHERE is_closed = 2;

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
+from ....domain import arguments
 from ....domain.budgets.budget import LIMITS
 from ....domain.budgets.units import CostUnit
 from ....domain.failure import Failure
@@ -33,6 +34,8 @@ def show_status(status: WorkflowStatus, unit: CostUnit, commands: Sequence[str] 
     if status.pending:
         _heading("Pending")
         terminal.say("  ", Styled(status.pending.message, "yellow"))
+        if (checkpoint := status.pending.checkpoint) is not None:
+            terminal.say("  ", Styled("Checkpoint: ", "dim"), arguments.shown(checkpoint))
     if status.failure:
         _heading("Cancelled" if status.failure.kind == "cancelled" else "Failure")
         show_failure(unit.told(status.failure))

@@ -1,0 +1,88 @@
+"""Following a run's stream, or one message's part of it, in a thread or in a coroutine."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator
+from contextlib import aclosing, closing
+from queue import SimpleQueue
+from typing import Any
+
+from ...domain import arguments
+from ...domain.run.aggregate import Run
+from ...domain.values import ids
+from ..runtime import Runtime
+from ..streams.cursor import Chunk, Cursor
+from ..streams.readers import Batch, Focus, Reader, Source
+
+
+class ChunkStream:
+    """Read it with `async for`. Awaiting it gives a list, once the stream has ended."""
+
+    def __init__(self, runtime: Runtime, source: object, after: int) -> None:
+        self._followers, self._database = runtime.followers, runtime.database
+        self._after = arguments.count(after, "after", least=0)
+        self._source: Source = _WholeRun(runtime, source)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        with closing(self.batches(self.begin())) as batches:
+            for batch in batches:
+                yield from batch
+
+    async def __aiter__(self) -> AsyncIterator[Chunk]:
+        async with aclosing(self.batches_async(await asyncio.to_thread(self.begin))) as batches:
+            async for batch in batches:
+                for chunk in batch:
+                    yield chunk
+
+    def __await__(self) -> Generator[Any, None, list[Chunk]]:
+        return self._listed().__await__()
+
+    def begin(self) -> Reader:
+        """Raises if there is no such run or message."""
+        reader = Reader(self._source, Cursor(self._after), self._source.focus(None))
+        reader.skip_earlier_steps(self._database)
+        return reader
+
+    def batches(self, reader: Reader) -> Generator[Iterable[Chunk], None, None]:
+        """The chunks in the groups that they are read in, for a consumer that flushes."""
+        mailbox: SimpleQueue[Batch] = SimpleQueue()
+        batch = Batch()
+        try:
+            while not batch.is_last:
+                self._followers.ask(reader, mailbox)
+                yield _chunks_of(batch := mailbox.get())
+        finally:
+            self._followers.leave(reader)
+        if reader.focus.error:
+            raise reader.focus.error
+
+    async def batches_async(self, reader: Reader) -> AsyncGenerator[Iterable[Chunk], None]:
+        loop, batch = asyncio.get_running_loop(), Batch()
+        try:
+            while not batch.is_last:
+                self._followers.ask(reader, mailbox := loop.create_future())
+                yield _chunks_of(batch := await mailbox)
+        finally:
+            self._followers.leave(reader)
+        if reader.focus.error:
+            raise reader.focus.error
+
+    async def _listed(self) -> list[Chunk]:
+        return [chunk async for chunk in self]
+
+
+def _chunks_of(batch: Batch) -> Iterable[Chunk]:
+    if batch.error:
+        raise batch.error
+    return batch.chunks
+
+
+class _WholeRun:
+    notices = ()
+
+    def __init__(self, runtime: Runtime, run_id: object) -> None:
+        self._inbox = runtime.inbox
+        self._run_id = ids.run_id(run_id)
+
+    def focus(self, run: Run | None) -> Focus:
+        run = run or self._inbox.load(self._run_id).run
+        return Focus(run.id, is_over=run.has_ended, outcome={"status": run.status})

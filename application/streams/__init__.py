@@ -1,0 +1,1 @@
+"""Following what a run's handlers emit."""

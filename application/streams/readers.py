@@ -1,0 +1,91 @@
+"""A reader, as the thread that reads for it knows it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import NamedTuple, Protocol, TypeAlias
+
+from ...domain.errors import ReinsError
+from ...domain.run.aggregate import Run
+from ...infrastructure.chunks import reading
+from ...infrastructure.database.base import Database
+from .cursor import Chunk, Cursor
+
+EVERY_VISIT = range(1, 2**62)
+
+
+@dataclass(frozen=True, slots=True)
+class Focus:
+    """Where a stream's chunks come from, for now."""
+
+    run_id: str
+    visits: range | None = EVERY_VISIT
+    """None while a message waits to be taken."""
+    is_over: bool = False
+    outcome: object = field(default=None, compare=False)
+    """What the last event over HTTP says: a run's status, or a message's reply."""
+    error: ReinsError | None = field(default=None, compare=False)
+
+
+class Source(Protocol):
+    """A run, or a message."""
+
+    @property
+    def notices(self) -> Iterable[str]:
+        """Those that concern it, besides its run's."""
+
+    def focus(self, run: Run | None) -> Focus:
+        """It is asked at the start, and again whenever the run that it named has changed."""
+
+
+class Batch(NamedTuple):
+    chunks: Iterable[Chunk] = ()
+    is_last: bool = False
+    error: Exception | None = None
+
+
+Mailbox: TypeAlias = "SimpleQueue[Batch] | asyncio.Future[Batch]"
+
+
+@dataclass(eq=False, slots=True)
+class Reader:
+    source: Source
+    cursor: Cursor
+    focus: Focus
+    mailbox: "Mailbox | None" = None
+    """Set while it waits for a batch."""
+    has_joined: bool = False
+    has_left: bool = False
+    focused_at: int = 0
+    settled_at: int = 0
+    """Versions of its run: when its focus was last checked, and when it last had everything."""
+
+    def skip_earlier_steps(self, database: Database) -> None:
+        """The reader of a long conversation's latest message need not go through the rest."""
+        if (visits := self.focus.visits) and visits.start > EVERY_VISIT.start:
+            self.cursor.skip_to(
+                reading.number_before(database, self.focus.run_id, visits.start - 1)
+            )
+
+
+def deliver(batches: dict[Reader, Batch]) -> None:
+    """Each event loop is woken once."""
+    by_loop = defaultdict(list)
+    for reader, batch in batches.items():
+        mailbox, reader.mailbox = reader.mailbox, None
+        if isinstance(mailbox, asyncio.Future):
+            by_loop[mailbox.get_loop()].append((mailbox, batch))
+        elif mailbox is not None:
+            mailbox.put(batch)
+    for loop, pairs in by_loop.items():
+        with suppress(RuntimeError):  # The loop has been closed.
+            loop.call_soon_threadsafe(_resolve, pairs)
+
+
+def _resolve(pairs: list[tuple[asyncio.Future[Batch], Batch]]) -> None:
+    for future, batch in pairs:
+        if not future.done():
+            future.set_result(batch)

@@ -1,0 +1,39 @@
+"""Why a run's stream may be silent for long: what waits for a person, or for money."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..budgets import meters
+from ..definitions.steps.signals import WaitForDecision
+from .aggregate import Run
+
+_LIMITS_OF_A_GROUP = (meters.CAPACITY, meters.CONCURRENCY, meters.RATE)
+
+
+class Wait(NamedTuple):
+    visit: int
+    task: int
+    step: str
+    reason: str
+    message: str
+
+
+def waits(run: Run) -> list[Wait]:
+    """At most one for each open step, in the order of the steps."""
+    return [] if run.has_ended else sorted({wait.visit: wait for wait in _all(run)}.values())
+
+
+def _all(run: Run) -> Iterator[Wait]:
+    for visit, step_run in run.progress.step_runs.items():
+        step = step_run.step
+        if isinstance(step, WaitForDecision) and not step_run.outputs:
+            message = step.pending(step_run, run.progress).message
+            yield Wait(visit, 0, step.name, "decision", message)
+        for task, _ in step_run.next_tasks() if step_run.gates and not step_run.running else ():
+            gate = step_run.gates.get(step_run.call(task).handler)
+            if gate and meters.kind_and_owner(gate.meter)[0] not in _LIMITS_OF_A_GROUP:
+                yield _for_budget(visit, task, step.name, gate)
+
+
+def _for_budget(visit: int, task: int, step: str, gate: meters.Gate) -> Wait:
+    return Wait(visit, task, step, "budget", f"{step!r} is waiting for room in {gate}.")

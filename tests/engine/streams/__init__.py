@@ -1,0 +1,1 @@
+"""What handlers emit and note, and what readers see of it."""

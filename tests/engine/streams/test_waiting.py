@@ -1,0 +1,48 @@
+"""A live reader is told why nothing comes."""
+
+import pytest
+
+from .screens import Screen, outline
+
+
+@pytest.fixture
+def say(app):
+    return app.step(lambda ctx: ctx.emit(ctx.step), name="say", cost_units=2)
+
+
+def test_each_open_decision_is_told_once_and_never_to_a_late_reader(app, sandbox, say):
+    flow = app.workflow("w").then(say).wait_for_decision(name="one").wait_for_decision(name="two")
+    screen = Screen(app, run_id := flow.dispatch())
+    sandbox.run_until_idle()
+    screen.sees("<waiting>")
+    resumed = Screen(app, run_id, screen.chunks[-1].position)
+    app.signal(run_id, "unrelated")
+    app.approve(run_id)
+    sandbox.run_until_idle()
+    screen.sees("<waiting>", times=2)
+    resumed.sees("<waiting>")
+    app.approve(run_id)
+    sandbox.run_until_idle()
+
+    assert screen.to_the_end() == ["say", "<waiting>", "<waiting>"]
+    assert [(c.step, c.value["reason"]) for c in screen.chunks[1:]] == [
+        ("one", "decision"),
+        ("two", "decision"),
+    ]
+    assert (resumed.to_the_end(), resumed.chunks) == (["<waiting>"], screen.chunks[2:])
+    assert outline(app.stream(run_id)) == ["say"]
+
+
+def test_a_step_that_waits_for_the_next_period_says_which_budget(app, sandbox, say):
+    app.set_shared_budget("user:7", 3, per="month")
+    run_id = app.workflow("w").then(say).then(say, name="more").dispatch(charge_to="user:7")
+    sandbox.run_until_idle()
+    (screen := Screen(app, run_id)).sees("<waiting>")
+    sandbox.result(run_id)
+
+    assert screen.to_the_end() == ["say", "<waiting>", "more"]
+    assert screen.chunks[1].key == screen.chunks[2].key
+    assert screen.chunks[1].value == {
+        "reason": "budget",
+        "message": "'more' is waiting for room in the shared budget 'user:7'.",
+    }

@@ -1,0 +1,78 @@
+"""What a handler emits and notes while it works."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from ...domain.values import codec
+from ...infrastructure.chunks.writer import ChunkWriter, Emitter, Then
+
+_MAX_EMITTED_BYTES = 16 * codec.MIB
+
+
+class Output(ABC):
+    """It checks each value in the handler's own thread, so that a refusal is raised there."""
+
+    _emitted_bytes = 0
+
+    def emit(self, value: object) -> None:
+        encoded = codec.encode_data(value, "The emitted value")
+        size = self._emitted_bytes + len(encoded)
+        codec.check_size(size, "With this value, what the attempt has emitted", _MAX_EMITTED_BYTES)
+        self._emitted_bytes = size
+        self._keep_chunk(encoded)
+
+    def checkpoint(self, value: object) -> None:
+        self._keep_checkpoint(codec.encode_data(value, "The checkpoint"))
+
+    @abstractmethod
+    def last_checkpoint(self) -> Any: ...
+
+    @abstractmethod
+    def _keep_chunk(self, encoded: bytes) -> None: ...
+
+    @abstractmethod
+    def _keep_checkpoint(self, encoded: bytes) -> None: ...
+
+
+class StoredOutput(Output):
+    def __init__(self, writer: ChunkWriter, emitter: Emitter) -> None:
+        self._writer = writer
+        self._emitter = emitter
+
+    def last_checkpoint(self) -> Any:
+        return self._writer.earlier_checkpoint(self._emitter)
+
+    def end(self, then: Then, *, has_succeeded: bool) -> None:
+        self._writer.end(self._emitter, then, has_succeeded=has_succeeded)
+
+    def _keep_chunk(self, encoded: bytes) -> None:
+        self._writer.emit(self._emitter, encoded)
+
+    def _keep_checkpoint(self, encoded: bytes) -> None:
+        self._writer.checkpoint(self._emitter, encoded)
+
+
+class LocalOutput(Output):
+    """For a handler that is called alone. The callbacks get values as a reader would."""
+
+    def __init__(
+        self,
+        last_checkpoint: object = None,
+        on_emit: Callable[[Any], object] | None = None,
+        on_checkpoint: Callable[[Any], object] | None = None,
+    ) -> None:
+        self._last_checkpoint = codec.decode(codec.encode_data(last_checkpoint, "last_checkpoint"))
+        self._on_emit = on_emit
+        self._on_checkpoint = on_checkpoint
+
+    def last_checkpoint(self) -> Any:
+        return self._last_checkpoint
+
+    def _keep_chunk(self, encoded: bytes) -> None:
+        if self._on_emit:
+            self._on_emit(codec.decode(encoded))
+
+    def _keep_checkpoint(self, encoded: bytes) -> None:
+        if self._on_checkpoint:
+            self._on_checkpoint(codec.decode(encoded))
