@@ -6,7 +6,13 @@ from contextlib import suppress
 from ...domain import arguments
 from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.commands import children, controls
-from ...domain.errors import ArgumentError, RunNotFoundError, RunStateError
+from ...domain.errors import (
+    ArgumentError,
+    DamagedStreamError,
+    RunNotFoundError,
+    RunStateError,
+    WorkflowNotFoundError,
+)
 from ...domain.run.aggregate import Run
 from ...domain.status import Status
 from ...domain.values import ids
@@ -15,6 +21,7 @@ from ...infrastructure.maintenance import purging
 from .. import options
 from ..runtime import Runtime
 from ..sessions import starting
+from . import covered_trees
 
 
 def cancel(runtime: Runtime, run_id: RunId, reason: str) -> None:
@@ -60,14 +67,21 @@ def raise_budget(runtime: Runtime, run_id: RunId, reason: str, limits: Mapping[s
     reason, limits = arguments.reason(reason), options.limits(limits)
     if not limits:
         raise ArgumentError("Name at least one limit to raise, such as max_cost_units.")
-    runtime.catalog.require_budgets_of(runtime.load(run_id))
-    run = runtime.change(run_id, lambda run: controls.raise_budget(run, limits, reason))
+    runtime.catalog.require_budgets_of(run := runtime.load(run_id))
     if tree_limits := limits.keys() & TREE_LIMITS:
+        controls.raise_budget(run.copy(), limits, reason)  # A refusal must change nothing.
+        covered_trees.meter_beneath(runtime, run)
+    run = runtime.change(run_id, lambda run: controls.raise_budget(run, limits, reason))
+    if tree_limits:
         _continue_tree(runtime, run, tree_limits, reason)
 
 
 def purge(runtime: Runtime, run_id: RunId) -> None:
     runtime.inbox.process_readable([checked := ids.run_id(run_id)])
+    with suppress(DamagedStreamError, WorkflowNotFoundError):  # Such a run must still be erased.
+        if covered_trees.may_be_within_one(run := runtime.store.runs.get(checked).run):
+            purging.purgeable(runtime.store, checked)  # A refusal must change nothing.
+            covered_trees.meter_around(runtime, run)
     purging.purge(runtime.store, checked)
 
 

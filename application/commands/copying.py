@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...domain import arguments
-from ...domain.commands import copying, settings
+from ...domain.budgets import nested_trees
+from ...domain.commands import controls, copying, settings
 from ...domain.errors import IdempotencyConflictError, InvalidExportError, RunStateError
 from ...domain.events.copies import Forked
 from ...domain.events.steps import WorkflowsStarted
@@ -21,6 +22,7 @@ from ..history import imports
 from ..history.run_history import History
 from ..runtime import Runtime
 from ..sessions import starting
+from . import covered_trees
 
 
 def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
@@ -67,6 +69,10 @@ def fork(runtime: Runtime, run_id: RunId, at: int | None, state: object) -> str:
     lineage = copying.lineage_of(source, _usage_beneath(runtime, source, events))
     fork_id = ids.new_run_id(now, secrets.randbits(62))
     run = copying.fork(fork_id, source.definition, events, lineage, update, now)
+    if covered_trees.may_be_within_one(source):
+        covered_trees.meter_around(runtime, source)
+        trees = runtime.load(source.id).progress.origin.trees
+        controls.join_trees(run, tuple(head for head in trees if head != source.id))
     copied_runs.save(runtime.database, run, write := Write())
     if conflict := store.writer.commit(write):
         raise RunStateError(f"The fork was refused by {conflict.kind} {conflict.subject}.")
@@ -76,7 +82,7 @@ def fork(runtime: Runtime, run_id: RunId, at: int | None, state: object) -> str:
 def _usage_beneath(runtime: Runtime, source: Run, events: Sequence[RunEvent]) -> tuple[int, int]:
     """A fork that heads a tree gets meters of its own, which must not start from nothing."""
     origin = source.progress.origin
-    if source.id not in origin.trees:
+    if not nested_trees.has_limit(source.progress.budget.limits):
         return 0, 0
     # Through a line of forks, each child was started by the run that the next `Forked` names.
     cost_units, descendants, children = 0, 0, set[str]()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...domain import arguments
-from ...domain.budgets import meters, units
+from ...domain.budgets import meters, nested_trees, units
 from ...domain.failure import Failure
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
@@ -11,6 +11,7 @@ from ...domain.scheduling.due_work import work_due
 from ...domain.status import Pending, WorkflowStatus
 from ...domain.values.ids import RunId
 from ...infrastructure.chunks import reading
+from ...infrastructure.maintenance.reading import read
 from ...infrastructure.projections import meter_table, presence
 from ..history.run_history import require_event, whole
 from ..runtime import Runtime
@@ -33,7 +34,7 @@ def replay(runtime: Runtime, run_id: RunId, at: int | None) -> WorkflowStatus:
 
 def status_now(runtime: Runtime, run: Run) -> WorkflowStatus:
     status = _for_people(runtime, status_report.status_of(run))
-    if run.id in run.progress.origin.trees:
+    if nested_trees.has_limit(run.progress.budget.limits):
         status = replace(status, budget={**status.budget, **_tree_usage(runtime, run)})
     if status.pending:
         pending = _with_checkpoint(runtime, _with_obstacles(runtime, status.pending, run), run)
@@ -57,6 +58,10 @@ def _with_checkpoint(runtime: Runtime, pending: Pending, run: Run) -> Pending:
 
 
 def _tree_usage(runtime: Runtime, run: Run) -> dict[str, int]:
+    if run.id not in run.progress.origin.trees:  # It is covered, so its meters count nothing.
+        costs = [cost for _, _, cost in read(runtime.database, "costs_beneath", id=run.id)]
+        spent = run.progress.budget.cost_units + sum(costs)
+        return {"tree_cost_units": spent, "tree_workflows": len(costs)}
     usage = {}
     for limit in (meters.TREE_COST, meters.TREE_WORKFLOWS):
         meter = meter_table.read(runtime.database, meters.meter(limit, run.id))

@@ -11,6 +11,7 @@ from ..events.lifecycle import (
     Paused,
     Resumed,
     Retried,
+    TreesJoined,
     cancellation,
 )
 from ..run.aggregate import Run
@@ -125,6 +126,14 @@ def require_its_session(run: Run) -> None:
     if (tie := run.progress.session) and tie.has_left:
         fate = f"has gone on in run {tie.successor_id}" if tie.successor_id else "was ended"
         raise RunStateError(f"Run {run.id} cannot be continued: its session {tie.key!r} {fate}.")
+
+
+def join_trees(run: Run, ancestors: tuple[str, ...]) -> None:
+    """Leave no tree covered, of the run's own and of these, which are its parent's."""
+    origin = run.progress.origin
+    if origin.tree_cover or not set(origin.trees).issuperset(ancestors):
+        known = [head for head in origin.trees if head != run.id]
+        run.record(TreesJoined, ancestor_trees=tuple(dict.fromkeys([*ancestors, *known])))
 
 
 def _heads(run: Run, limit: str) -> str:

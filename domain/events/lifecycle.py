@@ -1,11 +1,13 @@
 """How a run begins, is steered from outside, and ends."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 from pydantic import Field
 
-from ..budgets.budget import TREE_LIMITS, Budget, way_out
+from ..budgets import nested_trees
+from ..budgets.budget import Budget, way_out
 from ..definitions.definition import Definition
 from ..definitions.routing import Routing
 from ..definitions.steps.view import Signal
@@ -34,6 +36,7 @@ class Dispatched(RunEvent):
     default_limits: dict[str, int] = Field(default_factory=dict)
     parent_id: str | None = None
     ancestor_trees: tuple[str, ...] = ()
+    tree_cover: dict[str, int] | None = None
     lineage: Lineage | None = None
     """Set if the run is a fork."""
     changed_input: dict[str, Encoded] = Field(default_factory=dict)
@@ -62,9 +65,9 @@ class Dispatched(RunEvent):
     def begin(self, definition: Definition) -> Run:
         """The run as of this, its first event."""
         limits = self.default_limits | definition.limits
-        trees = self.ancestor_trees
-        if not limits.keys().isdisjoint(TREE_LIMITS):
-            trees += (self.originator_id,)
+        trees, cover = self.ancestor_trees, self.tree_cover
+        if nested_trees.has_limit(limits):
+            trees, cover = nested_trees.placed(self.originator_id, limits, trees, cover)
         origin = Origin(
             self.routing,
             self.idempotency_key,
@@ -74,6 +77,7 @@ class Dispatched(RunEvent):
             self.default_limits,
             self.lineage or NO_LINEAGE,
             self.trace_context,
+            cover,
         )
         progress = Progress(origin, State().changed(self.encoded_state, {}, ()), Budget(limits))
         if self.session is not None:
@@ -185,6 +189,18 @@ class BudgetRaised(Control):
         budget.limits = budget.limits | self.limits
         if self.continues:
             revive(run, self)
+
+
+class TreesJoined(RunEvent):
+    """From here on, all that the run has used counts on the meters of these trees and its own."""
+
+    ancestor_trees: tuple[str, ...] = ()
+
+    def apply(self, run: Run) -> None:
+        progress = run.progress
+        trees, _ = nested_trees.placed(run.id, progress.budget.limits, self.ancestor_trees, None)
+        progress.origin = replace(progress.origin, trees=trees, tree_cover=None)
+        run.cost_meters = progress.origin.cost_meters()
 
 
 class BudgetExceeded(RunEvent):

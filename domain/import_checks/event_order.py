@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import singledispatch
 
 from .. import arguments
+from ..budgets import nested_trees
 from ..commands import charges, controls
 from ..definitions.definition import Definition
 from ..definitions.steps.children import Starter
@@ -82,6 +83,8 @@ def _check_first(event: RunEvent, definition: Definition) -> None:
     )
     ancestors = (event.parent_id, *event.ancestor_trees)
     _require(event.originator_id not in ancestors, "the run would be its own ancestor")
+    is_deep = len(event.ancestor_trees) >= nested_trees.ALWAYS_METERED
+    _require(event.tree_cover is None or is_deep, "no outer tree could cover it")
 
 
 def _check_next(event: RunEvent, run: Run) -> None:
@@ -290,6 +293,12 @@ def _(event: lifecycle.BudgetRaised, run: Run) -> None:
     is_raised = all(limits.get(name, value + 1) <= value for name, value in event.limits.items())
     _require(is_raised, "it does not raise limits that the run has")
     _require(not event.continues or run.status is Status.FAILED, "the run had not failed")
+
+
+@_admit.register
+def _(event: lifecycle.TreesJoined, run: Run) -> None:
+    _require(run.id not in event.ancestor_trees, "the run would be its own ancestor")
+    _require({*run.progress.origin.trees} <= {run.id, *event.ancestor_trees}, "it leaves a tree")
 
 
 def _can_complete(step_run: StepRun, run: Run, event: RunEvent) -> bool:

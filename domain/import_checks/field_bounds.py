@@ -190,7 +190,7 @@ _FIELDS: list[tuple[_Rule, str]] = [
     (_meter, "meter"),
     (_run_ids, "originator_id parent_id ancestor_trees run_id run_ids child_id source_id"),
     (_entries, "encoded_state changed_input put extend input"),
-    (_limits, "limits default_limits"),
+    (_limits, "limits default_limits tree_cover"),
     (arguments.count, "max_attempts concurrency concurrency_limit quorum max_iterations"),
     (_not_empty, "backoff branches signals"),
     (_schema, "payload_schema payload_rules"),

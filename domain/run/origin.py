@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..budgets import meters
+from ..budgets.nested_trees import Cover
 from ..definitions.routing import Routing
 
 
@@ -41,10 +42,11 @@ class Origin:
     tags: dict[str, str] = field(default_factory=dict)
     parent_id: str | None = None
     trees: tuple[str, ...] = ()
-    """The runs, among this one and its ancestors, that limit their whole tree."""
+    """The runs, among this one and its ancestors, that limit their whole tree and are metered."""
     default_limits: dict[str, int] = field(default_factory=dict)
     lineage: Lineage = NO_LINEAGE
     trace_context: dict[str, str] | None = None
+    tree_cover: Cover = None
 
     @property
     def shared_budgets(self) -> tuple[str, ...]:

@@ -28,6 +28,9 @@ SELECT CAST(run_id AS text) FROM reins_workflow_dispatch_keys WHERE idempotency_
 -- name: runs_by_ending
 SELECT CAST(id AS text) FROM reins_runs WHERE CAST(id AS text) LIKE :pattern ORDER BY id DESC LIMIT 5
 
+-- name: child_ids
+SELECT CAST(id AS text) FROM reins_runs WHERE parent_id = :id
+
 -- name: descendants
 WITH RECURSIVE tree AS (
     SELECT id, parent_id, status, error_type, 1 AS depth FROM reins_runs WHERE parent_id = :id

@@ -77,9 +77,10 @@ WITH taken AS (
 SELECT number, CAST(pg_notify('reins_work', '') AS text) FROM posted
 
 -- name: oldest_commands
-SELECT DISTINCT ON (stream_id) CAST(stream_id AS text), number, letter FROM reins_inbox
-WHERE stream_id = ANY (ARRAY(SELECT CAST(json_array_elements_text(CAST(:ids AS json)) AS uuid)))
-ORDER BY stream_id, number
+SELECT CAST(stream_id AS text), number, letter
+FROM json_array_elements_text(CAST(:ids AS json)) wanted (id), LATERAL (
+    SELECT * FROM reins_inbox WHERE stream_id = CAST(wanted.id AS uuid) ORDER BY number LIMIT 1
+) oldest
 
 -- name: claim
 CALL reins_claim(CAST(:wanted AS jsonb), CAST(:slots AS int), :now, :until, NULL)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from ...domain.budgets import meters, periods
+from ...domain.budgets import meters, nested_trees, periods
 from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.budgets.meters import Amounts, Reading
 from ...domain.commands.settings import Terms
@@ -97,7 +97,7 @@ def charge(
     if not run.is_metered:
         return
     kinds = set(map(type, events))
-    if run.id in origin.trees and kinds & {Dispatched, BudgetRaised}:
+    if kinds & {Dispatched, BudgetRaised} and nested_trees.has_limit(run.progress.budget.limits):
         for limit in TREE_LIMITS:
             set_ceiling(write, meters.meter(limit, run.id), run.progress.budget.limits.get(limit))
     if origin.routing.charge_to and (before.has_ended or BudgetExceeded in kinds):

@@ -14,7 +14,8 @@ LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
 CROSS JOIN reins_events e
     ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
 UNION ALL
-SELECT DISTINCT a.key, -1, 'inbox', NULL FROM json_each(:after) a CROSS JOIN reins_inbox ON stream_id = a.key
+SELECT a.key, -1, 'inbox', NULL FROM json_each(:after) a
+WHERE EXISTS (SELECT 1 FROM reins_inbox WHERE stream_id = a.key)
 
 -- name: load_few
 SELECT a.key, s.originator_version, s.topic, CASE WHEN length(s.state) <= :most_bytes THEN s.state END
@@ -47,8 +48,8 @@ WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_k
 RETURNING number
 
 -- name: oldest_commands
-SELECT stream_id, min(number), letter FROM reins_inbox
-WHERE stream_id IN (SELECT value FROM json_each(:ids)) GROUP BY stream_id
+SELECT stream_id, number, letter FROM json_each(:ids) a CROSS JOIN reins_inbox
+    ON number = (SELECT min(number) FROM reins_inbox WHERE stream_id = a.value)
 
 -- name: last_position
 SELECT max(notification_id) FROM reins_events

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ...application.registry.catalog import Catalog, Entry
 from ...application.runtime import Runtime
-from ...domain.budgets import stacks
+from ...domain.budgets import nested_trees, stacks
 from ...domain.commands import children, progression
 from ...domain.definitions.steps.children import ChildRequest, Starter
 from ...domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
@@ -117,6 +117,7 @@ def _child(
             idempotency_key=request.idempotency_key,
             parent_id=run.id,
             ancestor_trees=origin.trees,
+            tree_cover=nested_trees.for_child(origin.trees, origin.tree_cover),
             default_limits=origin.default_limits,
         )
     except BudgetExceededError as error:  # It is the child's limit, which the parent cannot raise.

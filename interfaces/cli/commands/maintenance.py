@@ -112,7 +112,7 @@ def _purge_named(app: Reins, run_ids: list[str], tally: Counter[str], *, dry_run
         if dry_run:
             terminal.say(run_id)
         else:
-            purging.purge(store, run_id)
+            app.purge(run_id)
         seen |= trees[run_id].run_ids
         tally["purged"] = len(seen)
 

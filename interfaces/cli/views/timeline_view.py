@@ -29,7 +29,7 @@ _STYLES = {
 _IN_COLUMNS = {"originator_id", "originator_version", "timestamp", "step", "index"}
 _BOOKKEEPING = {
     *("visit", "taken_back", "nonce", "token", "hold", "used_signals", "started"),
-    *("workflow", "definition_hash", "ancestor_trees", "default_limits"),
+    *("workflow", "definition_hash", "ancestor_trees", "tree_cover", "default_limits"),
     *("lineage", "changed_input", "trace_context", "as_of", "asyncio_version"),
 }
 _LABELS = {

@@ -178,3 +178,27 @@ def test_a_delta_gives_back_the_new_value_and_holds_little_but_the_edits(seed):
         delta = deltas.between(old, new)
         assert delta.applied_to(old) == new
         assert sum(len(piece) for piece in delta.pieces if isinstance(piece, bytes)) < 700 * edits
+
+
+def test_results_are_whole_across_a_start_over(app):
+    @app.step
+    def reply(chat):
+        return talk(chat["turn"] + 1)
+
+    @app.workflow("talk").as_code
+    async def workflow(run, state):
+        chat = talk(state["turn"])
+        for _ in range(TURNS // 4):
+            chat = await run.step(reply, chat)
+        await run.wait_for_signal("go")
+        if chat["turn"] < TURNS:
+            await run.start_over({"turn": chat["turn"]})
+
+    run_id = workflow.dispatch({"turn": 0})
+    for _ in range(2):
+        app.signal(run_id, "go")
+        Worker(app).run_until_idle()
+        app.signal(run_id, "go")
+    Worker(app).run_until_idle()
+    app.result(run_id, 0)
+    assert chats_in(app.history(run_id)) == [talk(turn + 1) for turn in range(TURNS)]
