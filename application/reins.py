@@ -247,8 +247,11 @@ class Reins:
         """Wait for the reply to a signal. Raises `NoReplyError` as soon as none will come."""
         return replies.ReplyWait(self._runtime, receipt, timeout).in_thread()
 
-    def stream(self, run_id_or_receipt: RunId, after: int = 0) -> Iterator[Chunk]:
-        """What the run's handlers emit, past the position `after`, until the run ends."""
+    def stream(self, run_id_or_receipt: RunId | Receipt, after: int = 0) -> Iterator[Chunk]:
+        """What the run's handlers emit, past the position `after`, until the run ends.
+
+        For a receipt: only the steps that answer that message, until its reply.
+        """
         return iter(ChunkStream(self._runtime, run_id_or_receipt, after))
 
     def list_workflows(
@@ -493,7 +496,7 @@ class AsyncCalls:
         """Read it with `async for`, or await it for a list."""
         return EventStream(runtime_of(self._app), after, types, follow)
 
-    def stream(self, run_id_or_receipt: RunId, after: int = 0) -> ChunkStream:
+    def stream(self, run_id_or_receipt: RunId | Receipt, after: int = 0) -> ChunkStream:
         """Read it with `async for`, or await it for a list. It holds no thread while it waits."""
         return ChunkStream(runtime_of(self._app), run_id_or_receipt, after)
 

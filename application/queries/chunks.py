@@ -8,10 +8,13 @@ from typing import Any
 
 from ...domain import arguments
 from ...domain.run.aggregate import Run
-from ...domain.values import ids
+from ...domain.values import codec, ids
+from ...domain.values.receipts import is_receipt
+from ...infrastructure.projections import receipt_table
 from ..runtime import Runtime
 from ..streams.cursor import Chunk, Cursor
-from ..streams.readers import Batch, Focus, Reader, Source
+from ..streams.readers import EVERY_VISIT, Batch, Focus, Reader, Source
+from .replies import ReceiptWatch
 
 
 class ChunkStream:
@@ -20,7 +23,7 @@ class ChunkStream:
     def __init__(self, runtime: Runtime, source: object, after: int) -> None:
         self._followers, self._database = runtime.followers, runtime.database
         self._after = arguments.count(after, "after", least=0)
-        self._source: Source = _WholeRun(runtime, source)
+        self._source: Source = (_Answer if is_receipt(source) else _WholeRun)(runtime, source)
 
     def __iter__(self) -> Iterator[Chunk]:
         with closing(self.batches(self.begin())) as batches:
@@ -86,3 +89,18 @@ class _WholeRun:
     def focus(self, run: Run | None) -> Focus:
         run = run or self._inbox.load(self._run_id).run
         return Focus(run.id, is_over=run.has_ended, outcome={"status": run.status})
+
+
+class _Answer:
+    """The steps that were asked for between the taking of one message and its reply."""
+
+    def __init__(self, runtime: Runtime, receipt: object) -> None:
+        self._watch = watch = ReceiptWatch(runtime, receipt)
+        self.notices = (*watch.notices, receipt_table.taking_notice(watch.id.token))
+
+    def focus(self, run: Run | None) -> Focus:
+        run_id, after, last, reply, error = self._watch.look()
+        stop = EVERY_VISIT.stop if last is None else last + 1
+        visits = None if after is None else range(after + 1, stop)
+        outcome = reply and {"reply": codec.decode(reply)}
+        return Focus(run_id, visits, bool(reply or error), outcome, error)

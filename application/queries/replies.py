@@ -1,7 +1,7 @@
 """What has become of a signal, and waiting for its reply."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from ...domain.arguments import Duration
@@ -19,7 +19,6 @@ from ...domain.values.receipts import ReceiptId
 from ...infrastructure.database import wakeups
 from ...infrastructure.event_log import mapper, paging
 from ...infrastructure.event_log.run_repository import Tracked
-from ...infrastructure.projections import receipt_table
 from ..runtime import Runtime
 from .waiting import Wait
 
@@ -27,9 +26,10 @@ from .waiting import Wait
 class Delivery(NamedTuple):
     """A message's steps are those numbered above `after_step` and, once it is set, `last_step`."""
 
-    run_id: str | None = None
-    """The run that has taken it. None while it waits, or if no run ever will."""
+    run_id: str
+    """The run that has it, or in whose line it waits."""
     after_step: int | None = None
+    """None until it is taken."""
     last_step: int | None = None
     reply: bytes | None = None
     error: ReinsError | None = None
@@ -57,15 +57,10 @@ class ReceiptWatch:
         self._signal: tuple[str, Signal] | None = None
         """With its name, once it has been found among a run's unread signals."""
 
-    @contextmanager
-    def subscription(self, wake: Callable[[], object], *, to_taking: bool = True) -> Iterator[None]:
-        messages = [self.id.addressee, self.id.token]
-        messages += [receipt_table.taking_notice(self.id.token)] if to_taking else []
-        subscribe = self._runtime.database.wakeups.subscription
-        with ExitStack() as stack:
-            for message in messages:
-                stack.enter_context(subscribe(wakeups.ENDED, message, wake))
-            yield
+    @property
+    def notices(self) -> tuple[str, str]:
+        """On the channel `ENDED`: those that may mean a reply, or that none will come."""
+        return self.id.addressee, self.id.token
 
     def look(self) -> Delivery:
         while (delivery := self._look()) is None:
@@ -100,11 +95,11 @@ class ReceiptWatch:
                 return Delivery(run_id, after, event.last_visit, error=error)
             case SignalTaken():
                 return Delivery(run_id, after, after, error=self._not_received(run_id))
-        return Delivery(error=self._refused(event))
+        return Delivery(run_id, error=self._refused(event))
 
     def _open(self, message: _Whereabouts) -> Delivery | None:
         is_taken = message.after_visit is not None
-        delivery = Delivery(message.run_id, message.after_visit) if is_taken else Delivery()
+        delivery = Delivery(message.run_id, message.after_visit)
         if not (message.status and Status(message.status).has_ended):
             return delivery
         run = self._load(message)
@@ -119,9 +114,10 @@ class ReceiptWatch:
         if self._signal:
             name, signal = self._signal
             if name in signals and signals.oldest(name).version <= signal.version:
-                return Delivery(error=self._ended(run, is_taken=False) if run.has_ended else None)
-            return Delivery(error=self._not_received(run.id))
-        return Delivery(error=self._from_history(run))
+                error = self._ended(run, is_taken=False) if run.has_ended else None
+                return Delivery(run.id, error=error)
+            return Delivery(run.id, error=self._not_received(run.id))
+        return Delivery(run.id, error=self._from_history(run))
 
     def _from_history(self, run: Run) -> NoReplyError:
         database = self._runtime.database
@@ -174,9 +170,14 @@ class ReplyWait(Wait[Any]):
     def __init__(self, runtime: Runtime, receipt: object, timeout: Duration | None) -> None:
         super().__init__(timeout)
         self._watch = ReceiptWatch(runtime, receipt)
+        self._wakeups = runtime.database.wakeups
 
-    def subscription(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
-        return self._watch.subscription(wake, to_taking=False)
+    @contextmanager
+    def subscription(self, wake: Callable[[], object]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for notice in self._watch.notices:
+                stack.enter_context(self._wakeups.subscription(wakeups.ENDED, notice, wake))
+            yield
 
     def look(self) -> tuple[Any] | None:
         delivery = self._watch.look()
@@ -185,7 +186,8 @@ class ReplyWait(Wait[Any]):
         if delivery.error:
             raise delivery.error
         if self.pause() <= 0:
-            where = f"Run {delivery.run_id} has read it." if delivery.run_id else "It is unread."
+            is_unread = delivery.after_step is None
+            where = "It is unread." if is_unread else f"Run {delivery.run_id} has read it."
             raise ResultTimeoutError(
                 f"The signal {self._watch.id} has no reply after {self.timeout:g} s. {where}"
             )

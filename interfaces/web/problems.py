@@ -21,6 +21,8 @@ _MAX_FAULTS_NAMED = 5
 _MEANINGS: dict[type, tuple[int, str]] = {
     errors.RunNotFoundError: (404, "There is no such run"),
     errors.WorkflowNotFoundError: (404, "There is no such workflow"),
+    errors.UnknownReceiptError: (404, "There is no such receipt"),
+    errors.NoReplyError: (409, "The signal gets no reply"),
     errors.RunEndedError: (409, "The run has ended"),
     errors.RunStateError: (409, "The run cannot do that now"),
     errors.RunFailedError: (409, "The run has no result"),

@@ -9,13 +9,14 @@ from ....application.queries.chunks import ChunkStream
 from ....application.reins import runtime_of
 from ....application.streams.cursor import Chunk, as_json
 from ....domain.values.plain_json import plain_json
+from ....domain.values.receipts import is_receipt
 from .. import terminal
 from ..databases import Db, connect, full_id
 
 
 def stream(
     source: Annotated[
-        str, typer.Argument(metavar="ID", help="A run's id or any ending that only it has.")
+        str, typer.Argument(metavar="ID", help="A run's id or its ending, or a receipt's id.")
     ],
     after: Annotated[
         int, typer.Option(min=0, metavar="N", help="The position of the last chunk that you have.")
@@ -23,9 +24,10 @@ def stream(
     is_json: Annotated[bool, typer.Option("--json", help="Print each chunk as a line.")] = False,
     db: Db = None,
 ) -> None:
-    """Print what a run's handlers emit, as it comes, until the run ends."""
+    """Print what a run's handlers emit, as it comes, until the run ends or the reply is given."""
     with connect(db) as app:
-        chunks, text = ChunkStream(runtime_of(app), full_id(app, source), after), _Text()
+        source = source if is_receipt(source) else full_id(app, source)
+        chunks, text = ChunkStream(runtime_of(app), source, after), _Text()
         try:
             for batch in chunks.batches(chunks.begin()):
                 for chunk in batch:

@@ -14,7 +14,9 @@ from ....application.streams import cursor
 from ....application.streams.readers import Reader
 from ....domain import arguments
 from ....domain.errors import ArgumentError, DatabaseUnavailableError, ReinsError
+from ....domain.values import ids
 from ....domain.values.plain_json import plain_json
+from ....domain.values.receipts import ReceiptId
 from ..problems import Problem
 from ..site_state import Site, SiteState
 from .reading import RunId, new_router
@@ -36,7 +38,15 @@ async def stream_run(
     site: Site, run_id: RunId, after: After = 0, last_event_id: LastEventId = None
 ) -> Response:
     """The run's chunks, each as an event named after its kind. The last event is `end`."""
-    return await _answer(site, run_id, after, last_event_id)
+    return await _answer(site, ids.run_id(run_id), after, last_event_id)
+
+
+@router.get("/receipts/{receipt_id}/stream", response_class=EventStreamResponse, responses=_ANSWERS)
+async def stream_answer(
+    site: Site, receipt_id: str, after: After = 0, last_event_id: LastEventId = None
+) -> Response:
+    """The same, of the steps that answer one message. `end` holds the reply, or why none comes."""
+    return await _answer(site, str(ReceiptId.of(receipt_id)), after, last_event_id)
 
 
 async def _answer(site: SiteState, source: str, after: int, last_event_id: str | None) -> Response:

@@ -120,3 +120,27 @@ def test_a_browser_resumes_across_a_restart_and_a_retry_and_stops_at_the_end(loc
 
     eventually(lambda: page.evaluate("source.readyState === EventSource.CLOSED"), 30)
     assert page.evaluate("[text, kinds]") == ["Hello", ["data", "reset", "data", "data", "end"]]
+
+
+def test_a_messages_stream_ends_with_its_reply_or_with_why_none_comes(local, client_of):
+    say = local.step(lambda text, ctx: ctx.emit(text), name="say")
+
+    @local.workflow("chat").as_code
+    async def chat(run, state):
+        for _ in range(2):
+            message = await run.receive("say")
+            await run.step(say, message.payload)
+            if message.payload == "hi":
+                message.reply("hello")
+
+    client, run_id = client_of(local), chat.dispatch()
+    paths = [f"/api/receipts/{local.signal(run_id, 'say', t).id}/stream" for t in ("hi", "bye")]
+    Worker(local).run_until_idle()
+    (hi, replied), (bye, refused) = (events_of(client.get(path)) for path in paths)
+
+    assert (hi[2]["value"], replied[1:]) == ("hi", ("end", {"reply": "hello"}))
+    assert (bye[2]["value"], refused[1]) == ("bye", "end")
+    assert "completed without answering it" in refused[2]["error"]["detail"]
+    assert client.get(paths[1], headers={"Last-Event-ID": refused[0]}).status_code == 204
+    for unknown in (f"{run_id}.{'0' * 16}", run_id):
+        assert client.get(f"/api/receipts/{unknown}/stream").status_code == 404
