@@ -40,6 +40,7 @@ CONTESTS = (
     Contest("Dispatch to result, p50 ms", "latency", "ms_each"),
     Contest("The same with the worker in the caller, p50 ms", "latency-inline", "ms_each"),
     Contest("Signal to result, p50 ms", "signal", "ms_each"),
+    Contest("8 streams of {size:,}, chunks/s", "stream", "per_second", True),
     Contest("Keyed dispatches/s", "dispatch", "per_second", True),
     Contest("The same with dispatch_many", "dispatch", "per_second", True, ours="reins-bulk"),
     Contest("2 ms flush: 16 clients, dispatches/s", "many-dispatches", "per_second", True),

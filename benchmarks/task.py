@@ -7,6 +7,7 @@ Metrics = dict[str, float]
 
 STATE: State = {"count": 0, "pad": "x" * 177}  # 200 bytes as JSON
 STEPS_PER_RUN = 10
+TOKEN = " token"
 
 
 def advance(state: State) -> State:

@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -16,7 +17,7 @@ from . import fleets, growth
 from .databases import postgres_bytes
 from .engines.base import Engine, Kind
 from .studies import all_studies
-from .task import STATE, STEPS_PER_RUN, Metrics, require
+from .task import STATE, STEPS_PER_RUN, TOKEN, Metrics, require
 from .worker import worker_process
 
 
@@ -92,6 +93,17 @@ def dispatch(engine: Engine, runs: int) -> Metrics:
     return {"per_second": runs / seconds, "ms_each": seconds / runs * 1000}
 
 
+def stream(engine: Engine, tokens: int) -> Metrics:
+    """Eight handlers emit as fast as they can, and each has a reader in this process."""
+    engine.define("stream", tokens)
+    began = perf_counter()
+    handles = engine.start_many("stream", tokens, 8)
+    with ThreadPoolExecutor(len(handles)) as readers:
+        for values in readers.map(lambda handle: [*engine.stream(handle)], handles):
+            require(values, [TOKEN] * tokens)
+    return {"per_second": len(handles) * tokens / (perf_counter() - began)}
+
+
 def idle(engine: Engine, seconds: int) -> Metrics:
     engine.define("chain", 1)
     with worker_process(engine.trial) as pid:
@@ -126,6 +138,7 @@ WORKLOADS = {
     "latency": Workload(latency, 200),
     "latency-inline": Workload(latency, 200),
     "signal": Workload(signal, 100),
+    "stream": Workload(stream, 2000),
     "dispatch": Workload(dispatch, 2000, needs_warm_worker=False),
     "many-dispatches": _alone(fleets.dispatches, 400, has_slow_flush=True),
     "many-requests": _alone(fleets.requests, 100, has_slow_flush=True),

@@ -13,12 +13,12 @@ _GROWTH = {*_SIZED, *(f"{name}-10x" for name in _SIZED), "one-core", "all-cores"
 
 # A name's second half marks another way to use the same engine.
 WORKLOADS_BY_ENGINE = {
-    "reins": _SERVED | _GROWTH | _FLEETS | {"throughput-sqlite", "latency-inline"},
+    "reins": _SERVED | _GROWTH | _FLEETS | {"throughput-sqlite", "latency-inline", "stream"},
     "reins-bulk": {"dispatch"},
     "reins-code": {"throughput"},
     "reins-shared": {"throughput"},
     "absurd": _SERVED | _FLEETS,
-    "dbos": _SERVED | _FLEETS | {"throughput-sqlite"},
+    "dbos": _SERVED | _FLEETS | {"throughput-sqlite", "stream"},
     "dbos-direct": _RUNS - {"latency"} | {"throughput-sqlite", "latency-inline"},
     "langgraph": _SERVED - {"dispatch", "latency"},
     "temporal": _SERVED - {"throughput-remote"},

@@ -1,12 +1,13 @@
 """What a workload asks of an engine."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from ..task import State
 from ..trial import Trial
 
-Kind = Literal["chain", "fanout", "signal"]
+Kind = Literal["chain", "fanout", "signal", "stream"]
 
 
 class Engine(ABC):
@@ -45,6 +46,10 @@ class Engine(ABC):
     @abstractmethod
     def signal(self, handle: Any) -> Any:
         """Signal a waiting run, and return the handle to take its result from."""
+
+    def stream(self, handle: Any) -> Iterable[object]:
+        """Follow the values that a run of the kind "stream" emits, if the engine has streams."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None:

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 from dbos import DBOS, DBOSClient
 
-from ..task import STATE, State, advance, join
+from ..task import STATE, TOKEN, State, advance, join
 from ..trial import Trial
 from .base import Engine, Kind
 
@@ -39,6 +40,19 @@ async def fanout(state: State, size: int) -> State:
 @DBOS.workflow(name="signal")
 def signal(state: State, size: int) -> State:
     return DBOS.recv(timeout_seconds=60)
+
+
+@DBOS.step()
+def emit(size: int) -> None:
+    for _ in range(size):
+        DBOS.write_stream(QUEUE, TOKEN)
+
+
+@DBOS.workflow(name="stream")
+def stream(state: State, size: int) -> State:
+    emit(size)
+    DBOS.close_stream(QUEUE)
+    return state
 
 
 class DbosEngine(Engine):
@@ -94,6 +108,12 @@ class DbosEngine(Engine):
     def signal(self, handle: Any) -> Any:
         self.client.send(handle.get_workflow_id(), advance(STATE))
         return handle
+
+    def stream(self, handle: Any) -> Iterable[object]:
+        poll_seconds = self.trial.poll_seconds
+        return self.client.read_stream(
+            handle.get_workflow_id(), QUEUE, polling_interval_sec=poll_seconds
+        )
 
     def close(self) -> None:
         self.client.destroy()

@@ -1,15 +1,17 @@
 """Reins through its public API, with sync handlers and all five budgets set."""
 
 import uuid
+from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import reduce
 from typing import Any
 
-from reins import Reins, Worker, WorkflowRun
+from reins import Context, Reins, Worker, Workflow, WorkflowRun
 from reins.application.reins import runtime_of
 from reins.infrastructure.statistics import counting
 from reins.interfaces.cli.commands.worker import relax_garbage_collector
 
-from ..task import STATE, STEPS_PER_RUN, State, advance, join
+from ..task import STATE, STEPS_PER_RUN, TOKEN, State, advance, join
 from ..trial import Trial
 from .base import Engine, Kind
 
@@ -25,6 +27,11 @@ def gather(state: State) -> State:
     return {**join(state["branches"]), "_drop": ["items", "branches"]}
 
 
+def emit(state: State, ctx: Context) -> None:
+    for _ in range(state["tokens"]):
+        ctx.emit(TOKEN)
+
+
 class ReinsEngine(Engine):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
@@ -32,6 +39,7 @@ class ReinsEngine(Engine):
         self.resources = ExitStack()
         self.app = self.resources.enter_context(Reins(trial.url))
         self.advance, self.branch, self.gather = map(self.app.step, (advance, branch, gather))
+        self.emit = self.app.step(emit)
         self.workflows: dict[tuple[Kind, int], Any] = {}
 
     def install(self) -> None:
@@ -76,8 +84,9 @@ class ReinsEngine(Engine):
             case "chain" if self.trial.engine == "reins-code":
                 workflow = workflow.as_code(as_code)
             case "chain":
-                for _ in range(size):
-                    workflow = workflow.then(self.advance)
+                workflow = reduce(Workflow.then, [self.advance] * size, workflow)
+            case "stream":
+                workflow = workflow.then(self.emit)
             case "fanout":
                 workflow = workflow.for_each("items", self.branch, "branches").then(self.gather)
             case "signal":
@@ -86,6 +95,8 @@ class ReinsEngine(Engine):
 
     def start(self, kind: Kind, size: int) -> str:
         state = {**STATE, "items": list(range(size))} if kind == "fanout" else STATE
+        if kind == "stream":
+            state = {"tokens": size}
         return self.workflows[kind, size].dispatch(state, idempotency_key=str(uuid.uuid4()))
 
     def start_many(self, kind: Kind, size: int, count: int) -> list[str]:
@@ -100,6 +111,9 @@ class ReinsEngine(Engine):
     def signal(self, handle: str) -> str:
         self.app.signal(handle, "go", advance(STATE))
         return handle
+
+    def stream(self, handle: str) -> Iterable[object]:
+        return (chunk.value for chunk in self.app.stream(handle))
 
     def close(self) -> None:
         self.resources.close()
