@@ -6,9 +6,9 @@ may hold others: the caller still judges each. While there are few, every answer
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import GetCoreSchemaHandler
+from pydantic import AfterValidator, GetCoreSchemaHandler, PlainSerializer
 from pydantic_core import core_schema
 
 from .step_run import StepRun
@@ -79,4 +79,6 @@ class StepRuns(dict[int, StepRun]):
     def __get_pydantic_core_schema__(
         cls, _: Any, handler: GetCoreSchemaHandler
     ) -> core_schema.CoreSchema:
-        return core_schema.no_info_after_validator_function(cls, handler(dict[int, StepRun]))
+        # A call into Python for each step lets other threads run during a large snapshot.
+        number = Annotated[int, AfterValidator(lambda n: n), PlainSerializer(lambda n: n)]
+        return core_schema.no_info_after_validator_function(cls, handler(dict[number, StepRun]))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from ..arguments import path_step, shown
 from ..errors import PayloadError
-from . import notes, records
+from . import notes, piecemeal, records
 from .notes import Notes
 from .noting import Noting
 from .scalars import SCALAR_TYPES, TAGGED_TYPES, tagged, untagged
@@ -58,7 +58,7 @@ def _data(stored: Any, what: str) -> bytes:
 def decode(encoded: bytes) -> Any:
     """A fresh copy of an encoded value."""
     try:
-        return cbor2.loads(encoded, tag_hook=untagged)
+        return piecemeal.loads(encoded, untagged)
     except cbor2.CBORError as error:
         raise PayloadError(f"A stored value cannot be read: {error}.") from error
 

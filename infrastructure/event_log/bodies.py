@@ -6,18 +6,21 @@ change an amount or a user's value unnoticed.
 
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cbor2
+
+from ...domain.values import piecemeal
 
 _CHECKSUM = struct.Struct(">BI")
 _FOUR_BYTE_INTEGER = 0x1A
 
 
-def pack(parts: Sequence[object]) -> bytes:
-    contents = cbor2.dumps(parts)
-    return contents + _CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))
+def pack(parts: Sequence[object], dumps: Callable[[object], bytes] = cbor2.dumps) -> bytes:
+    contents = dumps(parts)
+    # Unlike `+`, a long join lets other threads run.
+    return b"".join((contents, _CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))))
 
 
 def unpack(body: bytes) -> Any:
@@ -26,6 +29,6 @@ def unpack(body: bytes) -> Any:
     if not contents or not body.endswith(_CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))):
         raise ValueError("its bytes do not match their checksum")
     try:
-        return cbor2.loads(contents)
+        return piecemeal.loads(contents)
     except cbor2.CBORError as error:
         raise ValueError(error) from error

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from ...domain.definitions.definition import Definition
 from ...domain.run.aggregate import Run
 from ...domain.run.progress import Progress
+from ...domain.values import piecemeal
 from ..database.writes import Stored
 from . import bodies
 
@@ -64,9 +65,8 @@ def _adapter() -> TypeAdapter[_Contents]:
 
 def take(run: Run) -> Stored:
     contents = run.definition.hash, run.created_on, run.modified_on, run.progress
-    return Stored(
-        run.id, run.version, _TOPIC, bodies.pack(_adapter().dump_python(contents, by_alias=True))
-    )
+    parts = _adapter().dump_python(contents, by_alias=True)
+    return Stored(run.id, run.version, _TOPIC, bodies.pack(parts, piecemeal.dumps))
 
 
 def restore(stored: Stored, definition: Callable[[str], Definition]) -> Run | None:

@@ -5,6 +5,7 @@ That bounds the copies in memory, and keeps the work off the event loop.
 
 import asyncio
 import contextvars
+import ctypes
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,6 +25,8 @@ _DEPTH_SAMPLED = 4
 _SEQUENCES = frozenset({list, tuple, set})
 
 _turns = Turns()
+# glibc keeps what each thread has freed, so memory would grow with the number of threads.
+_return_freed_memory = getattr(ctypes.CDLL(None), "malloc_trim", lambda padding: 0)
 
 
 def size_of(value: object) -> int:
@@ -40,6 +43,7 @@ def seems_large(value: object) -> bool:
 
 def in_turn(work: Callable[[object], Result], argument: object) -> Result:
     with _turns.turn():
+        _return_freed_memory(0)
         return work(argument)
 
 
