@@ -69,17 +69,8 @@ def _tree_usage(runtime: Runtime, run: Run) -> dict[str, int]:
     return usage
 
 
-def _waits_for_hold(runtime: Runtime, run: Run) -> bool:
-    meter = meter_table.read(runtime.database, meters.stalled(meters.OWN_COST, run.id))
-    return meter.reading.amounts.held > 0
-
-
 def _with_obstacles(runtime: Runtime, pending: Pending, run: Run) -> Pending:
     """Add what the run's own events cannot tell."""
-    if pending.kind == "attempt" and _waits_for_hold(runtime, run):
-        pending = status_report.with_sentence(
-            pending, "A hold is waiting in ctx.spend for other work to settle."
-        )
     lanes = [work.lane for work in work_due(run).values() if work.lane.queue]
     if not lanes:
         return pending

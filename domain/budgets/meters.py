@@ -4,13 +4,14 @@ One run's stream cannot fence them, so the commit that opens an attempt checks t
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import BudgetExceededError
+from .lines import Line, Room
 
 TREE_COST = "max_tree_cost_units"
 TREE_WORKFLOWS = "max_tree_workflows"
@@ -18,7 +19,6 @@ SHARED = "shared_budget"
 CAPACITY = "capacity"
 CONCURRENCY = "concurrency"
 RATE = "rate"
-STALLED = "stalled"
 OWN_COST = "max_cost_units:"
 """Names a run's own budget in a gate. Its stream fences that, so no meter is kept for it."""
 
@@ -31,11 +31,6 @@ _BUDGETS = (TREE_COST, TREE_WORKFLOWS, SHARED)
 
 def meter(kind: str, owner: str) -> str:
     return f"{kind}:{owner}"
-
-
-def stalled(budget: str, run_id: str) -> str:
-    """The meter on which attempts that have long waited for a hold on this budget say so."""
-    return meter(STALLED, budget + run_id if budget == OWN_COST else budget)
 
 
 def kind_and_owner(name: str) -> tuple[str, str]:
@@ -78,6 +73,14 @@ class Reading:
     """How much of the ceiling lasts only as long as the period."""
     template: str | None = None
     """The meter of the template that it follows."""
+    kept_free: int = 0
+    """What new steps must leave for the holds that wait."""
+    line: Line = field(default_factory=Line, compare=False)
+
+    @property
+    def room(self) -> Room:
+        ceiling = _UNLIMITED if self.ceiling is None else self.ceiling
+        return Room(ceiling - sum(self.amounts), ceiling - self.amounts.spent)
 
     @property
     def warns_from(self) -> int:
@@ -106,7 +109,9 @@ class Gate:
         ceiling = self.ceiling or reading.ceiling
         if ceiling is None:
             return _UNLIMITED
-        return max(ceiling - sum(reading.amounts), 0) // max(self.amount, 1)
+        spent, reserved, held = reading.amounts
+        taken = spent + reserved + (held if self.is_tentative else max(held, reading.kept_free))
+        return max(ceiling - taken, 0) // max(self.amount, 1)
 
     def refusal(self, reading: Reading) -> BudgetExceededError | None:
         """The error, if this is a budget and what has been spent leaves too little."""

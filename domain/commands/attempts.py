@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from ..budgets.lines import CLOSED
 from ..budgets.meters import Amounts, Gate
 from ..definitions.steps.base import RESULT, Done
 from ..definitions.steps.gathering import Gathering
@@ -87,6 +88,20 @@ def start(
     return tickets
 
 
+def reopen(run: Run, ticket: Ticket, worker: str, readings: MeterReadings) -> Ticket | None:
+    """Open the next attempt of a task that has just stepped back, if every limit admits it."""
+    step_run, index = run.progress.step_runs.get(ticket.visit), ticket.task
+    task = step_run.waiting.get(index) if step_run and run.is_active else None
+    if not (step_run and task and task.at <= run.now):
+        return None
+    if not run.progress.budget.has_room(step_run.cost_due(index)):
+        return None
+    if run.is_metered and not _passes_gates(run, step_run, index, readings):
+        return None
+    _open(run, step_run, index, worker)
+    return ticket._replace(token=run.version)
+
+
 def _in_turn(run: Run, step_run: StepRun) -> Iterable[tuple[int, datetime | None]]:
     """A task that was begun goes before new ones, unless it keeps asking to be called at once."""
     tasks, waiting = affordable_tasks(run, step_run), step_run.waiting
@@ -139,6 +154,8 @@ def _passes_gates(run: Run, step_run: StepRun, index: int, readings: MeterReadin
     earlier = step_run.gates.get(call.handler)
     if earlier and earlier.meter in budgets and not earlier.is_hopeless(readings[earlier.meter]):
         gates.insert(0, earlier)  # A deferred attempt needs room for its hold, too.
+    if not cost:
+        gates += [Gate(name, 0) for name in budgets if readings[name].kept_free == CLOSED]
     gates += call.gates()
     for gate in gates:
         if not gate.room(readings[gate.meter]):
@@ -248,9 +265,14 @@ def lose(run: Run, worker: str, keep: Container[int] = ()) -> None:
     for token, holder in tuple(run.progress.draining.items()):
         if holder == worker and token not in keep:
             run.record(AttemptDrained, token=token)
+    uncalled = {hold.token for hold in run.progress.waiting_holds.values() if hold.is_uncalled}
     for step_run in tuple(run.progress.step_runs.running()):
         for index, task in tuple(step_run.running.items()):
-            if task.worker == worker and task.token not in keep:
+            if task.worker != worker or task.token in keep:
+                continue
+            if task.token in uncalled:
+                defer(run, Ticket(step_run.number, index, task.token), 0)
+            else:
                 message = loss_message(worker, step_run.call(index).handler, task.losses + 1)
                 failure = Failure("step_failed", step_run.step.name, message, WORKER_LOST)
                 fail(run, Ticket(step_run.number, index, task.token), failure)

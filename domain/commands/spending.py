@@ -1,11 +1,10 @@
 """Holds: a handler sets an amount aside before it spends, and settles the true figure after."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..budgets import meters
+from ..budgets import lines, meters
 from ..budgets.ledger import Spent
-from ..budgets.meters import Amounts, Gate
+from ..budgets.meters import Amounts, Gate, Reading
 from ..definitions.steps.handlers import Undo
 from ..errors import BudgetExceededError
 from ..events.tasks import (
@@ -16,6 +15,7 @@ from ..events.tasks import (
     HoldPlaced,
     HoldSettled,
 )
+from ..run import places
 from ..run.aggregate import Run
 from ..run.meter_readings import MeterReadings
 from ..run.step_run import StepRun
@@ -31,15 +31,20 @@ class Refused(NamedTuple):
 
 
 class KeptOut(NamedTuple):
-    """The hold fits what has been spent, but not beside other work in flight."""
+    """The hold fits what has been spent, but not beside work in flight and earlier holds."""
 
     gate: Gate
     """Where the step waits if its attempt steps back."""
     allowed: int
     amounts: Amounts
     amount: int
-    own: int
-    """How much of what is in flight is this attempt's."""
+    own_holds: int
+    kept_free: dict[str, int]
+    """For each budget in whose line it is to stand: what new steps must leave."""
+
+    def with_own_holds(self) -> "KeptOut":
+        """What the handler needs if it is to be called again from the start."""
+        return self._replace(amount=self.own_holds + self.amount, own_holds=0)
 
     @property
     def is_only_by_holds(self) -> bool:
@@ -50,61 +55,66 @@ class KeptOut(NamedTuple):
         kind, owner = meters.kind_and_owner(self.gate.meter)
         needed = sum(self.amounts) + self.amount
         error = BudgetExceededError(kind, self.allowed, needed, owner or None)
-        return Refused(error, self.gate if readings[self.gate.meter].frees_at else None)
+        has_period = self.gate.meter != meters.OWN_COST and readings[self.gate.meter].frees_at
+        return Refused(error, self.gate if has_period else None)
 
 
-def place(
-    run: Run,
-    ticket: Ticket,
-    step_run: StepRun,
-    amount: int,
-    labels: dict[str, str],
-    readings: MeterReadings,
-) -> int | Refused | KeptOut:
-    """The number of the new hold, or why there is none."""
+def place(run: Run, ticket: Ticket, step_run: StepRun, amount: int, labels: dict[str, str]) -> int:
+    """The number of the new hold, which must have met no `obstacle`."""
     if isinstance(step_run.step, Undo):
         run.record_at(step_run, CompensationHeld, index=ticket.task, up_to=amount, labels=labels)
-        return run.version
-    if obstacles := list(_obstacles(run, ticket, step_run, amount, readings)):
-        return min(obstacles, key=_severity)
-    run.record_at(step_run, HoldPlaced, index=ticket.task, cost_units=amount, labels=labels)
+    else:
+        run.record_at(step_run, HoldPlaced, index=ticket.task, cost_units=amount, labels=labels)
     return run.version
 
 
-def _obstacles(
-    run: Run, ticket: Ticket, step_run: StepRun, amount: int, readings: MeterReadings
-) -> Iterator[Refused | KeptOut]:
-    progress, budget = run.progress, run.progress.budget
-    own_holds, declared = _own_holds(run, ticket), step_run.cost_due(ticket.task)
+def obstacle(
+    run: Run, ticket: Ticket, amount: int, readings: MeterReadings, asked_at: float = lines.BACK
+) -> Refused | KeptOut | None:
+    """A hold takes its turn in the smallest budget first, and keeps its place while it goes on.
 
-    def kept_out(name: str, allowed: int, amounts: Amounts) -> KeptOut:
-        gate = Gate(name, declared + own_holds + amount, is_tentative=True)
-        return KeptOut(gate, allowed, amounts, amount, declared + own_holds)
-
-    try:
-        budget.require("max_cost_units", budget.cost_units + budget.reserved + own_holds + amount)
-    except BudgetExceededError as error:
-        yield Refused(error)
-    if not budget.has_room(amount):
-        amounts = Amounts(budget.cost_units, budget.reserved, budget.held)
-        yield kept_out(meters.OWN_COST, budget.limits["max_cost_units"], amounts)
+    So one that waits for a user's own budget is in nobody's way in the larger one that all share.
+    """
+    step_run = run.progress.step_runs[ticket.visit]
+    if isinstance(step_run.step, Undo):
+        return None
+    own_holds = _own_holds(run, ticket)
+    needed = step_run.cost_due(ticket.task) + own_holds + amount
     readings.follow(run)
-    for name in progress.origin.cost_meters():
-        reading, gate = readings[name], Gate(name, declared + own_holds + amount)
-        if refusal := gate.refusal(reading):
-            yield Refused(refusal, gate if reading.frees_at else None)
-        elif amount and not Gate(name, amount).room(reading):
-            yield kept_out(name, reading.ceiling or 0, reading.amounts)
+    shared = [(name, readings[name]) for name in run.cost_meters]
+    refused = _refusal(run, own_holds + amount, needed, shared)
+    if refused or not amount:
+        return refused
+    kept_free = {}
+    shared.sort(key=lambda budget: budget[1].ceiling or 0)
+    for name, reading in [(meters.OWN_COST, places.own_reading(run)), *shared]:
+        if reading.ceiling is None:
+            continue
+        room, amounts = reading.room, reading.amounts
+        kept_free[name] = lines.kept_free(own_holds + amount, room.at_best - amounts.reserved)
+        if not reading.line.admits(amount, room, asked_at, run.id):
+            gate = Gate(name, needed, is_tentative=True)
+            return KeptOut(gate, reading.ceiling, amounts, amount, own_holds, kept_free)
+    return None
+
+
+def _refusal(
+    run: Run, holds: int, needed: int, shared: list[tuple[str, Reading]]
+) -> Refused | None:
+    """A budget that refuses for good comes before one whose next period may have room."""
+    budget, refusals = run.progress.budget, []
+    try:
+        budget.require("max_cost_units", budget.cost_units + budget.reserved + holds)
+    except BudgetExceededError as error:
+        return Refused(error)
+    for name, reading in shared:
+        if refusal := (gate := Gate(name, needed)).refusal(reading):
+            refusals.append(Refused(refusal, gate if reading.frees_at else None))
+    return min(refusals, key=lambda refused: refused.gate is not None, default=None)
 
 
 def _own_holds(run: Run, ticket: Ticket) -> int:
     return sum(hold.amount for hold in run.progress.holds.values() if hold.token == ticket.token)
-
-
-def _severity(obstacle: Refused | KeptOut) -> int:
-    if isinstance(obstacle, Refused):
-        return 1 if obstacle.gate else 0
-    return 3 if obstacle.is_only_by_holds else 2
 
 
 def settle(
@@ -155,7 +165,7 @@ def _record_overrun(run: Run, step: str, hold: int, excess: int, spent: Spent) -
 
 def _require_meters(run: Run, amount: int, readings: MeterReadings) -> None:
     readings.follow(run)
-    for name in run.progress.origin.cost_meters():
+    for name in run.cost_meters:
         if refusal := Gate(name, amount).refusal(readings[name]):
             raise refusal
 

@@ -14,7 +14,7 @@ from ..definitions.definition import Definition
 from ..definitions.steps.children import Starter
 from ..definitions.steps.handlers import Then, Undo
 from ..errors import DamagedStreamError, InvalidExportError, ReinsError
-from ..events import code, copies, lifecycle, messages, replay, steps, tasks
+from ..events import code, copies, lifecycle, messages, replay, steps, tasks, waiting_holds
 from ..events.base import Dated, StepEvent, StepOpener
 from ..run.aggregate import Run, RunEvent
 from ..run.step_run import StepRun
@@ -191,6 +191,19 @@ def _(event: tasks.HoldPlaced, run: Run) -> None:
     )
     if event.cost_units:
         _require_room(run, event.cost_units)
+
+
+@_admit.register
+def _(event: waiting_holds.HoldQueued, run: Run) -> None:
+    step_run = run.progress.step_runs[event.visit]
+    _require(not isinstance(step_run.step, Undo), "undoing waits for no budget")
+    _require(event.index in step_run.running, "that task was not running")
+    _require(event.waits_for in event.kept_free, "a hold stands in the line that it waits in")
+
+
+@_admit.register
+def _(event: waiting_holds.HoldDequeued, run: Run) -> None:
+    _require(event.queued in run.progress.waiting_holds, "no such hold was waiting")
 
 
 @_admit.register

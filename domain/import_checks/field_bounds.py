@@ -187,7 +187,7 @@ _FIELDS: list[tuple[_Rule, str]] = [
     (_tokens, "token session_token unanswered"),
     (arguments.state_key, "result_key failures_key payload_key"),
     (_stack, "charge_to"),
-    (_meter, "meter"),
+    (_meter, "meter waits_for"),
     (_run_ids, "originator_id parent_id ancestor_trees run_id run_ids child_id source_id"),
     (_entries, "encoded_state changed_input put extend input"),
     (_limits, "limits default_limits tree_cover"),

@@ -28,6 +28,20 @@ class OpenHold(NamedTuple):
     amount: int
 
 
+class WaitingHold(NamedTuple):
+    """See `HoldQueued`."""
+
+    visit: int
+    task: int
+    token: int
+    amount: int
+    asked_at: float
+    waits_for: str
+    kept_free: dict[str, int]
+    has_spent: bool = False
+    is_uncalled: bool = False
+
+
 @dataclass(slots=True)
 class Progress:
     """Snapshots store this, under the aliases where it has them."""
@@ -57,6 +71,7 @@ class Progress:
     signals: UnreadSignals = field(default_factory=UnreadSignals)
     signal_keys: SignalKeys = NO_KEYS
     holds: dict[int, OpenHold] = field(default_factory=dict)
+    waiting_holds: dict[int, WaitingHold] = field(default_factory=dict)
     compensation_holds: set[int] = field(default_factory=set)
     corrections: dict[int, int] = field(default_factory=dict)
     """By hold: what has been added to its charge since, to put it right."""
@@ -147,6 +162,9 @@ class Progress:
         for number, hold in tuple(self.holds.items()):
             if hold.token == task.token:
                 self.settle(number, hold.amount)
+        if waiting := self.waiting_holds:
+            for number in [number for number, each in waiting.items() if each.token == task.token]:
+                del waiting[number]
         return task
 
     def interrupt(self, step_run: StepRun, now: datetime) -> None:
@@ -187,6 +205,7 @@ class Progress:
             repeats=self.repeats.copy(),
             signals=self.signals.copy(),
             holds=self.holds.copy(),
+            waiting_holds=self.waiting_holds.copy(),
             compensation_holds=self.compensation_holds.copy(),
             corrections=self.corrections.copy(),
             unmetered=self.unmetered.copy(),

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
+from ..budgets.meters import Gate
 from ..status import Pending, WorkflowStatus
 from .aggregate import Run
 from .step_run import StepRun
@@ -56,7 +57,8 @@ def _pending(run: Run) -> Pending | None:
     step_runs = progress.step_runs.of_each_status()
     for step_run in step_runs:
         if step_run.step.calls():
-            return _pending_task(step_run)
+            pending = _pending_task(step_run)
+            return _with_waiting_holds(pending, run) if progress.waiting_holds else pending
     status = run.status
     first = min(step_runs, key=lambda step_run: step_run.step.status is not status)
     return first.step.pending(first, progress)
@@ -98,6 +100,17 @@ def _pending_task(step_run: StepRun) -> Pending:
     if task and task.last_error:
         pending = with_sentence(pending, f"The last error was {task.last_error}")
     return replace(pending, worker=task.worker, last_error=task.last_error) if task else pending
+
+
+def _with_waiting_holds(pending: Pending, run: Run) -> Pending:
+    waiting = run.progress.waiting_holds.values()
+    first = min(waiting, key=lambda hold: hold.asked_at)
+    budget = Gate(first.waits_for, first.amount)
+    wait = f"A hold of {first.amount:,} units is waiting in ctx.spend for room in {budget}."
+    if len(waiting) > 1:
+        wait += f" In all, {len(waiting):,} of its holds are waiting."
+    is_uncalled = first.is_uncalled and len(waiting) == 1 and not run.progress.holds
+    return with_sentence(replace(pending, kind="held_back") if is_uncalled else pending, wait)
 
 
 def with_sentence(pending: Pending, sentence: str) -> Pending:

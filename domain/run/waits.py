@@ -33,6 +33,9 @@ def _all(run: Run) -> Iterator[Wait]:
             gate = step_run.gates.get(step_run.call(task).handler)
             if gate and meters.kind_and_owner(gate.meter)[0] not in _LIMITS_OF_A_GROUP:
                 yield _for_budget(visit, task, step.name, gate)
+    for hold in reversed(run.progress.waiting_holds.values()):
+        name = run.progress.step_runs[hold.visit].step.name
+        yield _for_budget(hold.visit, hold.task, name, meters.Gate(hold.waits_for, hold.amount))
 
 
 def _for_budget(visit: int, task: int, step: str, gate: meters.Gate) -> Wait:

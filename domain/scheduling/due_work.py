@@ -10,6 +10,7 @@ from ..budgets import meters
 from ..budgets.meters import Gate
 from ..definitions.steps.handlers import Undo
 from ..events.code import MAX_UNFIT_WORKERS
+from ..run import places
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
 from ..status import Status
@@ -133,6 +134,10 @@ def affordable_tasks(run: Run, step_run: StepRun) -> Iterator[tuple[int, datetim
             if not budget.has_room(step_run.cost_due(index)):
                 if index in step_run.waiting and step_run.paid and not step_run.running:
                     yield from _first_paid(step_run)  # It would be stuck behind this one.
+            elif run.progress.waiting_holds and not places.leaves_room(
+                run, step_run.cost_due(index)
+            ):
+                continue
             elif not (step_run.gates and budget.held and _awaits_own_budget(run, step_run, index)):
                 yield index, at
 

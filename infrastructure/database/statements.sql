@@ -52,7 +52,8 @@ SELECT queue FROM reins_paused_queues
 SELECT n.key, m.name, m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
     m.warn_at, m.topped_up, m.template,
     (SELECT CAST(sum(count) AS bigint) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
-    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now)
+    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
+    (SELECT max(kept_free) FROM reins_waiting_holds WHERE meter = n.key)
 FROM json_each(:names) n LEFT JOIN reins_meters m ON m.name = coalesce(
     (SELECT name FROM reins_meters WHERE name = n.key),
     (
@@ -66,13 +67,24 @@ FROM json_each(:names) n LEFT JOIN reins_meters m ON m.name = coalesce(
 SELECT n.key, m.name, m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
     NULL, 0, NULL,
     (SELECT CAST(sum(count) AS bigint) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
-    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now)
+    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now), NULL
 FROM json_each(:names) n LEFT JOIN reins_meters m ON m.name = n.key
 
 -- name: topped_up_runs
 SELECT CAST(run_id AS text) FROM reins_stopped_runs WHERE meter = :meter AND run_id > :after
     AND EXISTS (SELECT 1 FROM reins_work WHERE stream_id = run_id AND slot = :slot)
 ORDER BY reins_stopped_runs.run_id LIMIT :limit
+
+-- name: hold_line
+SELECT asked_at, CAST(run_id AS text), number, token, amount, own, has_spent, waits_for, kept_free,
+    (SELECT spent + reserved + held FROM reins_meters WHERE name = :meter)
+FROM reins_waiting_holds w
+WHERE meter = :meter AND kept_free > 0 AND (asked_at, run_id, number) > (:asked_at, :run_id, :number)
+ORDER BY w.asked_at, w.run_id, w.number LIMIT :limit
+
+-- name: waiting_holds
+SELECT asked_at, CAST(run_id AS text), number, token, amount, own, has_spent, waits_for, kept_free
+FROM reins_waiting_holds WHERE meter = :meter
 
 -- name: meter_names
 SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL ORDER BY name

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from zlib import crc32
 
 from ...domain.errors import DatabaseError
 from ..fork_safety import ForkAware
@@ -23,6 +25,12 @@ _MAX_EXPECTED = 1024
 
 Hear = Callable[[str | None], object]
 Listen = Callable[[str, threading.Event], None]
+
+
+@lru_cache(maxsize=4096)
+def room_in(meter: str) -> tuple[str, str]:
+    """The notice for holds that wait for this budget. Its name may be long, or have spaces."""
+    return WORK, f"room:{crc32(meter.encode()):x}"
 
 
 class Wakeups(ForkAware):

@@ -19,7 +19,14 @@ from ...domain.run.aggregate import Run, RunEvent
 from ..database import wakeups
 from ..database.base import Reader
 from ..database.writes import Stored, Write
-from ..projections import meter_table, receipt_table, run_list, session_table, work_queue
+from ..projections import (
+    hold_lines,
+    meter_table,
+    receipt_table,
+    run_list,
+    session_table,
+    work_queue,
+)
 from ..projections.footprint import Footprint
 from . import mapper, snapshots
 from .sized_cache import SizedCache
@@ -94,6 +101,8 @@ class Tracked:
             if run.progress.discarded:
                 _reset_streams(write, run)
             meter_table.charge(write, run, events, before, after)
+            if before.waiting_holds or after.waiting_holds:
+                hold_lines.keep_places(write, run, before, after)
         is_a_turn = False
         if (tie := run.progress.session) or run.definition.code:
             is_a_turn = receipt_table.project(write, run, events) and _is_a_turn(run, events)
@@ -167,6 +176,10 @@ class Runs:
         """What loading each would cost, in bytes."""
         rows = self._reader.fetch("load_sizes", after=json.dumps(_versions(known)))
         return {run_id: size + count * _EVENT_WEIGHT for run_id, count, size in rows}
+
+    def moved_on(self, versions: dict[str, int]) -> list[str]:
+        """The runs that are no longer at these versions."""
+        return [run for run, _ in self._reader.fetch("moved_on", versions=json.dumps(versions))]
 
     def newly_dispatched(self, firsts: Iterable[Stored]) -> dict[str, Tracked]:
         """The runs that have just these events. Damage is left for a full load to report."""

@@ -8,7 +8,7 @@ from ...domain.run.aggregate import Run
 from ...domain.scheduling.due_work import LEASE
 from ..database.writes import Row, Write
 from ..ledger import postings
-from ..projections import lanes, run_list, session_table, stopped_runs, work_queue
+from ..projections import hold_lines, lanes, run_list, session_table, stopped_runs, work_queue
 from ..projections.footprint import Footprint
 from ..statistics.counting import TRAIL_LIMITS
 from .findings import Difference, Finding, unlike
@@ -38,6 +38,11 @@ TABLES = {
     "tags": Table("reins_run_tags", ("tag", "value", "run_id")),
     "work": Table("reins_work", ("id", "slot"), ("lane", "priority", "due_at")),
     "watches": Table("reins_watches", ("run_id", "watcher_id")),
+    "waiting_holds": Table(
+        "reins_waiting_holds",
+        ("run_id", "number", "meter"),
+        ("asked_at", "token", "amount", "own", "has_spent", "waits_for", "kept_free"),
+    ),
     "snapshots": Table("reins_snapshots", ("id",), ("version",)),
     "trails": Table(
         "reins_trails",
@@ -67,7 +72,8 @@ def of_run(run: Run, now: float, leases: Mapping[str, float]) -> dict[str, list[
     write, nothing = Write(), Footprint()
     run.at(datetime.fromtimestamp(now, UTC))
     run_list.summarise(write, run, nothing)
-    work_queue.queue_work(write, run, nothing, Footprint.of(run), (), 0)
+    work_queue.queue_work(write, run, nothing, footprint := Footprint.of(run), (), 0)
+    hold_lines.keep_places(write, run, nothing, footprint)
     for row in write.rows["work"]:
         if row["slot"].startswith(LEASE):
             row["due_at"] = leases.get(row["slot"].removeprefix(LEASE), now)

@@ -41,6 +41,14 @@ FROM reins_work w ORDER BY w.stream_id
 SELECT CAST(watcher_id AS text), CAST(run_id AS text), CAST(watcher_id AS text)
 FROM reins_watches w ORDER BY w.watcher_id
 
+-- name: stored.waiting_holds
+SELECT CAST(run_id AS text), CAST(run_id AS text), number, meter, asked_at, token, amount, own,
+    has_spent, waits_for, kept_free
+FROM reins_waiting_holds w ORDER BY w.run_id
+
+-- name: stored.waiting_holds.behind
+SELECT NULL WHERE false
+
 -- name: stored.snapshots
 SELECT CAST(originator_id AS text), CAST(originator_id AS text), originator_version
 FROM reins_snapshots s ORDER BY s.originator_id

@@ -69,6 +69,19 @@ BEGIN
 END $$;
 
 
+CREATE OR REPLACE FUNCTION reins_keep_places(kept jsonb, ended jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM reins_waiting_holds w
+    USING jsonb_to_recordset(ended) e(run_id uuid, number bigint, meter text)
+    WHERE w.run_id = e.run_id AND w.number = e.number AND w.meter = e.meter;
+    INSERT INTO reins_waiting_holds
+    SELECT * FROM jsonb_populate_recordset(NULL::reins_waiting_holds, kept)
+    ON CONFLICT (run_id, number, meter) DO UPDATE
+    SET asked_at = excluded.asked_at, token = excluded.token, amount = excluded.amount, own = excluded.own,
+        has_spent = excluded.has_spent, waits_for = excluded.waits_for, kept_free = excluded.kept_free;
+END $$;
+
+
 -- `has_woken` says that it made work due which the batch's own notices do not announce.
 CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8, OUT objections jsonb, OUT has_woken boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -275,6 +288,10 @@ BEGIN
 
     IF batch ?| ARRAY['templates', 'top_ups', 'stopped_runs', 'continued_runs'] THEN
         has_woken := reins_apply_budgets(batch, now) OR has_woken;
+    END IF;
+
+    IF batch ?| ARRAY['waiting_holds', 'ended_waits'] THEN
+        PERFORM reins_keep_places(batch -> 'waiting_holds', batch -> 'ended_waits');
     END IF;
 
     IF batch ? 'permits' THEN

@@ -23,6 +23,7 @@ _SUBJECT_BY_SECTION = {
 _OF_ITS_STREAMS = {
     *("new_runs", "changed_runs", "ended_runs", "tags", "work", "done_work"),
     *("absorbed", "ended_turns", "discarded", "receipts", "continued_runs"),
+    *("waiting_holds", "ended_waits"),
     "new_periods",  # Only for the meters in `draws`.
     "keys",  # Their unique index settles a race.
     "open_queues",  # Only read. Whoever pauses a queue is alone.

@@ -208,6 +208,7 @@ BEGIN
         INSERT INTO reins_stopped_runs
         SELECT * FROM jsonb_to_recordset(document -> 'stopped_runs') s(run_id uuid, meter text)
         ON CONFLICT (run_id) DO UPDATE SET meter = excluded.meter;
+        PERFORM reins_keep_places(document -> 'waiting_holds', document -> 'stray_waiting_holds');
         INSERT INTO reins_paused_queues
         SELECT * FROM jsonb_to_recordset(document -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
         PERFORM reins_put_trails(document -> 'trails');
@@ -269,6 +270,7 @@ BEGIN
     DELETE FROM reins_charges WHERE run_id = ANY (ids);
     PERFORM reins_add_to_ledger(document);
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
+    DELETE FROM reins_waiting_holds WHERE run_id = ANY (ids);
     DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
     DELETE FROM reins_turns WHERE stream_id = ANY (ids);
     PERFORM reins_erase_chunks(ids);

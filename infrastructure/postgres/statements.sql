@@ -127,3 +127,13 @@ SELECT key, coalesce(originator_version, 0) FROM json_each_text(CAST(:versions A
     SELECT originator_version FROM reins_events
     WHERE originator_id = CAST(key AS uuid) ORDER BY originator_version DESC LIMIT 1
 ) latest ON true WHERE originator_version IS DISTINCT FROM CAST(value AS bigint)
+
+-- name: line_outlines
+SELECT m.name, m.reserved + m.held, CAST(coalesce(w.own, 0) AS bigint), coalesce(w.largest, 0),
+    m.ceiling, m.spent, m.held, m.period_ends_at <= :now, w.count, w.numbers, w.latest
+FROM reins_meters m, LATERAL (
+    SELECT sum(own) AS own, max(own + amount) AS largest, count(*), sum(number) AS numbers,
+        max(asked_at) AS latest
+    FROM reins_waiting_holds WHERE meter = m.name
+) w
+WHERE m.name = ANY (ARRAY(SELECT jsonb_array_elements_text(CAST(:names AS jsonb))))

@@ -6,6 +6,7 @@ from ...domain.budgets.meters import Amounts
 from ...domain.definitions.steps.children import ChildWait
 from ...domain.run import meter_readings
 from ...domain.run.aggregate import Run
+from ...domain.run.progress import OpenHold, WaitingHold
 from ...domain.run.step_run import StepRun
 from ...domain.scheduling.due_work import DueWork, work_due
 from . import session_table
@@ -22,6 +23,9 @@ class Footprint(NamedTuple):
     is_cancelled: bool = False
     interruptions: int = 0
     session: session_table.SessionRow | None = None
+    waiting_holds: dict[int, WaitingHold] = {}  # noqa: RUF012
+    holds: dict[int, OpenHold] = {}  # noqa: RUF012
+    """Only while some wait."""
 
     @classmethod
     def of(cls, run: Run) -> "Footprint":
@@ -44,4 +48,6 @@ class Footprint(NamedTuple):
             is_cancelled,
             progress.interruptions,
             progress.session and session_table.row_of(run),
+            progress.waiting_holds.copy(),
+            progress.holds.copy() if progress.waiting_holds else {},
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...domain.budgets import meters, nested_trees, periods
 from ...domain.budgets.budget import TREE_LIMITS
+from ...domain.budgets.lines import Line
 from ...domain.budgets.meters import Amounts, Reading
 from ...domain.commands.settings import Terms
 from ...domain.definitions.call import Call
@@ -21,7 +22,7 @@ from ...domain.status import Status
 from ..database import wakeups
 from ..database.base import Database, Reader
 from ..database.writes import Write
-from . import stopped_runs
+from . import hold_lines, stopped_runs
 from .footprint import Footprint
 
 
@@ -50,7 +51,13 @@ def read_many(
     statement = "meters.behind" if database.is_old() else "meters"
     rows = database.fetch(statement, names=json.dumps(dict.fromkeys(names, 0)), now=now)
     period_end = cache(partial(periods.period_end, now=datetime.fromtimestamp(now, UTC)))
-    return {row[0]: _meter(row, now, period_end) for row in rows}
+    found = {row[0]: _meter(row[:-1], now, period_end) for row in rows}
+    for name, _, _, spent, reserved, held, *_, kept_free in rows:
+        if kept_free:
+            reading = found[name].reading
+            reading.kept_free = kept_free
+            reading.line = Line(hold_lines.standing(database, name, spent + reserved + held))
+    return found
 
 
 def _meter(row: Sequence[Any], now: float, period_end: Callable[[str, str], datetime]) -> Meter:
@@ -118,6 +125,7 @@ def set_ceiling(write: Write, meter: str, ceiling: int | None, **period: object)
         "warn_at": None,
     }
     write.rows["ceilings"].append(row | period)
+    write.notices.add(wakeups.room_in(meter))
     write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
 
 
@@ -145,6 +153,7 @@ def _change_meters(
         if is_strict:
             write.claims.add(("meter", name))
         elif growth < 0 or held < 0:
+            write.notices.add(wakeups.room_in(name))
             write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
 
 

@@ -191,6 +191,13 @@ INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
 SELECT :run_id, :now, 0, :slot, '' FROM reins_meters
 WHERE name = :meter AND topped_up > 0 AND ceiling > :allowed AND coalesce(period_ends_at > :now, true)
 
+-- name: apply.ended_waits
+DELETE FROM reins_waiting_holds WHERE run_id = :run_id AND number = :number AND meter = :meter
+
+-- name: apply.waiting_holds
+INSERT OR REPLACE INTO reins_waiting_holds
+VALUES (:run_id, :number, :meter, :asked_at, :token, :amount, :own, :has_spent, :waits_for, :kept_free)
+
 -- name: apply.permits.expire
 DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now
 

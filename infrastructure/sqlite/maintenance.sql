@@ -128,6 +128,13 @@ INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot
 -- name: repair+purge.stray_watches.delete
 DELETE FROM reins_watches WHERE run_id = :run_id AND watcher_id = :watcher_id
 
+-- name: repair.stray_waiting_holds.delete
+DELETE FROM reins_waiting_holds WHERE run_id = :run_id AND number = :number AND meter = :meter
+
+-- name: repair.waiting_holds.put
+INSERT OR REPLACE INTO reins_waiting_holds
+VALUES (:run_id, :number, :meter, :asked_at, :token, :amount, :own, :has_spent, :waits_for, :kept_free)
+
 -- name: repair.stray_snapshots.delete
 DELETE FROM reins_snapshots WHERE originator_id = :id
 
@@ -176,6 +183,9 @@ DELETE FROM reins_charges WHERE run_id = :id
 
 -- name: purge.streams.work
 DELETE FROM reins_work WHERE stream_id = :id
+
+-- name: purge.streams.waiting_holds
+DELETE FROM reins_waiting_holds WHERE run_id = :id
 
 -- name: purge.streams.inbox
 DELETE FROM reins_inbox WHERE stream_id = :id

@@ -156,3 +156,11 @@ SELECT key, version FROM (
         (SELECT coalesce(max(originator_version), 0) FROM reins_events WHERE originator_id = key) AS version
     FROM json_each(:versions)
 ) WHERE version <> value
+
+-- name: line_outlines
+SELECT m.name, m.reserved + m.held, CAST(coalesce(sum(w.own), 0) AS bigint),
+    coalesce(max(w.own + w.amount), 0), m.ceiling, m.spent, m.held, m.period_ends_at <= :now,
+    count(w.number), sum(w.number), max(w.asked_at)
+FROM reins_meters m
+LEFT JOIN reins_waiting_holds w ON w.meter = m.name
+WHERE m.name IN (SELECT value FROM json_each(:names)) GROUP BY m.name

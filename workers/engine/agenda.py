@@ -25,6 +25,8 @@ class Agenda:
         self.due: dict[str, CachedRun] = {}
         self._later: dict[str, tuple[float, CachedRun]] = {}
         self._deadlines: dict[Attempt, float] = {}
+        self.checks = 0
+        """How many times the runs in hand have been due to be caught up."""
         self._checked_at = time.monotonic()
         self._check_at = self._checked_at + POLL_SECONDS
 
@@ -94,6 +96,7 @@ class Agenda:
             cached.attempts.pop(attempt.ticket.token, None)
             cached.share += 1
             self._slots.in_flight -= 1
+            self._slots.occupy(attempt)
             self._deadlines.pop(attempt, None)  # type: ignore[call-overload]
 
     def _follow_the_clock(self, now: float) -> None:
@@ -104,6 +107,8 @@ class Agenda:
             self.add(cached)
         if now >= self._check_at:
             self._checked_at, self._check_at = now, now + POLL_SECONDS
+            self.checks += 1
             for cached in self._cache.in_hand.values():
-                cached.is_stale = True
-                self.add(cached)
+                if not cached.waiting:  # The waiting room checks those, for far less.
+                    cached.is_stale = True
+                    self.add(cached)

@@ -92,8 +92,13 @@ class CommitPipeline:
     def wait_for_meters(self, names: Collection[str]) -> None:
         """Until a reading would show this worker's own small writes. Any thread may call this."""
         for commit in self._small:
-            draws = (row for each in commit.decisions for row in each.write.rows.get("draws", ()))
-            if not commit.verdicts.done() and any(row["meter"] in names for row in draws):
+            rows = (
+                row
+                for each in commit.decisions
+                for section in ("draws", "waiting_holds")
+                for row in each.write.rows.get(section, ())
+            )
+            if not commit.verdicts.done() and any(row["meter"] in names for row in rows):
                 commit.verdicts.result()
 
     def wait_for_all(self) -> None:

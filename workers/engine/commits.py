@@ -29,8 +29,8 @@ from .run_cache import CachedRun, RunCache
 from .settings import Settings
 from .slots import Slots
 from .stragglers import Stragglers
+from .waiting_room import WaitingRoom
 
-_HOLD_RETRY_SECONDS = 0.02
 _CATCH_UP_PAUSE_SECONDS = 0.05
 _MAX_CONFLICT_PAUSE_SECONDS = 0.02
 
@@ -47,6 +47,7 @@ class Committer:
     _attempts: OpenAttempts
     _late: LateSettlements
     _same_process: SameProcess
+    _room: WaitingRoom
 
     def add(self, decision: Decision) -> None:
         cached = decision.cached
@@ -103,23 +104,28 @@ class Committer:
         cached.driver.confirm()
         self._attempts.cancel_closed(cached, run)
         unapplied = cached.reports[len(decision.reports) :]
-        cached.reports = [r for r in decision.reports if not r.confirm(run)] + unapplied
+        waiting = [report for report in decision.reports if not report.confirm(run)]
+        cached.reports = unapplied
         cached.abort = None
-        cached.is_heavy &= 0 < len(unapplied) == len(cached.reports)
+        cached.is_heavy &= bool(unapplied)
         opened = self._attempts.open(cached, run, decision.tickets)
+        if opened and run.progress.waiting_holds:
+            opened, recalls = self._room.keep_uncalled(run, opened, self._attempts.launch)
+            waiting += recalls
+        self._room.follow(cached, run, waiting)
         # After a long stall, another worker may have taken over what was just opened.
         if opened and time.monotonic() - decision.made_at >= self._settings.lease_seconds / 2:
             cached.unlaunched, cached.is_stale, opened = opened, True, []
-        if decision.is_awaiting_others and not (unapplied or cached.unlaunched):
+        if decision.is_awaiting_others and not (cached.reports or cached.unlaunched):
             cached.is_stale = True
             self._agenda.add_later(cached, _CATCH_UP_PAUSE_SECONDS)
         elif (
-            unapplied or cached.claimed or decision.is_late or (cached.is_stale and cached.attempts)
+            cached.reports
+            or cached.claimed
+            or decision.is_late
+            or (cached.is_stale and cached.attempts)
         ):
             self._agenda.add(cached)
-        elif cached.reports:
-            cached.is_stale = True
-            self._agenda.add_later(cached, _HOLD_RETRY_SECONDS)
         elif not cached.attempts:
             self._agenda.remove(cached)
             self._cache.release(cached)

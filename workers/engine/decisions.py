@@ -17,7 +17,8 @@ from ...infrastructure.database.writes import Write
 from ...infrastructure.projections import lanes
 from ...infrastructure.tracing import Ending
 from ..chores import child_runs
-from ..handlers.reports import Placement, Report
+from ..handlers.placements import Rejoining, Request
+from ..handlers.reports import Report
 from .backpressure import Backpressure
 from .outside_news import NOTHING_HEARD, OutsideNews
 from .run_cache import CachedRun
@@ -62,6 +63,8 @@ class Decider:
     """Of this worker."""
     began: float
     """When the round did."""
+    is_crowded: bool
+    """With handlers that wait for holds."""
 
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
@@ -94,12 +97,8 @@ class Decider:
             cached.abort(run)
         if is_cautious:
             progression.advance(run)
-        elif self._advance(decision, news) and slots > 0 and not self.thread.blocked:
-            worker = self.capabilities.worker
-            handlers = self.backpressure.startable(cached, self.capabilities.handlers)
-            decision.tickets = attempts.start(
-                run, worker, handlers, slots, self.readings, self.isolated
-            )
+        elif self._advance(decision, news) and not self.thread.blocked:
+            self._start(decision, slots)
         decision.is_late = self.thread.blocked is not None
         if watch:
             warnings.save(watch, decision.write)
@@ -110,16 +109,28 @@ class Decider:
 
     def _take_reports(self, decision: Decision, watch: Watch | None) -> None:
         """Holds come last, so that they see what the others settled, or that the run has ended."""
-        run = decision.run
+        run, requests = decision.run, []
         for report in decision.reports:
-            if type(report) is not Placement:
+            if isinstance(report, Request):
+                report.prepare(self.runtime.clock.seconds, is_crowded=self.is_crowded)
+                requests.append(report)
+            else:
                 report.apply(run, self.readings)
                 if watch:
                     watch.look()
-        for report in decision.reports:
-            if type(report) is Placement:
-                report.apply(run, self.readings)
-                report.weigh_waiting(run, self.readings, decision.write)
+        for request in requests:
+            request.apply(run, self.readings)
+
+    def _start(self, decision: Decision, slots: int) -> None:
+        run, readings, worker = decision.run, self.readings, self.capabilities.worker
+        for report in decision.reports:  # These begin by waiting, and so need no slot.
+            if type(report) is Rejoining and (ticket := report.reopen(run, worker, readings)):
+                decision.tickets.append(ticket)
+        if slots > 0:
+            handlers = self.backpressure.startable(decision.cached, self.capabilities.handlers)
+            decision.tickets += attempts.start(
+                run, worker, handlers, slots, readings, self.isolated
+            )
 
     def _advance(self, decision: Decision, news: OutsideNews) -> bool:
         """Go as far as no handler is needed, and say whether this worker may start one."""

@@ -5,7 +5,8 @@ from functools import partial
 from ...domain.commands import aborting
 from ...domain.failure import Failure
 from ...infrastructure.database.cut_short import WriteTooLargeError
-from ..handlers.reports import FailedAttempt, Placement, Report, Success
+from ..handlers.placements import Request
+from ..handlers.reports import FailedAttempt, Report, Success
 from .decisions import Decision
 
 
@@ -17,7 +18,7 @@ def lighten(decision: Decision, error: WriteTooLargeError) -> list[Report]:
     cached, reports = decision.cached, decision.reports
     if reports and not decision.is_cautious:
         cached.is_heavy = True
-        cached.reports.sort(key=lambda report: isinstance(report, Placement))  # These may wait.
+        cached.reports.sort(key=lambda report: isinstance(report, Request))  # These may wait.
         return []
     del cached.reports[: len(reports)]
     if reports and isinstance(reports[0], Success):

@@ -13,6 +13,7 @@ from .agenda import Agenda
 from .late_settlements import LateSettlements
 from .run_cache import CachedRun, RunCache
 from .slots import Slots
+from .waiting_room import WaitingRoom
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class OpenAttempts:
     _agenda: Agenda
     _late: LateSettlements
     _chunks: ChunkWriter
+    _room: WaitingRoom
 
     def open(self, cached: CachedRun, run: Run, tickets: list[attempts.Ticket]) -> list[Attempt]:
         opened = []
@@ -53,7 +55,7 @@ class OpenAttempts:
         for attempt in opened:
             if attempt.timeout:
                 self._agenda.time_out(attempt, attempt.timeout)
-        self._launcher.launch(opened, self._slots.in_flight)
+        self._launcher.launch(opened, self._slots.most_threads)
 
     def cancel_closed(self, cached: CachedRun, run: Run) -> None:
         for attempt in cached.attempts.values():
@@ -71,7 +73,7 @@ class OpenAttempts:
     def abandon(self, cached: CachedRun) -> None:
         for attempt in cached.attempts.values():
             self._launcher.cancel(attempt)
-        for report in cached.reports:
+        for report in (*cached.reports, *self._room.evict(cached)):
             self._late.abandon(report)
         self._slots.in_flight -= len(cached.unlaunched)
         cached.tracked, cached.reports, cached.unlaunched = None, [], []

@@ -42,6 +42,7 @@ from .run_cache import CachedRun, RunCache
 from .settings import Settings
 from .slots import IsolatedTasks, Slots, has_had_its_turn
 from .stragglers import Outcome, Stragglers
+from .waiting_room import WaitingRoom
 from .watchdog import EngineThread
 
 _LEAST_RUNS_PER_ROUND = 32
@@ -62,8 +63,18 @@ class Engine:
         self.stragglers = Stragglers(self.agenda)
         self.claims = Claims(self._store.database, settings)
         self._chunks = ChunkWriter(self._store)
+        self.room = WaitingRoom(
+            self._store, self.cache, self.slots, self.agenda, settings.concurrency
+        )
         self._attempts = OpenAttempts(
-            runtime, launcher, self.cache, self.slots, self.agenda, self._late, self._chunks
+            runtime,
+            launcher,
+            self.cache,
+            self.slots,
+            self.agenda,
+            self._late,
+            self._chunks,
+            self.room,
         )
         self.eager_starts = EagerStarts(
             runtime, settings, self.cache, self.slots, self.agenda, self.claims, self._attempts
@@ -81,6 +92,7 @@ class Engine:
             self._attempts,
             self._late,
             self._store.same_process,
+            self.room,
         )
         self._backpressure = Backpressure(settings, self.cache, self.slots, self.agenda)
         self._loader = Loader(
@@ -103,6 +115,8 @@ class Engine:
             until = 0.0
         elif not (slots.is_closed or pipeline.is_busy):
             until = min(until, self.claims.due_at(slots.free, is_busy=False))
+        if not pipeline.is_full:
+            until = min(until, self.room.due_at)
         self.agenda.collect(until, least_due=self._least_per_round())
 
     def round(self, capabilities: Capabilities, thread: EngineThread) -> bool:
@@ -114,6 +128,7 @@ class Engine:
         self._loader.follow_large()
         if self._pipeline.is_full:
             return True
+        self.room.look()
         readings = MeterReadings(self._read_meters)
         has_claimed = self._claim(self._backpressure.claimable(capabilities), readings)
         if len(self.agenda.due) < self._least_per_round():
@@ -133,6 +148,7 @@ class Engine:
             thread,
             self._started_at,
             began,
+            self.slots.is_crowded,
         )
         has_written = self._decide(due, decider)
         self._committer.commit()

@@ -12,6 +12,7 @@ from ...infrastructure.projections import lanes
 from ..code.driver import Driver
 from ..handlers.attempt import Attempt
 from ..handlers.invocations import Invocation, StepInvocation
+from ..handlers.placements import Request
 from ..handlers.reports import Report
 from .mail_reader import MailReader
 from .outside_news import Patience
@@ -39,6 +40,8 @@ class CachedRun:
     """The attempts in its commit that has no verdict yet."""
     unlaunched: list[Attempt] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
+    waiting: dict[int, Request] = field(default_factory=dict)
+    """Its holds that are in the waiting room, by the numbers of their waits."""
     claimed: set[str] = field(default_factory=set)
     share: int = 0
     """The slots that its own handlers have just freed, or that were claimed for it."""

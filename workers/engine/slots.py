@@ -7,12 +7,17 @@ from ...domain.cached import cached_property
 from ...domain.commands.attempts import Ticket
 from ...domain.scheduling.crash_isolation import Isolation
 from ...infrastructure.logger import logger
+from ..handlers.reports import AttemptState
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
 
 _MAX_STREAK = 64
 _MAX_STREAK_SECONDS = 2.0
 _MEMORY_CHECK_SECONDS = 0.01
+_CROWD = 2500
+"""With so many handlers waiting for holds, each that joins a line closes it to new steps."""
+_MOST_WAITING = 2 * _CROWD
+"""Any more keep their slots, so that a worker's threads are bounded whatever happens."""
 
 
 class Slots:
@@ -25,6 +30,9 @@ class Slots:
         """To a caller who is starting a run for this worker."""
         self.result_sizes: dict[str, int] = {}
         """By handler: the size of its latest result, if that was large. Handlers add to it."""
+        self.waiting: dict[AttemptState, bool] = {}
+        """Those in flight that wait for room in a budget, and whether each has a thread."""
+        self._threadless = 0
         self.is_closed = False
         self.is_over_memory = False
         self._measured_at = 0.0
@@ -33,13 +41,37 @@ class Slots:
     def free(self) -> int:
         if self.is_closed or self.is_over_memory:
             return 0
-        return self._settings.concurrency - self.in_flight - self.opening - self.lent
+        return self.unused
+
+    @property
+    def unused(self) -> int:
+        """A handler that has waited may go on, even when no new one may start."""
+        return self._settings.concurrency - self._used - self.lent
 
     @property
     def has_room_to_lend(self) -> bool:
         """Half of them are left for the queue, where other workers get their share."""
-        used = self.in_flight + self.opening
-        return not (self.is_closed or self.is_over_memory) and used < self._settings.concurrency / 2
+        is_open = not (self.is_closed or self.is_over_memory)
+        return is_open and self._used < self._settings.concurrency / 2
+
+    @property
+    def _used(self) -> int:
+        return self.in_flight + self.opening - min(len(self.waiting), _MOST_WAITING)
+
+    @property
+    def most_threads(self) -> int:
+        return self.in_flight - self._threadless
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.waiting) >= _CROWD
+
+    def vacate(self, attempt: AttemptState, *, has_thread: bool) -> None:
+        self.waiting[attempt] = has_thread
+        self._threadless += not has_thread
+
+    def occupy(self, attempt: AttemptState) -> None:
+        self._threadless -= not self.waiting.pop(attempt, True)
 
     def reserve(self, cached: CachedRun, tickets: Sequence[Ticket]) -> None:
         """In place of those that the run had reserved before."""

@@ -27,6 +27,8 @@ from .watchdog import EngineThread
 
 _OUTAGE_PAUSE_SECONDS = 0.2
 _TRUCE_PAUSE_SECONDS = 0.02
+_HANDOVER_SECONDS = 2.0
+"""Before the grace period ends. The engine wakes at least once a second."""
 
 
 class WorkerLoop:
@@ -108,6 +110,8 @@ class WorkerLoop:
     def _round(self, thread: EngineThread, *, until_idle: bool) -> bool:
         """Returns whether the worker is done."""
         engine = self._engine
+        if engine.slots.is_closed:
+            engine.room.hand_over(is_urgent=time.monotonic() > self._stop_at - _HANDOVER_SECONDS)
         may_end = (until_idle or engine.slots.is_closed) and not engine.is_working()
         if may_end and engine.slots.is_closed:
             return True

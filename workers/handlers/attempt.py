@@ -32,7 +32,8 @@ from .context import Context
 from .invocations import Invocation
 from .large_values import LARGE_BYTES, in_turn, off_the_loop, size_of
 from .output import StoredOutput
-from .reports import AttemptState, Report
+from .placements import Placement, Withdrawal
+from .reports import AttemptState, KeptPlace, Report
 
 _HUGE_BYTES = 4 * 2**20
 
@@ -56,6 +57,7 @@ class Attempt(AttemptState):
         """Whether the worker has made room for a large result."""
         self.task: asyncio.Task[Any] | None = None
         self._exit: BaseException | None = None
+        self._unanswered: dict[Future[int], Placement] = {}
         self._invocation = invocation
         self._send = send
         self._result_sizes = result_sizes
@@ -105,8 +107,20 @@ class Attempt(AttemptState):
             self._output.end(partial(self._send_stored, report), has_succeeded=has_succeeded)
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
-        self._send(report := reports.Placement(self, amount, labels, may_wait))
+        (asked_at, queued, way), self.kept_place = self.kept_place or KeptPlace(), None
+        report = Placement(
+            self, amount, labels, may_wait, asked_at=asked_at, queued=queued, way=way
+        )
+        self.is_concurrent |= bool(self._unanswered)
+        self._unanswered[report.answer] = report
+        report.answer.add_done_callback(self._unanswered.pop)
+        self._send(report)
         return report.answer
+
+    def withdraw(self, placement: Future[int]) -> None:
+        if report := self._unanswered.get(placement):
+            report.is_withdrawn = True
+            self._send(Withdrawal(self))
 
     def settle(self, hold: int, spent: Spent) -> Future[None]:
         self._send(report := reports.Settlement(self, hold, spent))
@@ -193,8 +207,8 @@ class Attempt(AttemptState):
         for refused in self.refusals:
             if any(refused.error is other for other in errors):
                 return reports.UncaughtRefusal(self, refused)
-        if self.made_way_for:
-            return reports.Deferral(self, 0, self.made_way_for.gate)
+        if self.making_way:
+            return self.making_way
         raised = list(_ungrouped(error))
         delays = [each.after for each in raised if isinstance(each, RetryLater)]
         if len(delays) == len(raised):

@@ -29,6 +29,8 @@ class Account(Protocol):
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]: ...
 
+    def withdraw(self, placement: Future[int]) -> None: ...
+
     def settle(self, hold: int, spent: Spent) -> Future[None]: ...
 
 
@@ -112,6 +114,7 @@ class Hold:
         try:
             self._number = await asyncio.wrap_future(placement)
         except asyncio.CancelledError:
+            self._account.withdraw(placement)
             placement.add_done_callback(self._release)
             raise
         return self
@@ -158,6 +161,9 @@ class LocalAccount:
         budget.held += amount
         placed.set_result(amount)
         return placed
+
+    def withdraw(self, placement: Future[int]) -> None:
+        """No hold waits here."""
 
     def settle(self, hold: int, spent: Spent) -> Future[None]:
         self._budget.held -= hold

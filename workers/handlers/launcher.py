@@ -11,6 +11,8 @@ from . import exits
 from .attempt import Attempt
 from .thread_loops import ThreadLoop
 
+_MOST_IDLE_THREADS = 256
+
 
 class Launcher:
     def __init__(self, loop: asyncio.AbstractEventLoop, deps: object) -> None:
@@ -22,7 +24,7 @@ class Launcher:
         self._context = contextvars.copy_context()
 
     def launch(self, attempts: list[Attempt], in_flight: int) -> None:
-        """`in_flight` counts these attempts, and all earlier ones that have not returned."""
+        """`in_flight` counts these attempts, and all earlier ones that may have a thread."""
         on_loop = []
         for attempt in attempts:
             if attempt.handler.is_async:
@@ -33,6 +35,9 @@ class Launcher:
                 self._threads += 1
                 # A daemon, so that a handler which never returns cannot keep the process alive.
                 threading.Thread(target=self._work, name="reins-handler", daemon=True).start()
+        while self._threads > in_flight + _MOST_IDLE_THREADS:  # Many may have waited for holds.
+            self._threads -= 1
+            self._queue.put(None)
         if on_loop:
             self._loop.call_soon_threadsafe(self._spawn, on_loop)
 

@@ -8,22 +8,29 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ...application.registry.handlers import Handler
+from ...domain.budgets import lines
+from ...domain.budgets.deadlocks import Way
 from ...domain.budgets.ledger import Spent
 from ...domain.budgets.meters import Gate
 from ...domain.commands import attempts, spending
 from ...domain.commands.attempts import Ticket
-from ...domain.commands.spending import KeptOut, Refused
+from ...domain.commands.spending import Refused
 from ...domain.failure import Failure
 from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.run.status_report import budget_of
 from ...domain.values.state import Update
-from ...infrastructure.database.writes import Write
-from .context import Halted
-from .hold_deadlocks import Stall
+
+
+class KeptPlace(NamedTuple):
+    """Where the hold for which a handler stepped back has waited meanwhile."""
+
+    asked_at: float = lines.BACK
+    queued: int = 0
+    way: Way | None = None
 
 
 @dataclass(eq=False)
@@ -41,8 +48,11 @@ class AttemptState:
     unsettled: set[int] = field(default_factory=set)
     blocked_at: str | None = None
     """Where it was seen to block the event loop."""
-    made_way_for: KeptOut | None = None
-    stall: Stall | None = None
+    making_way: "Deferral | None" = None
+    """What it reports once its handler has been stopped for other work on its budget."""
+    kept_place: KeptPlace | None = None
+    is_concurrent: bool = False
+    """It has asked for a hold before it had the answer about another."""
     budget: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -71,7 +81,7 @@ class Report:
         raise NotImplementedError
 
     def confirm(self, run: Run) -> bool:
-        """False if the report must be tried again later."""
+        """False if the report waits for room in a budget, and is then to be applied again."""
         return True
 
     def abandon(self) -> None:
@@ -144,76 +154,11 @@ class UncaughtRefusal(Report):
         spending.let_escape(run, self.attempt.ticket, self.refused)
 
 
-def _awaited() -> Future[Any]:
+def awaited() -> Future[Any]:
     """A future that whoever waits for it cannot cancel."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future
-
-
-@dataclass(slots=True, eq=False)
-class Placement(Report):
-    is_last: ClassVar[bool] = False
-
-    amount: int
-    labels: dict[str, str]
-    may_wait: bool
-    answer: Future[int] = field(default_factory=_awaited)
-    outcome: int | Refused | KeptOut | None = None
-    waits: bool = False
-
-    def apply(self, run: Run, readings: MeterReadings) -> None:
-        ticket = self.attempt.ticket
-        step_run = attempts.open_step_run(run, ticket)
-        self.outcome = (
-            spending.place(run, ticket, step_run, self.amount, self.labels, readings)
-            if step_run
-            else None
-        )
-
-    def weigh_waiting(self, run: Run, readings: MeterReadings, write: Write) -> None:
-        """A hold that is kept out waits. Failing that, its attempt steps back, to be rerun.
-
-        An attempt that has spent would pay twice for that. So it waits for declared costs too,
-        and in a deadlock it is refused.
-        """
-        attempt, kept_out, self.waits = self.attempt, self.outcome, False
-        if not isinstance(kept_out, KeptOut):
-            return
-        has_spent = bool(attempt.holds)
-        if not (self.may_wait and (has_spent or kept_out.is_only_by_holds)):
-            return
-        if attempt.stall is None or attempt.stall.amounts != kept_out.amounts:
-            attempt.stall = Stall(kept_out.amounts, run.now.timestamp())
-        if not attempt.stall.is_deadlock(run, kept_out, readings, has_spent=has_spent):
-            self.waits = True
-            attempt.stall.announce(run, kept_out, write)
-        elif has_spent:
-            self.outcome = kept_out.refused(readings)
-
-    def confirm(self, run: Run) -> bool:
-        if self.waits:
-            return False
-        self.attempt.stall = None
-        match self.outcome:
-            case int(hold) if attempts.open_step_run(run, self.attempt.ticket):
-                self.attempt.holds[hold] = self.amount
-                self.attempt.unsettled.add(hold)
-                self.answer.set_result(hold)
-            case Refused() as refused:
-                self.attempt.refusals.append(refused)
-                self.answer.set_exception(refused.error)
-            case KeptOut() as kept_out:
-                self.attempt.made_way_for = kept_out
-                self.answer.set_exception(
-                    Halted("Other work holds the budget. This will be rerun.")
-                )
-            case _:
-                self.abandon()
-        return True
-
-    def abandon(self) -> None:
-        self.answer.set_exception(Halted("The attempt was closed, so it may spend no more."))
 
 
 @dataclass(slots=True, eq=False)
@@ -222,7 +167,7 @@ class Settlement(Report):
 
     hold: int
     spent: Spent
-    answer: Future[None] = field(default_factory=_awaited)
+    answer: Future[None] = field(default_factory=awaited)
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
         attempt, hold = self.attempt, self.hold

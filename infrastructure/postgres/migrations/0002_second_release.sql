@@ -153,3 +153,22 @@ CREATE TABLE reins_emitters (
 
 -- Whoever adds to a run's chunks locks its row, so they become visible in order.
 CREATE TABLE reins_chunk_locks (run_id uuid PRIMARY KEY);
+
+-- The holds that wait for room, each with a row on every meter that it will draw on. It stands in
+-- the line of those where `kept_free` is above 0. See `domain/budgets/lines.py`.
+CREATE TABLE reins_waiting_holds (
+    run_id uuid,
+    number bigint,
+    meter text COLLATE "C",
+    asked_at float8 NOT NULL,
+    token bigint NOT NULL,
+    amount bigint NOT NULL,
+    own bigint NOT NULL,
+    has_spent boolean NOT NULL,
+    waits_for text COLLATE "C" NOT NULL,
+    kept_free bigint NOT NULL,
+    PRIMARY KEY (run_id, number, meter)
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+CREATE INDEX reins_waiting_holds_in_turn ON reins_waiting_holds (meter, asked_at, run_id, number)
+WHERE kept_free > 0;
+CREATE INDEX reins_waiting_holds_by_meter ON reins_waiting_holds (meter, kept_free);

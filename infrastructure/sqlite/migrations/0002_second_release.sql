@@ -123,3 +123,22 @@ CREATE TABLE reins_emitters (
     PRIMARY KEY (run_id, visit, task)
 );
 CREATE INDEX reins_emitters_closing ON reins_emitters (run_id, is_closed) WHERE is_closed = 2;
+
+-- The holds that wait for room, each with a row on every meter that it will draw on. It stands in
+-- the line of those where `kept_free` is above 0. See `domain/budgets/lines.py`.
+CREATE TABLE reins_waiting_holds (
+    run_id TEXT,
+    number INTEGER,
+    meter TEXT,
+    asked_at REAL NOT NULL,
+    token INTEGER NOT NULL,
+    amount INTEGER NOT NULL,
+    own INTEGER NOT NULL,
+    has_spent INTEGER NOT NULL,
+    waits_for TEXT NOT NULL,
+    kept_free INTEGER NOT NULL,
+    PRIMARY KEY (run_id, number, meter)
+) WITHOUT ROWID;
+CREATE INDEX reins_waiting_holds_in_turn ON reins_waiting_holds (meter, asked_at, run_id, number)
+WHERE kept_free > 0;
+CREATE INDEX reins_waiting_holds_by_meter ON reins_waiting_holds (meter, kept_free, own, amount, asked_at);

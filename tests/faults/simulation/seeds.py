@@ -11,6 +11,7 @@ from reins.domain.errors import DatabaseUnavailableError
 from reins.infrastructure.commit import writer
 from reins.infrastructure.database import base
 from reins.infrastructure.event_log import run_repository, snapshots
+from reins.infrastructure.projections import hold_lines
 from reins.workers.chores import child_runs, tallying
 from reins.workers.code import driver
 from reins.workers.engine import backpressure, commit_pipeline, loading, run_cache, slots
@@ -24,6 +25,8 @@ _THRESHOLDS = (
     (snapshots, "_LEAST_WEIGHT_BETWEEN", 0),
     (run_cache, "_MAX_CACHED_RUNS", 0),
     (slots, "_MAX_STREAK", 1),
+    (slots, "_CROWD", 1),
+    (hold_lines, "_FIRST_PAGE", 1),
     (tallying, "_PAUSE_SECONDS", 0.7),
     (base, "_PATIENCE_SECONDS", 0.005),
     (FaultyDatabase, "commits_at_once", 2),

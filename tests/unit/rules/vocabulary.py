@@ -164,7 +164,8 @@ class DrivenRun:
 
         def place(run):
             step_run = attempts.open_step_run(run, ticket)
-            return spending.place(run, ticket, step_run, amount, {}, self.readings())
+            obstacle = spending.obstacle(run, ticket, amount, self.readings())
+            return obstacle or spending.place(run, ticket, step_run, amount, {})
 
         self.do(place)
         return self.answer
