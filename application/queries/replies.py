@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...domain.arguments import Duration
@@ -177,6 +178,8 @@ class ReplyWait(Wait[Any]):
         with ExitStack() as stack:
             for notice in self._watch.notices:
                 stack.enter_context(self._wakeups.subscription(wakeups.ENDED, notice, wake))
+            is_to_come = partial(self._wakeups.is_still_to_come, wakeups.ENDED)
+            self.is_known_to_be_early = all(map(is_to_come, self._watch.notices))
             yield
 
     def look(self) -> tuple[Any] | None:

@@ -25,7 +25,6 @@ class ResultWait(Wait[dict[str, Any]]):
         self._wakeups = runtime.database.wakeups
         self._known: Tracked | None = None
         self._completed: Run | None = None
-        self._may_skip_a_look = False
 
     @contextmanager
     def subscription(self, wake: Callable[[], object]) -> Iterator[None]:
@@ -37,13 +36,10 @@ class ResultWait(Wait[dict[str, Any]]):
             self._wakeups.subscription(wakeups.ENDED, self._run_id, wake),
             self._store.same_process.awaiting(self._run_id, receive),
         ):
-            self._may_skip_a_look = self._wakeups.is_still_to_come(wakeups.ENDED, self._run_id)
+            self.is_known_to_be_early = self._wakeups.is_still_to_come(wakeups.ENDED, self._run_id)
             yield
 
     def look(self) -> tuple[dict[str, Any]] | None:
-        may_skip, self._may_skip_a_look = self._may_skip_a_look, False
-        if may_skip and self.pause() > 0:
-            return None
         if (run := self._completed) is None:
             self._known = self._inbox.load(self._run_id, self._known)
             run = self._known.run

@@ -19,6 +19,8 @@ _POLL_SECONDS = 1.0  # How late an answer can be when a wake-up is lost.
 class Wait(ABC, Generic[Awaited]):
     def __init__(self, timeout: Duration | None) -> None:
         self.timeout = None if timeout is None else arguments.seconds(timeout, "timeout")
+        self.is_known_to_be_early = False
+        """The subscription may set this, and so save the first look."""
         self._began = time.monotonic()
 
     @abstractmethod
@@ -36,7 +38,7 @@ class Wait(ABC, Generic[Awaited]):
     def in_thread(self) -> Awaited:
         changed = threading.Event()
         with self.subscription(changed.set):
-            while (found := self.look()) is None:
+            while (found := self._look_if_worth_it()) is None:
                 changed.wait(self.pause())
                 changed.clear()
         return found[0]
@@ -44,8 +46,12 @@ class Wait(ABC, Generic[Awaited]):
     async def in_coroutine(self) -> Awaited:
         changed, loop = asyncio.Event(), asyncio.get_running_loop()
         with self.subscription(lambda: loop.call_soon_threadsafe(changed.set)):
-            while (found := await asyncio.to_thread(self.look)) is None:
+            while (found := await asyncio.to_thread(self._look_if_worth_it)) is None:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), self.pause())
                 changed.clear()
         return found[0]
+
+    def _look_if_worth_it(self) -> tuple[Awaited] | None:
+        is_early, self.is_known_to_be_early = self.is_known_to_be_early, False
+        return None if is_early and self.pause() > 0 else self.look()

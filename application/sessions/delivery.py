@@ -5,14 +5,17 @@ import json
 from ...domain.commands import sessions
 from ...domain.commands.sessions import Mail
 from ...domain.definitions.steps.signals import WaitForSignal
-from ...domain.errors import RunEndedError, RunStateError
+from ...domain.errors import ReinsError, RunEndedError, RunStateError
 from ...domain.scheduling import mail as mail_rules
+from ...infrastructure.database import wakeups
 from ...infrastructure.database.writes import Write
 from ...infrastructure.event_log.reader import LogReader
+from ...infrastructure.event_log.sized_cache import SizedCache
 from ...infrastructure.inbox import inbox_commands, mailbox
 from ...infrastructure.inbox.inbox_commands import InboxMail
 from ...infrastructure.inbox.mailbox import Address
 from ...infrastructure.projections import session_table
+from ...infrastructure.projections.session_table import SessionRow
 from ...infrastructure.store import Store
 from ..registry import signal_models
 from ..registry.catalog import Catalog, Entry
@@ -25,11 +28,17 @@ class Delivery:
         self._store = store
         self._catalog = catalog
         self._registry = registry
+        self._holders = SizedCache[tuple[SessionRow, bool]]()
+        """As last seen, and whether that was as the time before."""
 
     def send(self, session_id: str, mail: Mail) -> str:
         """Returns the run that it was first given to. A write that is resent is its own repeat."""
         store = self._store
         store.database.before_write()
+        holder, is_steady = self._holders.pop(session_id) or (None, False)
+        if holder and is_steady and self._send_unseen(session_id, holder, mail):
+            self._remember(session_id, holder, is_steady=True)
+            return holder.run_id
         for write in store.writer.tries():
             while (found := _address(store, session_id, mail)).has_commands:
                 self.absorb(session_id)
@@ -37,6 +46,8 @@ class Delivery:
                 self.check(store, found, mail)
                 given_to = found.holder.run_id if found.holder else mail.given_to
                 self._put(write, session_id, found, mail.model_copy(update={"given_to": given_to}))
+        if found.holder:
+            self._remember(session_id, found.holder, is_steady=found.holder == holder)
         assert given_to is not None
         return given_to
 
@@ -65,6 +76,31 @@ class Delivery:
             for write in self._store.writer.tries():
                 self._put_late(write, session_id, command.mail)
                 inbox_commands.remove(write, session_id, number)
+
+    def _send_unseen(self, session_id: str, holder: SessionRow, mail: Mail) -> bool:
+        """A conversation's turn, in one round trip. False if the session must be read first."""
+        found, write = Address(holder, None, has_commands=False, has_backlog=False), Write()
+        try:
+            self.check(self._store, found, mail)
+        except ReinsError:
+            return False
+        self._put(write, session_id, found, mail.model_copy(update={"given_to": holder.run_id}))
+        session_table.expect_as_before(write, holder)
+        # Then whoever waits for the reply need not look for it at first.
+        news = self._store.database.wakeups
+        news.expect(wakeups.ENDED, mail.token)
+        news.expect(wakeups.ENDED, session_id)
+        is_sent = False
+        try:
+            is_sent = self._store.writer.commit(write) is None
+        finally:
+            if not is_sent:
+                news.publish(wakeups.ENDED, mail.token)
+        return is_sent
+
+    def _remember(self, session_id: str, holder: SessionRow, *, is_steady: bool) -> None:
+        if not holder.is_stopped:
+            self._holders.keep(session_id, (holder, is_steady), len(holder.models))
 
     def _put_late(self, write: Write, session_id: str, mail: Mail) -> None:
         """Its sender was told that it is accepted. So a stopped run's mailbox takes it too."""

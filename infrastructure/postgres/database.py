@@ -20,7 +20,7 @@ from ..database.base import Claim, Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
 from ..database.clock import ServerClock
 from ..database.pool import Pool
-from ..database.wakeups import CHUNKS
+from ..database.wakeups import CHUNKS, WORK
 from ..database.writes import Conflict, Row, Write, notice_rows
 from . import chunks, connecting, locking, maintenance
 from .connection import Connection
@@ -38,6 +38,7 @@ _WAYS_OUT = {
     "42501": "Connect once as a role that has CREATE on the schema, and owns any tables of Reins.",
     "3F000": "The search_path must name a schema that exists, and that this role may use.",
 }
+_NEWS = {CHUNKS: "chunk_news", WORK: "work_news"}
 _RELISTEN_SECONDS = 0.25
 _SLOWEST_POLL_SECONDS = 0.2
 
@@ -177,7 +178,7 @@ class PostgresDatabase(Database):
             except psycopg.Error:
                 stop.wait(_RELISTEN_SECONDS)  # The subscribers' own queries report the outage.
         # A pooler would hand the notices to whichever of its clients had the session at the time.
-        statement = self.statements["chunk_news" if channel == CHUNKS else "last_position"]
+        statement = self.statements[_NEWS.get(channel, "last_position")]
         news = partial(self._query, statement, {})
         self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 

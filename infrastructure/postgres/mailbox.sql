@@ -6,8 +6,12 @@
 CREATE OR REPLACE FUNCTION reins_session_objections(batch jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     RETURN to_jsonb(ARRAY(
-        SELECT ARRAY['session', h.id::text] FROM jsonb_to_recordset(batch -> 'holders') h(id uuid, run_id uuid)
-        WHERE h.run_id IS DISTINCT FROM (SELECT run_id FROM reins_sessions WHERE id = h.id)
+        SELECT ARRAY['session', h.id::text]
+        FROM jsonb_to_recordset(batch -> 'holders') h(id uuid, run_id uuid, models text)
+        LEFT JOIN reins_sessions s ON s.id = h.id
+        WHERE h.run_id IS DISTINCT FROM s.run_id OR h.models IS NOT NULL AND (
+            h.models <> s.models OR s.is_stopped = 1 OR EXISTS (SELECT FROM reins_inbox WHERE stream_id = h.id)
+        )
         UNION ALL
         SELECT ARRAY['session', m.id::text] FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, token text)
         WHERE (SELECT true FROM reins_mailbox WHERE token = m.token AND session_id = m.id)

@@ -137,3 +137,11 @@ FROM reins_meters m, LATERAL (
     FROM reins_waiting_holds WHERE meter = m.name
 ) w
 WHERE m.name = ANY (ARRAY(SELECT jsonb_array_elements_text(CAST(:names AS jsonb))))
+
+-- name: work_news
+-- A signal to a session, or from a user's transaction, makes a chore and no event.
+SELECT (SELECT max(notification_id) FROM reins_events), (
+    SELECT string_agg(concat(stream_id, slot, since), '') FROM (
+        SELECT stream_id, slot, since FROM reins_work WHERE lane = '' AND due_at IS NULL LIMIT 8
+    ) chores
+)

@@ -80,8 +80,13 @@ def project(write: Write, run: Run, before: SessionRow | None, after: SessionRow
 
 def expect_holder(write: Write, session_id: str, run_id: str | None) -> None:
     """A write concerns one session at most, so this replaces what it expected before."""
-    write.rows["holders"] = [{"id": session_id, "run_id": run_id}]
+    write.rows["holders"] = [{"id": session_id, "run_id": run_id, "models": None}]
     write.claims.add(("session", session_id))
+
+
+def expect_as_before(write: Write, holder: SessionRow) -> None:
+    """For a sender who has not looked: the row is the same, and the inbox has nothing earlier."""
+    write.rows["holders"][0]["models"] = holder.models
 
 
 def free(write: Write, run: Run) -> None:

@@ -36,7 +36,10 @@ WHERE m.period_ends_at <= :now OR coalesce(:ceiling, m.ceiling) < :must_fit
 SELECT 'premise', name FROM reins_meters WHERE name = :meter AND spent NOT BETWEEN :least AND :most
 
 -- name: object.holders
-SELECT 'session', :id WHERE :run_id IS NOT (SELECT run_id FROM reins_sessions WHERE id = :id)
+SELECT 'session', :id FROM (SELECT 1) LEFT JOIN reins_sessions s ON s.id = :id
+WHERE :run_id IS NOT s.run_id OR :models IS NOT NULL AND (
+    :models <> s.models OR s.is_stopped OR EXISTS (SELECT 1 FROM reins_inbox WHERE stream_id = :id)
+)
 
 -- name: object.mail
 SELECT 'session', :id FROM reins_mailbox WHERE token = :token AND session_id = :id

@@ -20,6 +20,7 @@ from .commands import (
     queries,
     sending,
     serve,
+    sessions,
     streams,
     worker,
 )
@@ -66,6 +67,10 @@ REINS = Group(
                 "raise-budget": budgets.raise_budget,
                 "set-current": deploys.set_current,
             },
+        ),
+        "session": Group(
+            "Talk to the run that a key stands for.",
+            {"send": sessions.send, "reply": sessions.reply, "end": sessions.end},
         ),
         "events": Group(
             "Read the log of all runs.", {"export": events.export, "schema": events.schema}

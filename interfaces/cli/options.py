@@ -4,12 +4,33 @@ from typing import Annotated
 
 import typer
 
+from .json_input import FORMS
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 AlwaysJson = Annotated[bool, typer.Option("--json", help="It is JSON either way.")]
 Reason = Annotated[
     str, typer.Option(metavar="TEXT", show_default=False, help="Why; the history keeps it.")
 ]
 Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Repeatable.")]
+Json = Annotated[str | None, typer.Option(metavar="JSON", help=FORMS)]
+Key = Annotated[str | None, typer.Option(metavar="KEY", help="Makes it safe to repeat this.")]
+Version = Annotated[
+    str | None, typer.Option("--version", metavar="VERSION", help="Default: the current one.")
+]
+Queue = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the workflow's own.")]
+Priority = Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")]
+ChargeTo = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
+]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")]
+Timeout = Annotated[
+    float | None, typer.Option(min=0, metavar="S", help="Wait, but for no longer than this.")
+]
+
+
+def read_charge_to(names: list[str] | None) -> str | list[str] | None:
+    return names[0] if names and len(names) == 1 else names or None
 
 
 def read_tags(given: list[str] | None) -> dict[str, str] | None:

@@ -20,6 +20,8 @@ _TYPE_PREFIX = "urn:reins:error:"
 _MAX_FAULTS_NAMED = 5
 _MEANINGS: dict[type, tuple[int, str]] = {
     errors.RunNotFoundError: (404, "There is no such run"),
+    errors.UnknownReceiptError: (404, "There is no such receipt"),
+    errors.NoReplyError: (409, "The signal gets no reply"),
     errors.WorkflowNotFoundError: (404, "There is no such workflow"),
     errors.UnknownReceiptError: (404, "There is no such receipt"),
     errors.NoReplyError: (409, "The signal gets no reply"),

@@ -147,6 +147,8 @@ class Decider:
                 self._expire_unless_expected(run, news)
             heard_until = news.heard_until()
             if mail and mail.read(run, runtime, heard_until):
+                if mail.is_full:
+                    break
                 continue
             progression.advance(run, heard_until)
             if heard_until < run.now and not progress.unread_since and timeline.next_due(run):

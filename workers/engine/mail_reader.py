@@ -11,6 +11,7 @@ from ...domain.errors import PayloadError
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...domain.scheduling import mail, timeline
+from ...infrastructure.commit.writer import LARGE_BYTES
 from ...infrastructure.inbox import mailbox
 
 
@@ -21,6 +22,12 @@ class MailReader:
     expects_mail: bool
     _taken: dict[str, int] = field(default_factory=dict)
     """By name: the number of the last one that this round took, which is still in the mailbox."""
+    _taken_bytes: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the rest is for another round, so that this one's commit stays small."""
+        return self._taken_bytes >= LARGE_BYTES
 
     def read(self, run: Run, runtime: Runtime, heard_until: datetime) -> bool:
         """End one wait, or refuse what would have. Returns whether anything was recorded."""
@@ -41,6 +48,7 @@ class MailReader:
             sessions.take(run, taking)
         for each in refused or taking.taken:
             self._taken[each.name] = found[each.name].number
+            self._taken_bytes += len(each.payload)
         return True
 
 

@@ -19,10 +19,9 @@ from ....infrastructure.projections import meter_table
 from ...text import moment
 from .. import terminal
 from ..databases import Db, RunEnding, connect, cost_unit, full_id, read_cost
-from ..options import AsJson, Reason
+from ..options import AsJson, Key, Reason
 from ..terminal import Row, Styled
 from ..views.status_view import coloured, gauge
-from .sending import Key
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The shared budget's name.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N")]

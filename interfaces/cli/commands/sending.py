@@ -10,12 +10,24 @@ from ....domain import arguments
 from ....domain.errors import ResultTimeoutError
 from .. import terminal
 from ..databases import Db, RunEnding, connect, cost_unit, full_id
-from ..json_input import FORMS, read_json
-from ..options import AsJson, Tags, read_tags
+from ..json_input import read_json
+from ..options import (
+    AsJson,
+    ChargeTo,
+    Json,
+    Key,
+    Priority,
+    Queue,
+    Tags,
+    Tenant,
+    Timeout,
+    Version,
+    read_charge_to,
+    read_tags,
+)
 from ..views.status_view import show_status
+from .sessions import ForReply, SignalName, print_reply
 
-Json = Annotated[str | None, typer.Option(metavar="JSON", help=FORMS)]
-Key = Annotated[str | None, typer.Option(metavar="KEY", help="Makes it safe to repeat this.")]
 Gate = Annotated[
     str | None, typer.Option(metavar="NAME", help="Refuse unless the open decision is this step.")
 ]
@@ -28,25 +40,16 @@ def dispatch(
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse a key that was used with other input.")
     ] = False,
-    version: Annotated[
-        str | None, typer.Option("--version", metavar="VERSION", help="Default: the current one.")
-    ] = None,
+    version: Version = None,
     tags: Tags = None,
-    queue: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the workflow's own.")
-    ] = None,
-    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")] = None,
-    charge_to: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
-    ] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None,
+    queue: Queue = None,
+    priority: Priority = None,
+    charge_to: ChargeTo = None,
+    tenant: Tenant = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it completes.")
     ] = False,
-    timeout: Annotated[
-        float | None, typer.Option(min=0, metavar="S", help="Wait, but for no longer than this.")
-    ] = None,
+    timeout: Timeout = None,
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
@@ -66,7 +69,7 @@ def dispatch(
             queue=queue,
             priority=priority,
             tenant=tenant,
-            charge_to=charge_to[0] if charge_to and len(charge_to) == 1 else charge_to or None,
+            charge_to=read_charge_to(charge_to),
         )
         if not as_json:
             terminal.say(run_id)
@@ -83,16 +86,25 @@ def dispatch(
 
 def signal(
     run: RunEnding,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")],
+    name: SignalName,
     payload: Json = None,
     idempotency_key: Key = None,
+    wait: ForReply = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Send a signal. An early one is kept for its wait."""
+    timeout = arguments.optional(arguments.seconds, timeout, "--timeout")
     value = read_json(payload, "--payload")
     with connect(db) as app:
-        app.signal(run_id := full_id(app, run), name, value, idempotency_key)
-    terminal.say(f"Run {run_id} has the signal {name!r}.")
+        receipt = app.signal(full_id(app, run), name, value, idempotency_key)
+        if wait or timeout is not None:
+            print_reply(app, receipt, timeout, as_json=as_json)
+        elif as_json:
+            terminal.as_json({"id": receipt.id, "run_id": receipt.run_id})
+        else:
+            terminal.say(f"Run {receipt.run_id} has the signal {name!r}.")
 
 
 def approve(run: RunEnding, data: Json = None, step: Gate = None, db: Db = None) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 from fastapi import FastAPI
 
 from ..problems import MEDIA_TYPE, Problem
-from . import commands, events, ledger, queries, settings, streams
+from . import commands, events, ledger, queries, sessions, settings, streams
 
 _PROBLEM: dict[str, Any] = {"model": Problem, "description": "The request was refused."}
 
 
 def add_to(site: FastAPI) -> None:
-    for part in (commands, queries, streams, events, ledger, settings):
+    for part in (commands, queries, sessions, streams, events, ledger, settings):
         site.include_router(part.router, prefix="/api", responses={"default": _PROBLEM})
     describe = site.openapi
     site.openapi = lambda: site.openapi_schema or _completed(describe())  # type: ignore[method-assign]

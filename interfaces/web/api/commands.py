@@ -10,6 +10,7 @@ from .answers import RunReference, RunReferences
 from .bodies import Batch, Decision, Dispatch, Fork, Limits, Reason, Signal
 from .idempotency_keys import Key, for_dispatch, for_signal
 from .reading import RunId, new_router
+from .sessions import WITH_RECEIPT, acknowledge
 
 router = new_router("Commands")
 
@@ -54,10 +55,13 @@ def import_run(
     return _made(app.import_run(export), request, response)
 
 
-@router.post("/runs/{run_id}/signal", status_code=204)
-def signal(app: App, run_id: RunId, body: Signal, key: Key = None) -> None:
+@router.post("/runs/{run_id}/signal", status_code=204, responses=WITH_RECEIPT)
+def signal(
+    app: App, run_id: RunId, body: Signal, request: Request, response: Response, key: Key = None
+) -> None:
     """Send a signal. An early one is kept until a wait uses it."""
-    app.signal(run_id, body.name, body.payload, for_signal(app, run_id, key))
+    receipt = app.signal(run_id, body.name, body.payload, for_signal(app, run_id, key))
+    acknowledge(receipt, request, response)
 
 
 @router.post("/runs/{run_id}/approve", status_code=204)

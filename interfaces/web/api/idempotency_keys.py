@@ -47,6 +47,11 @@ def for_top_up(header: str | None) -> str | None:
     return header and _chosen(header, lambda key: False)
 
 
+def for_session(header: str | None) -> str | None:
+    """The first release had no sessions, so there is no other spelling to look for."""
+    return header and _chosen(header, lambda key: False)
+
+
 def _chosen(header: str, is_used: Callable[[str], bool]) -> str:
     if match := _QUOTED.fullmatch(header):
         bare = other = re.sub(r"\\(.)", r"\1", match[1])
