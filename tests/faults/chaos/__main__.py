@@ -10,7 +10,7 @@ from collections import Counter
 from support.pgbouncer import NO_PGBOUNCER, find_pgbouncer
 from support.postgres_binaries import find_postgres_binaries
 
-from . import stages
+from . import shared_budgets, stages
 from .campaign import Campaign
 from .planted_bugs import BUGS
 
@@ -67,4 +67,5 @@ def _listed(counts: Counter[str]) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with shared_budgets.own_time_zones():
+        sys.exit(main())

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from reins import Reins
 
-from . import workload
+from . import shared_budgets, workload
 from .crew import Crew
 from .faults import Faults
 from .invariants import Audit
@@ -39,6 +39,7 @@ class Campaign:
         with Reins(stage.safe_url) as app:
             # About half of what the metered runs would like to spend.
             app.set_shared_budget(workload.TENANT, 10 + self._step_count // 40)
+            shared_budgets.set_up(app)
             with Crew(stage.url, stage.clients, self._bug) as self._crew:
                 self._faults = Faults(self._crew, self._chance)
                 try:
@@ -73,6 +74,8 @@ class Campaign:
         self._await_steps(self._step_count)
 
     def _calm_down(self, app: Reins) -> None:
+        url = self._stage.safe_url
+
         def has_all_ended() -> bool:
             return not any(list(app.list_workflows(status=each, limit=1)) for each in UNFINISHED)
 
@@ -80,7 +83,10 @@ class Campaign:
         self._crew.wind_down()
         self._await(self._crew.has_sent_all, "the clients to finish")
         self._await(lambda: not self._crew.has_forks(), "the forked children to finish")
+        app.top_up(shared_budgets.USER, 10**6)  # Or what it holds back would wait for an hour.
         self._await(has_all_ended, "every run to end", interval=0.2)
+        self._await(lambda: not shared_budgets.is_top_up_under_way(url), "the last top-up")
+        self._await(has_all_ended, "the runs that it continued", interval=0.2)
 
     def _await_steps(self, count: int) -> None:
         self._await(lambda: self._crew.ledger.steps >= count, f"step {count}")

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from reins import Reins, WorkflowStatus
 
-from . import followers
+from . import followers, shared_budgets
 from .workload import KINDS, OTHER_KINDS, TENANT
 
 ALL_KINDS = KINDS | OTHER_KINDS
@@ -29,6 +29,7 @@ class Audit:
             for events in self._events.values()
             for event in events
         )
+        self._stack = shared_budgets.Audit(app, url, self._named("stacked"))
         self._calls = defaultdict(list)
         for run_id, *call in notes["call"]:
             self._calls[run_id].append(call)
@@ -40,6 +41,8 @@ class Audit:
             self.each_signal_is_recorded_once,
             self.each_result_is_recorded_once,
             self.no_budget_is_passed,
+            self.each_warning_comes_once,
+            self.each_top_up_counts_once,
             self.the_books_balance,
             self.every_run_ends_as_it_should,
             self.every_history_replays,
@@ -108,6 +111,13 @@ class Audit:
         charged = sum(run.budget["cost_units"] for run in self._named("metered"))
         if not charged == tenant.cost_units <= tenant.max_cost_units or tenant.in_flight:
             yield f"runs were charged {charged} under {tenant}"
+        yield from self._stack.passed_limits()
+
+    def each_warning_comes_once(self) -> Iterator[str]:
+        return self._stack.wrong_warnings()
+
+    def each_top_up_counts_once(self) -> Iterator[str]:
+        return self._stack.wrong_top_ups(self._notes["sold"])
 
     def the_books_balance(self) -> Iterator[str]:
         charges, by_run, by_hold = (

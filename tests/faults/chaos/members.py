@@ -20,6 +20,7 @@ from reins import DatabaseUnavailableError, Reins, RunEndedError, Worker
 from . import followers, workload
 from .ledger import Pen
 from .planted_bugs import BUGS
+from .shared_budgets import TOP_UPS
 
 LEASE_SECONDS = 1.0
 BACKLOG_STEPS = 400
@@ -116,6 +117,10 @@ def _follow_up(app: Reins, pen: Pen, job: int) -> None:
     elif name == "saga":
         with suppress(RunEndedError):
             _insist(app.cancel, _dispatch(app, pen, job))
+    elif name == "stacked":
+        for budget, amount in TOP_UPS.items():
+            _insist(app.top_up, budget, amount, "", f"job-{job}")
+            pen.note("sold", budget, f"job-{job}")
     elif name == "metered":
         _correct_estimates(app, pen)
 

@@ -1,8 +1,10 @@
 """Bugs that commits which run side by side invite. The harness must catch each."""
 
 import os
+import secrets
 
 from reins.domain.commands import corrections
+from reins.domain.values import ids
 from reins.infrastructure.event_log import paging
 
 
@@ -25,6 +27,17 @@ def correction_is_repeated() -> None:
     corrections.correct = correct
 
 
+def budgets_forget() -> None:
+    """Every warning and every top-up passes for a new one."""
+    real = ids.stream_id
+
+    def stream_id(kind: str, name: str) -> str:
+        return real(kind, secrets.token_hex(8) if kind in ("warning", "top_up") else name)
+
+    ids.stream_id = stream_id
+
+
 BUGS = {
-    bug.__name__: bug for bug in (reader_passes_gaps, answer_before_flush, correction_is_repeated)
+    bug.__name__: bug
+    for bug in (reader_passes_gaps, answer_before_flush, correction_is_repeated, budgets_forget)
 }

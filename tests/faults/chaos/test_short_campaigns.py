@@ -49,3 +49,11 @@ def test_a_reader_that_passes_a_commit_under_way_is_caught():
 def test_a_correction_that_is_made_twice_is_caught():
     done = chaos("--stage=sqlite", "--faults=0", "--steps=600", "--plant=correction_is_repeated")
     assert "BROKEN: the books balance" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_a_warning_or_a_top_up_that_comes_twice_is_caught():
+    done = chaos("--stage=sqlite", "--faults=0", "--steps=1000", "--plant=budgets_forget")
+    assert "BROKEN: each warning comes once" in done.stdout, done.stdout + done.stderr
+    assert "BROKEN: each top up counts once" in done.stdout, done.stdout

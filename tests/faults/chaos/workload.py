@@ -9,6 +9,7 @@ from typing import NamedTuple
 from reins import Reins
 
 from .ledger import Pen
+from .shared_budgets import STACK
 
 TENANT = "tenant"
 ATTEMPTS = 1000  # No run is to fail for having been unlucky.
@@ -35,6 +36,7 @@ KINDS = {
     "family": Kind(1, steps_beneath=15),
     "fan_out": Kind(None, ("completed", "max_cost_units")),
     "metered": Kind(None, ("completed", "shared_budget")),
+    "stacked": Kind(None, ("completed", "shared_budget")),
     "saga": Kind(None, ("cancelled",)),
 }
 OTHER_KINDS = {"child": Kind(5), "single": Kind(1)}
@@ -65,6 +67,7 @@ def build(url: str, pen: Pen) -> Reins:
         saga.wait_for_signal("never"),
         app.workflow("runaway").max_cost_units(15).then("again"),
         app.workflow("metered").charge_to(TENANT).then("link").then("buy"),
+        app.workflow("stacked").charge_to(STACK).then("buy").then("buy"),
     ):
         app.register(flow)
     app.workflow("agent").version("1").max_cost_units(8).as_code(agent)

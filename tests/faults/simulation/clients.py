@@ -6,9 +6,9 @@ from reins import ArgumentError, BudgetExceededError, DatabaseUnavailableError, 
 from reins.domain.run.status_report import status_of
 from reins.infrastructure.database.wakeups import WORK
 
-from . import invoices
+from . import invoices, shared_budgets
 from .ledger import Command
-from .workflows import SHARED_BUDGET, SIGNALS
+from .workflows import SIGNALS
 
 _REFUSALS = (RunStateError, BudgetExceededError)
 
@@ -30,6 +30,12 @@ class Client:
                 self._signal(self._chance.choice(unfinished).id, self._chance.choice(SIGNALS))
             else:
                 self._control(self._chance.choice([*self._world.observer.runs.values()]))
+
+    def top_up_what_stopped_runs(self):
+        failures = [run.progress.failure for run in self._world.observer.runs.values()]
+        for name in sorted({f.owner for f in failures if f and f.owner in shared_budgets.NAMES}):
+            with suppress(DatabaseUnavailableError):
+                shared_budgets.top_up(self._world, self._app, name)
 
     def help_along(self, run):
         """Give a run just what it says that it waits for."""
@@ -86,6 +92,8 @@ class Client:
         if run.has_ended and failure and failure.limit in run.progress.budget.limits:
             with suppress(ArgumentError):  # Another caller has raised it further.
                 app.raise_budget(run.id, **{failure.limit: failure.needed + chance.randint(0, 4)})
+        elif (stack := run.progress.origin.shared_budgets) and chance.random() < 0.4:
+            shared_budgets.top_up(self._world, app, (failure and failure.owner) or stack[-1])
         elif run.has_ended and chance.random() < 0.8:
             app.retry(run.id)
         elif (luck := chance.random()) < 0.25:
@@ -96,5 +104,4 @@ class Client:
         elif luck < 0.9:
             chance.choice((app.pause_queue, app.resume_queue))("default")
         else:
-            budget = app.shared_budget(SHARED_BUDGET)
-            app.set_shared_budget(SHARED_BUDGET, budget.max_cost_units + 3, per=budget.per)
+            shared_budgets.raise_a_limit(app, chance.choice(shared_budgets.NAMES), 3)

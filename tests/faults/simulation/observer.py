@@ -9,10 +9,10 @@ from reins.infrastructure.event_log import mapper
 
 from .handlers import GROUP_LIMIT
 from .scheduler import Breach
+from .shared_budgets import BUDGETS, Model
 
 ONCE = "each result is recorded once, from the open attempt"
 DURABLE = "a handler starts once, and only for an attempt that is durable"
-BUDGETS = "no budget is passed"
 KEYS = "a key has one run"
 
 
@@ -28,12 +28,12 @@ class Observer:
         self.histories = {}
         self.digest = hashlib.sha256()
         self.is_checking = True
+        self.budgets = Model(world)
         self._world = world
         self._position = 0
         self._results = set()
         self._unlaunched = {}
         self._keys = {}
-        self._shared = None
 
     def unfinished(self):
         return [run for run in self.runs.values() if not run.has_ended]
@@ -48,10 +48,14 @@ class Observer:
             if isinstance(event, RunEvent):
                 self._see_event(event, row[3])
                 changed = True
-            elif event.type == "SharedBudgetSet":
-                self._shared = event
+            self.budgets.see(event)
         if changed:
             self._check_limits_across_runs()
+        if rows and self.is_checking:
+            try:
+                self.budgets.check_commit()
+            except Breach as breach:
+                self._world.scheduler.fail(breach)
 
     def see_launch(self, run_id, token, worker):
         if self._unlaunched.pop((run_id, token), None) != worker:
@@ -104,7 +108,7 @@ class Observer:
         budget = run.progress.budget
         usage = {
             "max_transitions": budget.transitions + (0 if _is_undoing(run) else budget.underway),
-            "max_cost_units": self._committed(run),
+            "max_cost_units": self.committed(run),
             "max_started_workflows": budget.started_workflows,
             "max_state_bytes": len(run.progress.state.encoded()),
         }
@@ -112,24 +116,21 @@ class Observer:
             self._require(used, budget.limits.get(limit), f"{limit} of {run.id}")
 
     def _check_limits_across_runs(self):
-        costs, descendants, shared, in_group = Counter(), Counter(), 0, 0
+        costs, descendants, in_group = Counter(), Counter(), 0
         for run in self.runs.values():
             origin = run.progress.origin
             for head in origin.trees:
-                costs[head] += self._committed(run)
+                costs[head] += self.committed(run)
                 descendants[head] += head != run.id
-            shared += self._committed(run) if origin.routing.charge_to else 0
             for visit in run.progress.step_runs.values():
                 in_group += sum(bool(visit.call(at).concurrency_group) for at in visit.running)
         for head, cost in costs.items():
             limits = self.runs[head].progress.budget.limits
             self._require(cost, limits.get("max_tree_cost_units"), f"the tree under {head}")
             self._require(descendants[head], limits.get("max_tree_workflows"), f"{head}'s runs")
-        periods = 2 if self._shared.per and self._world.is_past_midnight else 1
-        self._require(shared, self._shared.max_cost_units * periods, "the shared budget")
         self._require(in_group, GROUP_LIMIT, "the concurrency group")
 
-    def _committed(self, run):
+    def committed(self, run):
         """What the run will have cost if all that is in flight is charged in full."""
         budget = run.progress.budget
         in_flight = 0 if _is_undoing(run) else budget.reserved + budget.held

@@ -14,7 +14,6 @@ from .order_workflows import NAMES, UNIT_SECONDS, Times, new_workflow
 from .scheduler import Breach, Scheduler
 from .seeds import Outcome, errors_fail
 from .stand_ins import standing_in
-from .workflows import SHARED_BUDGET
 from .world import World
 
 ORDER = "a run sees things in one order, whenever workers look"
@@ -54,8 +53,6 @@ class _OrderWorld(World):
         self.faults.cease()
         self.lease = _END_SECONDS
         app, times = self.app, Times(script)
-        app.set_shared_budget(SHARED_BUDGET, 1)
-        self.observer.see_commit()
         absence = script.choice((self._go_away, self._freeze, self._pause))
         moments = [(times.take(6), self._signal, script.random()) for _ in range(5)]
         # Time spent paused counts towards a deadline.

@@ -12,7 +12,7 @@ from reins import StepFailedError
 
 from .handlers import new_handler
 from .scheduler import Breach
-from .workflows import SHARED_BUDGET
+from .shared_budgets import NAMES, STACKS
 
 BOUNDED = "the calls that handlers received fit every budget"
 
@@ -28,7 +28,7 @@ def new_stubborn_workflow(world, name):
     shape = chance.choice(("fan-out", "impatience", "children"))
     limits = ("max_tree_cost_units", "charge_to", "max_cost_units")
     limit = chance.choice(limits[:2] if shape == "children" else limits)
-    allowed = SHARED_BUDGET if limit == "charge_to" else chance.randint(5, 8)
+    allowed = chance.choice(STACKS) if limit == "charge_to" else chance.randint(5, 8)
     workflow = getattr(workflow, limit)(allowed)
     handler = new_handler(world, f"{name}.0", role="item", failure_share=0.8)
     if shape == "impatience":
@@ -54,17 +54,18 @@ def _impatient(handler):
 
 
 def check(world):
-    owed, by_tree, shared = _owed(world), Counter(), 0
+    owed, by_tree, shared = _owed(world), Counter(), Counter()
     for run in world.observer.runs.values():
         origin = run.progress.origin
         _require(owed[run.id], _limit(run, "max_cost_units"), run.id)
         by_tree.update(dict.fromkeys(origin.trees, owed[run.id]))
-        shared += owed[run.id] if origin.routing.charge_to else 0
+        shared.update(dict.fromkeys(origin.shared_budgets, owed[run.id]))
     for head, cost in by_tree.items():
         allowed = _limit(world.observer.runs[head], "max_tree_cost_units")
         _require(cost, allowed, f"the tree under {head}")
-    budget = world.app.shared_budget(SHARED_BUDGET)
-    _require(shared, None if budget.per else budget.max_cost_units, "the shared budget")
+    for name in NAMES:
+        if not world.app.shared_budget(name).per:
+            _require(shared[name], world.observer.budgets.most_allowed(name), name)
 
 
 def _owed(world):

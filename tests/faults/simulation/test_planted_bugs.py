@@ -3,11 +3,12 @@
 import pytest
 
 from reins import DatabaseUnavailableError
-from reins.application.commands import correcting
+from reins.application.commands import correcting, topping_up
 from reins.domain.budgets.budget import Budget
 from reins.domain.budgets.ledger import run_and_number
 from reins.domain.commands import attempts, charges, corrections
 from reins.domain.definitions.steps.gathering import Gathering
+from reins.domain.values import ids
 from reins.infrastructure.commit.writer import Writer
 from reins.infrastructure.event_log import snapshots
 from reins.infrastructure.ledger.postings import Book
@@ -15,10 +16,11 @@ from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite.database import SQLiteDatabase
 
 from .invoices import BALANCED, CORRECTED
-from .observer import BUDGETS, DURABLE, ONCE
+from .observer import DURABLE, ONCE
 from .real_spending import BOUNDED
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
 from .seeds import simulate
+from .shared_budgets import ALL_OR_NONE, BUDGETS, TOPPED_UP, WARNED
 
 _MOST_SEEDS = 1000
 
@@ -111,6 +113,36 @@ def the_ledger_misses_estimates(patch):
     patch(Book, "post", post)
 
 
+def a_draw_misses_one_budget_of_a_stack(patch):
+    _alter_batches(patch, "draws", lambda rows: [r for r in rows if "user:2" not in r["meter"]])
+
+
+def a_commit_does_not_check_a_warnings_premise(patch):
+    _alter_batches(patch, "premises", lambda rows: [])
+
+
+def a_warning_is_not_remembered(patch):
+    patch(ids, "stream_id", _fresh_streams("warning"))
+
+
+def a_top_ups_key_is_not_remembered(patch):
+    patch(ids, "stream_id", _fresh_streams("top_up"))
+
+
+def a_top_up_does_not_find_the_stopped_runs(patch):
+    _alter_batches(patch, "top_ups", lambda rows: [row | {"slot": "chore"} for row in rows])
+
+
+def _fresh_streams(of_kind):
+    """The product's own `secrets` is the one that follows the seed."""
+    real = ids.stream_id
+
+    def stream_id(kind, name):
+        return real(kind, f"{name} {topping_up.secrets.token_hex(8)}" if kind == of_kind else name)
+
+    return stream_id
+
+
 def _alter_batches(patch, section, alter):
     real = SQLiteDatabase.commit
 
@@ -129,6 +161,11 @@ def _alter_batches(patch, section, alter):
         (a_failure_is_free_unless_code_can_catch_it, BOUNDED),
         (a_child_pays_only_for_its_results, BOUNDED),
         (a_commit_does_not_check_shared_limits_again, BUDGETS),
+        (a_draw_misses_one_budget_of_a_stack, ALL_OR_NONE),
+        (a_commit_does_not_check_a_warnings_premise, WARNED),
+        (a_warning_is_not_remembered, WARNED),
+        (a_top_ups_key_is_not_remembered, TOPPED_UP),
+        (a_top_up_does_not_find_the_stopped_runs, TOPPED_UP),
         (a_resent_write_is_not_recognised, KEPT),
         (a_lost_commit_is_taken_for_done, DURABLE),
         (a_parent_misses_the_end_of_its_child, FINISHES),

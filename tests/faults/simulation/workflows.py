@@ -6,9 +6,9 @@ from contextlib import suppress
 from reins import StepFailedError
 
 from .handlers import new_handler
+from .shared_budgets import STACKS
 
 SIGNALS = ("a", "b")
-SHARED_BUDGET = "tenant"
 
 _MODES = (
     {},
@@ -36,8 +36,8 @@ def new_workflow(world, name, depth=0):
             workflow = getattr(workflow, limit)(chance.randint(least, most))
     if chance.random() < 0.1:
         workflow = workflow.must_complete_within(chance.choice((0.3, 2)))
-    if chance.random() < 0.3:
-        workflow = workflow.charge_to(SHARED_BUDGET)
+    if chance.random() < 0.45:
+        workflow = workflow.charge_to(chance.choice(STACKS))
     if chance.random() < 0.5:
         names = [f"{name}.{at}" for at in range(chance.randint(1, 4 - depth))]
         return workflow.as_code(_function([_code_step(world, name, depth) for name in names]))

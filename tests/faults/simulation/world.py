@@ -11,17 +11,16 @@ from reins.infrastructure.store import Store
 from reins.workers.engine.settings import Settings
 from reins.workers.engine.worker_loop import WorkerLoop
 
-from . import real_spending, reckoning
+from . import real_spending, reckoning, shared_budgets
 from .clients import Client
 from .faults import Faults, FaultyDatabase, PlainDatabase
 from .handlers import Launcher
 from .ledger import Ledger
 from .observer import Observer
 from .scheduler import Breach, Process
-from .workflows import SHARED_BUDGET, new_workflow
+from .workflows import new_workflow
 
 _MOST_CALM_SECONDS = 80  # A cleanup that cannot end is cut short only after a minute.
-_MIDNIGHT = 2
 
 
 class World:
@@ -43,17 +42,12 @@ class World:
         self._workers = {}
         runtime_of(self.app).database.wakeups.publish = self.broadcast
 
-    @property
-    def is_past_midnight(self):
-        return self.scheduler.now >= _MIDNIGHT
-
     def play(self):
         chance, app = self.chance, self.app
         self.workflows = [new_workflow(self, name) for name in "pq"[: chance.randint(1, 2)]]
         if chance.random() < 0.2:
             self.workflows[-1] = real_spending.new_stubborn_workflow(self, "s")
-        per = chance.choice((None, None, "day"))
-        app.set_shared_budget(SHARED_BUDGET, chance.randint(4, 25), per=per)
+        shared_budgets.set_up(self)
         if chance.random() < 0.15:
             app.schedule("nightly", self.workflows[0], "0 0 * * *", state={"items": []})
         self.observer.see_commit()
@@ -61,6 +55,7 @@ class World:
             self._start_worker()
         self._storm()
         self._calm()
+        self.observer.budgets.check_end()
         real_spending.check(self)
         reckoning.reckon(self)
         if self.observer.runs and chance.random() < 0.2:
@@ -128,6 +123,10 @@ class World:
         if chance.random() < 0.5:
             reckoning.check_projections(self)
         self.scheduler.sleep(chance.uniform(0, 1.5))
+        process = self._new_process("client")
+        rescue = Client(self, self._app_on(FaultyDatabase(self, process))).top_up_what_stopped_runs
+        callers.append(self.scheduler.spawn(rescue, process))
+        self.scheduler.sleep(0.1)
         self.faults.cease()
         while not all(caller.dead for caller in callers):
             self.scheduler.sleep(0.3)
@@ -136,8 +135,9 @@ class World:
     def _calm(self):
         app = self._app_on(FaultyDatabase(self, self._outside))
         app.resume_queue("default")
-        if (budget := app.shared_budget(SHARED_BUDGET)).per:
-            app.set_shared_budget(SHARED_BUDGET, 1000, per=budget.per)
+        for name in shared_budgets.NAMES[:2]:
+            if app.shared_budget(name).per:
+                shared_budgets.raise_a_limit(app, name, 1000)
         client, give_up_at = Client(self, app), self.scheduler.now + _MOST_CALM_SECONDS
         while self.observer.unfinished() or self._work_left():
             for run in self.observer.unfinished():
