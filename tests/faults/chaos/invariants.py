@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from reins import Reins, WorkflowStatus
 
-from . import followers, shared_budgets
+from . import conversations, followers, shared_budgets
 from .workload import KINDS, OTHER_KINDS, TENANT
 
 ALL_KINDS = KINDS | OTHER_KINDS
@@ -40,6 +40,7 @@ class Audit:
             self.each_key_has_one_run,
             self.each_signal_is_recorded_once,
             self.each_result_is_recorded_once,
+            self.each_message_is_taken_once_in_order_by_one_run,
             self.no_budget_is_passed,
             self.each_warning_comes_once,
             self.each_top_up_counts_once,
@@ -95,6 +96,9 @@ class Audit:
                 yield f"{run.id} had a handler called on a result that is not recorded"
             if (length := ALL_KINDS[run.name].trail) and not len(trail) == len(latest) == length:
                 yield f"{run.id} ran {len(latest)} steps and recorded {len(trail)}, not {length}"
+
+    def each_message_is_taken_once_in_order_by_one_run(self) -> Iterator[str]:
+        return conversations.breaches(self._app, self._notes["said"])
 
     def no_budget_is_passed(self) -> Iterator[str]:
         paid = Counter()

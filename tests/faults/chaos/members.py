@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from reins import DatabaseUnavailableError, Reins, RunEndedError, Worker
 
-from . import followers, workload
+from . import conversations, followers, workload
 from .ledger import Pen
 from .planted_bugs import BUGS
 from .shared_budgets import TOP_UPS
@@ -93,6 +93,7 @@ def send(app: Reins, orders: Orders) -> None:
             time.sleep(0.01)
         if job < orders.job_count.value:
             run_id = _dispatch(app, orders.pen, job)
+            _insist(conversations.say, app, orders.pen, job)
             if job % 5 == 0:
                 _send_without_keys(app, orders.pen, run_id)
         if job - LAG_JOBS >= orders.job_count.value:

@@ -3,7 +3,7 @@
 import os
 import secrets
 
-from reins.domain.commands import corrections
+from reins.domain.commands import corrections, sessions
 from reins.domain.values import ids
 from reins.infrastructure.event_log import paging
 
@@ -37,7 +37,17 @@ def budgets_forget() -> None:
     ids.stream_id = stream_id
 
 
+def mail_is_not_passed_on() -> None:
+    sessions.passes_mail_on = lambda run: False
+
+
 BUGS = {
     bug.__name__: bug
-    for bug in (reader_passes_gaps, answer_before_flush, correction_is_repeated, budgets_forget)
+    for bug in (
+        reader_passes_gaps,
+        answer_before_flush,
+        correction_is_repeated,
+        budgets_forget,
+        mail_is_not_passed_on,
+    )
 }

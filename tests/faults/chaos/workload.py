@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from reins import Reins
 
+from . import conversations
 from .ledger import Pen
 from .shared_budgets import STACK
 
@@ -40,11 +41,13 @@ KINDS = {
     "saga": Kind(None, ("cancelled",)),
 }
 OTHER_KINDS = {"child": Kind(5), "single": Kind(1)}
+OTHER_KINDS |= dict.fromkeys(conversations.NAMES, Kind(None))
 
 
 def build(url: str, pen: Pen) -> Reins:
     app = Reins(url)
     _add_handlers(app, pen)
+    conversations.add_workflows(app, ATTEMPTS)
 
     def chain(name, length):
         flow = app.workflow(name).max_transitions(length).max_cost_units(length)

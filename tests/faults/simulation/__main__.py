@@ -1,4 +1,4 @@
-"""PYTHONPATH=tests python -m faults.simulation --seeds N [--first S] [--trace] [--order]"""
+"""PYTHONPATH=tests python -m faults.simulation --seeds N [--first S] [--trace] [OPTION]"""
 
 import argparse
 import gc
@@ -11,6 +11,7 @@ from collections import Counter
 from .disk import temporary_disk
 from .order import simulate_order
 from .seeds import simulate
+from .sessions import simulate_sessions
 
 
 def main():
@@ -19,9 +20,10 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--trace", action="store_true", help="print every event, and tracebacks")
     parser.add_argument("--order", action="store_true", help="compare prompt and absent workers")
+    parser.add_argument("--sessions", action="store_true", help="race signals with ends of runs")
     given = parser.parse_args()
 
-    play = simulate_order if given.order else simulate
+    play = simulate_order if given.order else simulate_sessions if given.sessions else simulate
     counts, digest, failed = Counter(), hashlib.sha256(), []
     with temporary_disk() as disk:
         gc.freeze()  # Or collections go through every module again and again.
@@ -42,7 +44,7 @@ def main():
         f"{given.seeds:,} seeds, {len(failed)} failed, {time.process_time() - began:.1f} s of CPU."
     )
     if failed:
-        print(f"See one again with: --first {failed[0]} --trace{' --order' * given.order}")
+        print(f"See one again by adding: --seeds 1 --first {failed[0]} --trace")
     return bool(failed)
 
 

@@ -88,7 +88,7 @@ class Observer:
             self._breach(BUDGETS, f"{run.id} began {visit.size} items of {widest} allowed")
 
     def _check_result(self, run, event, stored):
-        if event.type not in ("StepCompleted", "ItemCompleted"):
+        if not self.is_checking or event.type not in ("StepCompleted", "ItemCompleted"):
             return
         visit, index = run.progress.step_runs[event.visit], getattr(event, "index", 0)
         if event.type == "StepCompleted" and visit.step.kind != "then":

@@ -50,7 +50,7 @@ class Outcome:
     counts: Counter
 
 
-def simulate(seed, disk, trace=None):
+def simulate(seed, disk, trace=None, new_world=World):
     """`trace` is called with a line for each event and each fault."""
     disk.wipe()
     chance, scheduler, error = Random(seed), Scheduler(), None
@@ -58,7 +58,7 @@ def simulate(seed, disk, trace=None):
         for threshold in _THRESHOLDS:
             if chance.random() < 0.4:
                 stack.enter_context(patch.object(*threshold))
-        world = World(chance, scheduler, disk, trace)
+        world = new_world(chance, scheduler, disk, trace)
         try:
             scheduler.run(world.play)
         except Exception as caught:  # noqa: BLE001 (it is the outcome)
