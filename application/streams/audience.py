@@ -58,7 +58,10 @@ class Audience:
 
     def alert_all(self) -> None:
         self.due |= dict.fromkeys(self.readers)
-        self._stale.update(reader.focus.run_id for reader in self.readers)
+
+    def check_runs(self) -> None:
+        """The readers of those that have changed become due."""
+        self._catch_up({*self._runs})
 
     def serve(self, readers: list[Reader]) -> dict[Reader, Batch]:
         """One who gets no batch goes on waiting."""

@@ -2,20 +2,20 @@
 
 A reader gets a page only when it asks for one, so a slow reader costs a page and holds up nobody.
 Notices say which runs to look at. What none announces, such as a decision that opens, is found by
-a sweep of all readers, which comes the less often the more of them there are.
+checking all their versions when the log has moved, the less often the more readers there are.
 """
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 
-from ...domain.errors import DatabaseError
+from ...domain.errors import ReinsError
 from ...infrastructure.database import wakeups
-from ...infrastructure.event_log import paging
 from ...infrastructure.fork_safety import ForkAware
 from ...infrastructure.store import Store
 from .audience import Audience
@@ -75,9 +75,11 @@ class _Shift:
         self.audience = Audience(store)
         self.inbox: SimpleQueue[Reader | tuple[str, str | None]] = SimpleQueue()
         self._database = store.database
-        self._position = -1
-        self._has_missed_news = False
-        self._looked_at = self._swept_at = time.monotonic()
+        self._positions: deque[object] = deque([None], maxlen=3)
+        """Of the log, at the latest looks. A move counts twice, as commits appear out of order."""
+        self._unheard: set[str] = set()
+        """The channels on which anything may have happened."""
+        self._looked_at = self._swept_at = self._everything_at = time.monotonic()
 
     def hear(self, channel: str, text: str | None) -> None:
         self.inbox.put((channel, text))
@@ -89,8 +91,11 @@ class _Shift:
                 self._receive(self.inbox.get(timeout=max(wait, 0)))
         for _ in range(self.inbox.qsize()):
             self._receive(self.inbox.get())
-        if self.audience.readers:
-            self._sweep_if_due(time.monotonic())
+        try:
+            if self.audience.readers:
+                self._sweep_if_due(time.monotonic())
+        except ReinsError:  # Serving the readers will meet it too, and can report it.
+            self.audience.alert_all()
         if ready := self._ready(_READERS_AT_ONCE):
             try:
                 batches = self.audience.serve(ready)
@@ -108,8 +113,8 @@ class _Shift:
                 self.audience.remove(news)
             case Reader(has_joined=False):
                 self.audience.add(news)
-            case (_, None):
-                self._has_missed_news = True
+            case (channel, None):
+                self._unheard.add(channel)
             case (channel, str(text)):
                 self.audience.alert(text.split(" "), has_run_changed=channel == wakeups.ENDED)
 
@@ -118,17 +123,21 @@ class _Shift:
         return self._looked_at + max(pause, _LEAST_SECONDS_BETWEEN_LOOKS)
 
     def _sweep_at(self) -> float:
-        if self._has_missed_news:
+        if self._unheard:
             return self._swept_at + len(self.audience.readers) * _SWEEP_SECONDS_PER_READER
-        return self._swept_at + _MOST_SECONDS_BETWEEN_SWEEPS
+        return self._everything_at + _MOST_SECONDS_BETWEEN_SWEEPS
 
     def _sweep_if_due(self, now: float) -> None:
         if now >= self._look_at():
-            self._looked_at, position = now, -1
-            with suppress(DatabaseError):  # The sweep will meet it too, and can report it.
-                position = paging.last_position(self._database)
-            self._has_missed_news |= position != self._position
-            self._position = position
+            self._looked_at = now
+            self._positions.append(self._database.fetch("highest_position"))
+            if self._positions[0] != self._positions[-1]:
+                self.audience.check_runs()
         if now >= self._sweep_at():
-            self._swept_at, self._has_missed_news = now, False
-            self.audience.alert_all()
+            is_overdue = now >= self._everything_at + _MOST_SECONDS_BETWEEN_SWEEPS
+            channels, self._unheard, self._swept_at = self._unheard, set(), now
+            if is_overdue or wakeups.CHUNKS in channels:
+                self.audience.alert_all()
+            if is_overdue or wakeups.ENDED in channels:
+                self.audience.check_runs()
+            self._everything_at = now if is_overdue else self._everything_at

@@ -46,6 +46,8 @@ def with_notes(data: bytes, found: Notes | None, what: str) -> bytes:
 
 def encode_data(value: object, what: str) -> bytes:
     """For a value that will be read with no annotation, and so needs no notes."""
+    if type(value) is float or (type(value) is str and value.isascii()):  # As most chunks are.
+        return _data(value, what)
     return _data(storable(value, what), what)
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.errors import DatabaseError, DatabaseUnavailableError, ReinsError
-from ...domain.events import code, lifecycle, tasks
+from ...domain.events import code, lifecycle, messages, tasks, waiting_holds
 from ...domain.values import cbor
 from ..database.cut_short import CutShortError
 from ..database.writes import Row
@@ -28,8 +28,8 @@ from . import reading
 _PIECE_BYTES = 64 * 1024
 _MAX_BATCH_BYTES = 4 * 2**20
 _LEAST_PAUSE_SECONDS = 0.02
-_MOST_PAUSE_SECONDS = 0.07
-_PAUSE_SECONDS_PER_WRITE = 0.0001
+_MOST_PAUSE_SECONDS = 0.09
+_PAUSE_SECONDS_PER_WRITE = 0.00014
 _OUTAGE_PAUSE_SECONDS = 0.1
 _TRIES_IF_CUT_SHORT = 3
 _CLOSING_SECONDS = 2.0
@@ -38,6 +38,8 @@ _CLOSING_NO_ATTEMPT = {
     kind.TOPIC
     for kind in (
         *(tasks.AttemptStarted, tasks.ItemCompleted, tasks.HoldPlaced, tasks.HoldSettled),
+        *(messages.SignalTaken, messages.Replied),
+        *(waiting_holds.HoldQueued, waiting_holds.HoldDequeued),
         *(code.StepRequested, code.Suspended, code.StatePublished, lifecycle.Signaled),
     )
 }

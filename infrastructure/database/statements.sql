@@ -117,3 +117,7 @@ SELECT coalesce(
     (SELECT min(since) FROM reins_emitters WHERE run_id = :id AND visit > :visit),
     (SELECT max(position) FROM reins_chunks WHERE run_id = :id), 0
 )
+
+-- name: highest_position
+-- Only a hint that the log has moved: it waits for no commit, so a lower one may yet appear.
+SELECT max(notification_id) FROM reins_events

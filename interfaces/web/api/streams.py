@@ -1,5 +1,6 @@
 """What handlers emit, as server-sent events that a browser's `EventSource` can resume."""
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator
@@ -22,6 +23,7 @@ from ..site_state import Site, SiteState
 from .reading import RunId, new_router
 from .server_sent import EventStreamResponse, event
 
+_EVENTS_AT_ONCE = 250
 _POSITION = re.compile(r"[0-9]{1,16}")
 _ANSWERS: dict[int | str, dict[str, Any]] = {204: {"description": "The reader has had `end`."}}
 
@@ -79,8 +81,12 @@ async def _events(stream: ChunkStream, reader: Reader | None) -> AsyncGenerator[
     try:
         async with aclosing(stream.batches_async(reader)) as batches:
             async for chunks in batches:
-                # If one is damaged, those before it are in the list all the same.
-                lines.extend(event(c.position, cursor.as_json(c), c.kind) for c in chunks)
+                for chunk in chunks:
+                    lines.append(event(chunk.position, cursor.as_json(chunk), chunk.kind))
+                    if len(lines) == _EVENTS_AT_ONCE:
+                        yield "".join(lines)
+                        lines = []
+                        await asyncio.sleep(0)  # A write that need not wait lets nobody else run.
                 yield "".join(lines)
                 lines = []
         ending = plain_json(reader.focus.outcome)

@@ -1,6 +1,10 @@
 """A live reader is told why nothing comes."""
 
+import threading
+
 import pytest
+
+from reins import Worker
 
 from .screens import Screen, outline
 
@@ -46,3 +50,24 @@ def test_a_step_that_waits_for_the_next_period_says_which_budget(app, sandbox, s
         "reason": "budget",
         "message": "'more' is waiting for room in the shared budget 'user:7'.",
     }
+
+
+def test_a_hold_that_waits_for_another_to_settle_is_told_of(app):
+    may_settle = threading.Event()
+
+    @app.step
+    def buy(ctx):
+        with ctx.spend(up_to=6) as hold:
+            ctx.emit("buying")
+            may_settle.wait(30)
+            hold.settle(1)
+
+    app.set_shared_budget("user:7", 10)
+    flow = app.workflow("w").charge_to("user:7").then(buy)
+    with Worker(app):
+        Screen(app, flow.dispatch()).sees("buying")
+        (screen := Screen(app, flow.dispatch())).sees("<waiting>")
+        may_settle.set()
+
+        assert screen.to_the_end() == ["<waiting>", "buying"]
+    assert "the shared budget 'user:7'" in screen.chunks[0].value["message"]
