@@ -1,10 +1,9 @@
 """Putting a hold's charge right. It goes by the run's events, which are ahead of the ledger."""
 
-from datetime import datetime
 from itertools import takewhile
 
 from ...domain import arguments
-from ...domain.budgets import ledger, meters, periods
+from ...domain.budgets import ledger
 from ...domain.budgets.ledger import Charge
 from ...domain.commands import corrections
 from ...domain.errors import ArgumentError, RunStateError
@@ -13,7 +12,7 @@ from ...domain.run.aggregate import Run, RunEvent
 from ...infrastructure.event_log import paging
 from ...infrastructure.ledger import reading
 from ...infrastructure.ledger.postings import Book, Posting
-from ...infrastructure.projections import meter_table
+from ...infrastructure.maintenance import budget_periods
 from ...infrastructure.statistics.tallies import Tallies, Trail
 from ..runtime import Runtime
 
@@ -27,8 +26,11 @@ def correct_charge(runtime: Runtime, charge_id: str, cost_units: int, reason: st
 
     def decide(run: Run) -> None:
         charge, overrun = _hold(runtime, run, number)
+        times = charge.at.timestamp(), run.now.timestamp()
         closed = [
-            name for name in charge.shared_budgets if _is_closed(runtime, name, charge.at, run.now)
+            name
+            for name in charge.shared_budgets
+            if budget_periods.has_closed(runtime.store, name, *times)
         ]
         corrections.correct(run, charge, overrun, cost_units, reason, closed)
 
@@ -69,8 +71,3 @@ def _require_hold(run: Run, number: int, found: Posting | None, *, is_open: bool
         raise ArgumentError(f"{charge_id} is a correction. Correct its hold, {original}.")
     if found.kind == "step":
         raise ArgumentError(f"{charge_id} is a step's declared cost. Only a hold can be corrected.")
-
-
-def _is_closed(runtime: Runtime, name: str, charged_at: datetime, now: datetime) -> bool:
-    _, per, zone = meter_table.read(runtime.database, meters.meter(meters.SHARED, name))
-    return bool(per and zone and periods.period_end(per, zone, charged_at) <= now)

@@ -20,8 +20,12 @@ SELECT count(*) FILTER (WHERE first_at < :at), count(*) FILTER (WHERE last_at >=
 FROM reins_charges WHERE {where} AND quarter = :quarter AND first_at >= :start AND first_at < :horizon
 
 -- name: sums
-SELECT {columns}, CAST(sum(amount) AS text), CAST(sum(charges) AS bigint) FROM reins_usage
-WHERE {where} AND quarter >= :from_quarter AND quarter < :to_quarter GROUP BY {columns}
+-- It is read through a cursor, for which PostgreSQL would otherwise plan to start soon and end late.
+WITH sums AS MATERIALIZED (
+    SELECT {columns}, CAST(sum(amount) AS text) AS amount, CAST(sum(charges) AS bigint) AS charges
+    FROM reins_usage WHERE {where} AND quarter >= :from_quarter AND quarter < :to_quarter GROUP BY {columns}
+)
+SELECT * FROM sums
 
 -- name: terms.postgresql
 SELECT digest, body FROM reins_terms

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
 
-from ...domain.budgets import periods, templates
+from ...domain.budgets import meters, periods, templates
+from ...domain.commands.settings import TEMPLATES_STREAM
 from ...domain.events.budgets import BudgetTemplateSet
 from ...domain.events.settings import SharedBudgetSet
+from ...domain.values import ids
 from ..database.writes import Row
+from ..event_log.reader import LogReader
 
 _SLOWEST_COMMIT_SECONDS = 60
 
@@ -34,8 +37,11 @@ class Templates:
         return self._row(prefixes) if prefixes else None
 
     def followed_before(self, first: SharedBudgetSet) -> list[Setting]:
-        followed = self._followed(self._prefixes(first.name))
+        followed = self.followed_by(first.name)
         return [event for event in followed if event.timestamp < first.timestamp]
+
+    def followed_by(self, name: str) -> list[Setting]:
+        return [*self._followed(self._prefixes(name))]
 
     def _prefixes(self, name: str) -> tuple[str, ...]:
         starts = (name[:length] for length in self._lengths if length <= len(name))
@@ -77,6 +83,19 @@ def window(settings: Sequence[Setting], now: float) -> Row:
     # An imported run may have spent in periods before the first.
     has_periods = any(setting.per for setting in settings)
     return row | {"counts_from": until // 60 * 60 if has_periods else 0, "may_count_from": 0}
+
+
+def has_closed(log: LogReader, name: str, spent_at: float, now: float) -> bool:
+    """Whether what was spent at that time has left the budget's meter, under whatever periods."""
+    known = Templates(log.stream(TEMPLATES_STREAM, BudgetTemplateSet), now)
+    own = log.stream(ids.stream_id(meters.SHARED, name), SharedBudgetSet)
+    if not (settings := known.followed_before(own[0]) + own if own else known.followed_by(name)):
+        return False
+    first, bounds = settings[0], window(settings, now)
+    if bounds["may_count_from"]:
+        return bool(spent_at < bounds["counts_from"])
+    # No period has ended yet, but an imported run may have spent in one before the first.
+    return bool(first.per) and _period_end(first, spent_at) <= first.timestamp.timestamp()
 
 
 def _period_start(setting: Setting, since: float, at: float) -> int:

@@ -65,7 +65,9 @@ SELECT workflow, step, up_to_seconds, sum(completed) FROM reins_step_durations
 GROUP BY workflow, step, up_to_seconds
 
 -- name: total_costs
-SELECT workflow, sum(cost_units) FROM reins_costs GROUP BY workflow
+-- What was charged, and what corrections took back of that.
+SELECT workflow, sum(amount), sum(CASE WHEN measure = 'refunds' THEN amount ELSE 0 END)
+FROM reins_tallies WHERE measure IN ('cost', 'refunds') GROUP BY workflow
 
 -- name: total_stops
 SELECT workflow, limit_name, sum(stops) FROM reins_budget_stops GROUP BY workflow, limit_name

@@ -328,6 +328,8 @@ class _Moment:
         self.book.post(self.run_id, self.trail.account, posting)
         if posting.cost_units and posting.kind != "compensation":
             self._add("cost", posting.step, posting.cost_units, self.trail.tenant)
+            if posting.cost_units < 0:  # Prometheus would take a counter that falls for a reset.
+                self._add("refunds", "", -posting.cost_units)
 
     def _add(self, measure: str, step: str, amount: int, tenant: str = "", label: str = "") -> None:
         hour = self.microsecond // 3_600_000_000 * 3600

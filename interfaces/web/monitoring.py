@@ -71,7 +71,9 @@ def _runs(totals: figures.Totals) -> Iterator[Metric]:
     yield _counter("runs_dispatched", "Runs started.", ["workflow"], (row[:2] for row in runs))
     ended = ((row[0], *ending) for row in runs for ending in zip(_ENDINGS, row[2:], strict=True))
     yield _counter("runs_ended", "Runs that ended.", ["workflow", "status"], ended)
-    yield _counter("cost_units", "Cost units spent.", ["workflow"], costs)
+    yield _counter("cost_units", "Cost units spent.", ["workflow"], (row[:2] for row in costs))
+    refunds = ((workflow, refunded) for workflow, _, refunded in costs if refunded)
+    yield _counter("refunded_cost_units", "What corrections took back.", ["workflow"], refunds)
     yield _counter("budget_stops", "Runs that a limit stopped.", ["workflow", "limit"], stops)
 
 

@@ -60,7 +60,8 @@ class Chart:
     def ceiling(self) -> int:
         """A round number whose half is whole."""
         sums = (
-            sum(each.values.get(at, 0) for each in self.series) for at in range(self.axis.length)
+            sum(max(each.values.get(at, 0), 0) for each in self.series)
+            for at in range(self.axis.length)
         )
         highest = max(*sums, 2)
         unit: int = 10 ** max(int(math.log10(highest)) - 1, 0)
@@ -71,7 +72,7 @@ class Chart:
             top, blocks, lines = 100.0, [], [f"From {self._time(at):%d %b %H:%M} UTC"]
             for each in self.series:
                 if value := each.values.get(at):
-                    top -= (height := 100 * value / self.ceiling)
+                    top -= (height := 100 * max(value, 0) / self.ceiling)  # A refund has none.
                     blocks.append(Block(each.tone, round(top, 2), round(height, 2)))
                     lines.append(f"{each.label}: {formatting.cost(value, unit)}")
             if blocks:

@@ -98,6 +98,42 @@ def test_a_closed_period_never_changes(app, sandbox, spend):
     assert spent(app, run_id) == 11
 
 
+@pytest.mark.parametrize(("before", "after", "left"), [("day", None, 0), (None, "day", 11)])
+def test_a_budget_follows_only_what_is_still_on_it_after_its_period_was_changed(
+    app, sandbox, spend, before, after, left
+):
+    app.set_budget_template("user:*", 100, per=before)
+    run_id = spend((30, None, "a"), charge_to="user:7")
+    sandbox.jump(timedelta(days=3))
+    app.set_shared_budget("user:7", 100, per=after)
+    app.correct_charge(hold_of(app, run_id).id, 10)
+    assert app.shared_budget("user:7").cost_units == left
+
+
+def test_a_correction_frees_waiting_work_or_brings_a_warning(app, sandbox, spend):
+    app.set_shared_budget("org", 100, per="month", warn_at=0.9)
+    first = spend((80, None, "a"), charge_to="org")
+    second = spend((30, 5, "a"), charge_to="org")
+    app.correct_charge(hold_of(app, first).id, 10)
+    sandbox.run_until_idle()
+    assert app.workflow_status(second).status == "completed"
+    app.correct_charge(hold_of(app, first).id, 95)
+    assert [event.type for event in app.history(first)[-2:]] == ["ChargeCorrected", "BudgetWarned"]
+
+
+def test_a_session_that_starts_over_keeps_its_charges(app, sandbox, ask):
+    @app.workflow("loop").as_code
+    async def loop(run, state):
+        await run.step(ask, {"calls": [(5, None, "a")]})
+        if not state:
+            await run.start_over({"again": True})
+
+    sandbox.result(run_id := loop.dispatch())
+    app.correct_charge(hold_of(app, run_id).id, 2)
+    assert total(app) == spent(app, run_id) == 9
+    assert app.forecast("loop", max_cost_units=8).saved_cost_units == 6
+
+
 def test_a_correction_stops_no_run(app):
     held, go = threading.Event(), threading.Event()
 

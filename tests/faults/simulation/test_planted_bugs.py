@@ -3,7 +3,7 @@
 import pytest
 
 from reins import DatabaseUnavailableError
-from reins.application.commands import correcting, topping_up
+from reins.application.commands import topping_up
 from reins.domain.budgets.budget import Budget
 from reins.domain.budgets.ledger import run_and_number
 from reins.domain.commands import attempts, charges, corrections
@@ -96,7 +96,7 @@ def a_correction_forgets_the_one_before(patch):
 
 
 def a_correction_reopens_a_closed_period(patch):
-    patch(correcting, "_is_closed", lambda *_: False)
+    patch(budget_periods, "has_closed", lambda *_: False)
 
 
 def the_ledger_misses_estimates(patch):

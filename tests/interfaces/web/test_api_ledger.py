@@ -51,3 +51,16 @@ def test_a_bad_question_is_refused_with_its_cause(local, client_of):
     ]:
         answer = client.get(path)
         assert (answer.status_code, cause in answer.text) == (422, True), answer.text
+
+
+def test_the_dashboard_shows_a_run_that_was_corrected_after_its_end(app, client, charges):
+    app.correct_charge(next(app.charges(estimated=True)).id, 0)
+    page = client.get(f"/runs/{charges[0].run_id}")
+    assert (page.status_code, "ChargeCorrected" in page.text) == (200, True)
+
+
+def test_a_refund_lowers_no_counter(app, client, charges):
+    app.correct_charge(next(app.charges(estimated=True)).id, 2)
+    metrics = client.get("/metrics").text
+    assert 'reins_cost_units_total{workflow="a/b"} 30.0' in metrics
+    assert 'reins_refunded_cost_units_total{workflow="a/b"} 7.0' in metrics

@@ -1,5 +1,7 @@
 """The site is safe by default. Hosts, peers and origins here are only text in a request."""
 
+from collections import defaultdict
+
 import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
@@ -22,7 +24,7 @@ def bearer(token):
 def operations(app):
     for path, methods in asgi_app(app).openapi()["paths"].items():
         for method in methods:
-            yield method.upper(), path.format(run_id=ANY_RUN, name="x")
+            yield method.upper(), path.format_map(defaultdict(lambda: "x", run_id=ANY_RUN))
 
 
 def test_only_our_own_hosts_are_answered(local, client_of):
