@@ -150,7 +150,11 @@ class Backpressure:
     def _line_up(self, line: list[_Waiting], cached: CachedRun, size: int, since: float) -> None:
         cached.is_busy = True
         self._agenda.remove(cached)
-        insort(line, _Waiting(place_in_line(since, size), cached, size), key=lambda w: w.place)
+        # What the same tenant's workflow has in line counts too, so that others are served in turn.
+        source = _source_of(cached)
+        ahead = sum([each.size for each in line if _source_of(each.cached) == source])
+        waiting = _Waiting(place_in_line(since, ahead + size), cached, size)
+        insort(line, waiting, key=lambda each: each.place)
 
     def _let_go(self, cached: CachedRun) -> None:
         cached.is_busy = False
@@ -165,6 +169,11 @@ def place_in_line(since: float, size: int) -> float:
 def _limit_for(settings: Settings) -> int:
     by_slots = settings.concurrency * _LIMIT_BYTES_PER_SLOT
     return max(_LEAST_LIMIT_BYTES, by_slots, (settings.max_memory or 0) // 2)
+
+
+def _source_of(cached: CachedRun) -> tuple[str | None, str] | None:
+    run = cached.tracked.run if cached.tracked else None
+    return (run.progress.origin.routing.tenant, run.definition.name) if run else None
 
 
 def _state_size(cached: CachedRun) -> int:
