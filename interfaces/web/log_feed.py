@@ -79,8 +79,8 @@ class _Follower:
 class LogFeed:
     """For one event loop."""
 
-    def __init__(self, runtime: Runtime, is_closing: Callable[[], bool]) -> None:
-        self._runtime, self._is_closing = runtime, is_closing
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._turns = asyncio.Semaphore(_READS_AT_ONCE)
         self._joining: set[_Follower] = set()
         self._by_type: defaultdict[str, set[_Follower]] = defaultdict(set)
@@ -101,13 +101,13 @@ class LogFeed:
 
     async def _up_to(self, cursor: Cursor, end: int) -> AsyncGenerator[list[Record], None]:
         cursor.stream.pager.end = end
-        while (before := cursor.position) < end and not self._is_closing():
+        while (before := cursor.position) < end:
             yield await self.in_turn(cursor.read)
             if cursor.position == before and cursor.stream.pager.pause:
                 break  # The last ones have been purged.
 
     async def follow(self, cursor: Cursor) -> AsyncGenerator[list[Record], None]:
-        while not self._is_closing():
+        while True:
             follower = _Follower(cursor.types)
             try:
                 async for records in self._follow_as(follower, cursor):
@@ -140,7 +140,7 @@ class LogFeed:
         try:
             position = await self._last_position()
             cursor = Cursor(self._runtime, position, None)
-            while self._admit(position) and not self._is_closing():
+            while self._admit(position):
                 cursor.stream.want(self._by_type)
                 records = await self.in_turn(cursor.read)
                 self._hand_out(records, position)

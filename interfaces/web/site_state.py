@@ -22,32 +22,32 @@ class SiteState:
         self.totals = CachedFigure(lambda: figures.totals(runtime.database))
         self.unfinished = CachedFigure(lambda: figures.unfinished(runtime.database))
         self.queues = CachedFigure(lambda: figures.queues(runtime.database))
-        self.is_closing = False
+        self._is_closing = False
         self._streams: set[asyncio.Task[None]] = set()
+        self._feed: tuple[asyncio.AbstractEventLoop, LogFeed] | None = None
 
     def close(self) -> None:
         """End the streams, since they would keep the server from stopping."""
-        self.is_closing = True
+        self._is_closing = True
         for task in self._streams:
             task.cancel()
 
     @contextmanager
     def cancelling_on_close(self, task: asyncio.Task[None]) -> Iterator[None]:
         self._streams.add(task)
-        if self.is_closing:
+        if self._is_closing:
             task.cancel()
         try:
             yield
         finally:
             self._streams.remove(task)
-        self._feed: tuple[asyncio.AbstractEventLoop, LogFeed] | None = None
 
     @property
     def log_feed(self) -> LogFeed:
         """A test client may give each request an event loop of its own."""
         loop, found = asyncio.get_running_loop(), self._feed
         if found is None or found[0] is not loop:
-            found = self._feed = loop, LogFeed(self.runtime, lambda: self.is_closing)
+            found = self._feed = loop, LogFeed(self.runtime)
         return found[1]
 
 

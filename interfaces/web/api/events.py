@@ -1,12 +1,11 @@
 """Every run's events, in commit order: by the page, or as server-sent events."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
-from fastapi import Depends, Header, Query, Request, Response
-from fastapi.sse import EventSourceResponse, ServerSentEvent
+from fastapi import Header, Query, Request, Response
 
 from ....application.reins import runtime_of
 from ....infrastructure.event_log import paging
@@ -15,16 +14,12 @@ from ..log_feed import Cursor, Record
 from ..site_state import App, Site
 from .answers import LoggedEvent, Page
 from .reading import new_router
+from .server_sent import EventStreamResponse, event
 
 After = Annotated[int, Query(ge=0, description="A position in the log.")]
 Types = Annotated[list[str] | None, Query(alias="type", description="It may be repeated.")]
 
 router = new_router("Events")
-
-
-class Opening(NamedTuple):
-    records: list[Record]
-    more: AsyncGenerator[list[Record], None]
 
 
 @router.get("/events", response_model=Page[LoggedEvent])
@@ -45,7 +40,8 @@ def list_events(
     )
 
 
-async def _opening(
+@router.get("/events/stream", response_class=EventStreamResponse)
+async def stream_events(
     site: Site,
     types: Types = None,
     follow: Annotated[bool, Query(description="Whether to wait for more at the end.")] = True,
@@ -53,26 +49,24 @@ async def _opening(
     last_event_id: Annotated[
         int | None, Header(alias="Last-Event-ID", ge=0, description="It wins over `after`.")
     ] = None,
-) -> Opening:
-    """It is read before the answer begins, while an error can still have its status."""
+) -> Response:
+    """The same events, as they are committed. Each has its position as its id."""
     cursor = Cursor(site.runtime, after if last_event_id is None else last_event_id, types)
     feed = site.log_feed
-    records = await feed.in_turn(cursor.read)
-    return Opening(records, feed.follow(cursor) if follow else feed.rest(cursor))
+    first = await feed.in_turn(cursor.read)  # An error can still have its status.
+    texts = _texts(first, feed.follow(cursor) if follow else feed.rest(cursor))
+    return EventStreamResponse(site, texts, opening="")
 
 
-@router.get("/events/stream", response_class=EventSourceResponse)
-async def stream_events(
-    opening: Annotated[Opening, Depends(_opening)],
-) -> AsyncIterable[ServerSentEvent]:
-    """The same events, as they are committed. Each has its position as its id."""
-    while opening.records:
-        yield _as_event(opening.records.pop(0))
-    async with aclosing(opening.more) as stretches:
-        async for records in stretches:
-            for record in records:
-                yield _as_event(record)
+async def _texts(
+    records: list[Record], more: AsyncGenerator[list[Record], None]
+) -> AsyncGenerator[str, None]:
+    yield _text(records)
+    records.clear()  # An idle reader holds none.
+    async with aclosing(more):
+        async for later in more:
+            yield _text(later)
 
 
-def _as_event(record: Record) -> ServerSentEvent:
-    return ServerSentEvent(id=str(record.position), raw_data=record.json)
+def _text(records: list[Record]) -> str:
+    return "".join(event(record.position, record.json) for record in records)

@@ -29,16 +29,20 @@ class EventStreamResponse(Response):
     media_type = "text/event-stream"
 
     def __init__(
-        self, site: SiteState, events: AsyncGenerator[str, None], status_code: int = 200
+        self,
+        site: SiteState,
+        events: AsyncGenerator[str, None],
+        status_code: int = 200,
+        opening: str = _OPENING,
     ) -> None:
-        self._site, self._events = site, events
+        self._site, self._events, self._opening = site, events, opening
         self.status_code, self.background = status_code, None
         self.init_headers(_HEADERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"status": self.status_code, "headers": self.raw_headers}
         await send({"type": "http.response.start", **start})
-        await _write(send, _OPENING)
+        await _write(send, self._opening)
         sending, gone = map(asyncio.create_task, (self._send_all(send), _disconnect(receive)))
         tasks, first = {sending, gone}, asyncio.FIRST_COMPLETED
         try:

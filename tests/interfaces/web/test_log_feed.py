@@ -49,7 +49,7 @@ def test_idle_readers_and_those_who_want_nothing_read_nothing_themselves(
     monkeypatch.setattr(Pager, "next_page", lambda p, **k: pagers.append(p) or next_page(p, **k))
 
     async def scene():
-        feed = LogFeed(runtime, lambda: False)
+        feed = LogFeed(runtime)
         readers = [positions(feed, Cursor(runtime, end, ["Signaled"]), 1) for _ in range(50)]
         waiting = asyncio.gather(*readers)
         await until(lambda: len(pagers) > 2)
@@ -68,7 +68,7 @@ def test_late_and_slow_readers_miss_and_repeat_nothing(app, dispatch, monkeypatc
     runtime = runtime_of(app)
 
     async def scene():
-        feed, gate = LogFeed(runtime, lambda: False), asyncio.Event()
+        feed, gate = LogFeed(runtime), asyncio.Event()
 
         def reader(gate=None):
             cursor = Cursor(runtime, 0, ["Dispatched"])
