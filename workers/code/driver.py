@@ -11,6 +11,7 @@ from ...domain.events.lifecycle import Dispatched
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.status import Status
 from ...domain.values.state import Update
+from ..handlers.large_values import LARGE_BYTES
 from .drafts import OUTCOMES, Draft
 from .execution import Execution, Mismatch
 from .requests import Request
@@ -53,9 +54,11 @@ class Driver:
         return True
 
     def is_far_behind(self, run: Run) -> bool:
-        """Whether the next drive has a long history to go through."""
+        """Whether the next drive has a long history to go through, or a large state to decode."""
         heard = self.execution.version if self.execution else 0
-        return run.version - heard > _MOST_EVENTS_OF_A_SHORT_REPLAY and _needs_its_function(run)
+        is_long = run.version - heard > _MOST_EVENTS_OF_A_SHORT_REPLAY
+        is_large = not heard and run.progress.state.contents_size >= LARGE_BYTES
+        return (is_long or is_large) and _needs_its_function(run)
 
     def confirm(self) -> None:
         if self.execution:
