@@ -57,6 +57,8 @@ class WayOut(NamedTuple):
     places: list[Place]
     patience_seconds: float = 0.0
     """How long nothing must have changed. A handler may have other tasks that are still at work."""
+    room_for: Place | None = None
+    """Those who step back for this hold do not return while they would keep it out again."""
 
 
 def way_out(meter: str, crowd_at: Callable[[str], Crowd | None]) -> WayOut | None:
@@ -70,7 +72,8 @@ def way_out(meter: str, crowd_at: Callable[[str], Crowd | None]) -> WayOut | Non
         if place.waits_for == name
     )
     spenders = [place for place in waiting if place.has_spent]
-    for winner in waiting[:1] + spenders:
+    firsts = sorted({place.waits_for: place for place in reversed(waiting)}.values())
+    for winner in firsts + spenders:
         if found := _making_room(winner, deadlocked[winner.waits_for]):
             return found
     # A deadlock among fewer budgets may be the cause of this one, so it is broken first.
@@ -89,7 +92,9 @@ def _making_room(winner: Place, crowd: Crowd) -> WayOut | None:
         lacking -= leaving[-1].own
     if lacking > 0:
         return None
-    return WayOut(Way.STEP_BACK, leaving) if leaving else WayOut(Way.OUT_OF_TURN, [winner])
+    if leaving:
+        return WayOut(Way.STEP_BACK, leaving, room_for=winner)
+    return WayOut(Way.OUT_OF_TURN, [winner])
 
 
 def _deadlocked(meter: str, crowd_at: Callable[[str], Crowd | None]) -> dict[str, Crowd]:

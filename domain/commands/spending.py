@@ -42,6 +42,14 @@ class KeptOut(NamedTuple):
     kept_free: dict[str, int]
     """For each budget in whose line it is to stand: what new steps must leave."""
 
+    def gate_behind(self, other: lines.Place | None) -> Gate:
+        """Where the step waits until its declared cost would leave room for the other hold."""
+        if other is None:
+            return self.gate
+        needed = self.gate.amount - self.own_holds - self.amount + other.amount
+        own = self.gate.amount if self.gate.meter == other.waits_for else 0
+        return Gate(other.waits_for, max(needed, own), is_tentative=True)
+
     def with_own_holds(self) -> "KeptOut":
         """What the handler needs if it is to be called again from the start."""
         return self._replace(amount=self.own_holds + self.amount, own_holds=0)

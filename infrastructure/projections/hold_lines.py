@@ -8,6 +8,7 @@ from ...domain.budgets import meters
 from ...domain.budgets.lines import Place
 from ...domain.run import places
 from ...domain.run.aggregate import Run
+from ...domain.scheduling.due_work import LEASE
 from ...domain.values import ids
 from ..database import wakeups
 from ..database.base import Database
@@ -32,7 +33,8 @@ class Outline(NamedTuple):
 def keep_places(write: Write, run: Run, before: Footprint, after: Footprint) -> None:
     """A hold has a row on each of its run's meters, whichever of them it waits for."""
     waiting = after.waiting_holds
-    if any(hold.waits_for == meters.OWN_COST for hold in waiting.values()):
+    workers = [slot for slot in before.due_work | after.due_work if slot.startswith(LEASE)]
+    if len(workers) > 1:  # A run's own line needs no notice while one worker has all its attempts.
         write.notices.add(wakeups.room_in(places.line_name(run.id, meters.OWN_COST)))
     ended = sorted(before.waiting_holds.keys() - waiting.keys())
     tokens = {hold.token for _, hold in before.holds.items() ^ after.holds.items()}

@@ -35,6 +35,7 @@ def tell_of_top_up(write: Write, name: str, cost_units: int) -> None:
     write.rows["draws"].append(nothing | {"meter": meter, "ceiling": None, "is_strict": False})
     row = {"meter": meter, "cost_units": cost_units, "slot": lanes.TOP_UP + name}
     write.rows["top_ups"].append(row)
+    write.notices.add(wakeups.room_in(meter))
     write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
 
 

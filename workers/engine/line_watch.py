@@ -13,7 +13,7 @@ from functools import cache, partial
 from itertools import islice
 
 from ...domain.budgets import deadlocks, meters
-from ...domain.budgets.deadlocks import Crowd, Way
+from ...domain.budgets.deadlocks import Crowd, WayOut
 from ...domain.budgets.lines import Place
 from ...domain.budgets.meters import Reading
 from ...domain.run import places
@@ -38,7 +38,8 @@ Wait = tuple[str, int]
 
 @dataclass(slots=True)
 class _Watched:
-    waits: set[Wait] = field(default_factory=set)
+    waits: dict[Wait, str] = field(default_factory=dict)
+    """Those of this worker that stand in it, and the line that each waits in."""
     subscription: ExitStack | None = None
     outline: Outline | None = None
     still_since: float = 0.0
@@ -73,7 +74,7 @@ class LineWatch:
     def add(self, wait: Wait, names: list[str], waits_for: str) -> None:
         for name in names:
             line = self._lines.setdefault(name, _Watched())
-            line.waits.add(wait)
+            line.waits[wait] = waits_for
             line.outline = None
             self._changed.add(name)
         if (line := self._lines[waits_for]).subscription is None:
@@ -84,7 +85,7 @@ class LineWatch:
 
     def remove(self, wait: Wait, names: list[str]) -> None:
         for name in names:
-            (line := self._lines[name]).waits.remove(wait)
+            del (line := self._lines[name]).waits[wait]
             if not line.waits:
                 del self._lines[name]
                 self._searches.pop(name, None)
@@ -112,7 +113,7 @@ class LineWatch:
             else:
                 self._changed.add(name)
 
-    def look(self) -> Iterator[tuple[Wait, Way | None]]:
+    def look(self) -> Iterator[tuple[Wait, WayOut | None]]:
         """The waits that may be over. One may come more than once."""
         now = time.monotonic()
         searches = [name for name, at in self._searches.items() if at <= now]
@@ -146,15 +147,17 @@ class LineWatch:
 
     def _break_deadlock(
         self, name: str, now: float, crowd_at: Callable[[str], Crowd | None]
-    ) -> Iterator[tuple[Wait, Way]]:
-        line, way_out = self._lines[name], deadlocks.way_out(name, crowd_at)
+    ) -> Iterator[tuple[Wait, WayOut]]:
+        line = self._lines[name]
+        may_be_stuck = all(other in self._searches for other in line.waits.values())
+        way_out = deadlocks.way_out(name, crowd_at) if may_be_stuck else None
         still = now - line.still_since
         pause = min(max(still, _LEAST_SECONDS_BETWEEN_SEARCHES), _MOST_SECONDS_BETWEEN_SEARCHES)
         if way_out and still < way_out.patience_seconds:
             pause = way_out.patience_seconds - still
         elif way_out and self._outlines([name]).get(name) == line.outline:  # All read at one time.
             yield from (
-                (_wait(place), way_out.way) for place in way_out.places if place.waits_for == name
+                (_wait(place), way_out) for place in way_out.places if place.waits_for == name
             )
         self._searches[name] = now + pause
 

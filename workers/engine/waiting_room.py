@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from ...domain.budgets.deadlocks import Way
+from ...domain.budgets.deadlocks import Way, WayOut
 from ...domain.run import places
 from ...domain.run.aggregate import Run
 from ...infrastructure.store import Store
@@ -40,7 +40,7 @@ class WaitingRoom:
         self._agenda = agenda
         self._watch = LineWatch(store.database, cache, concurrency, partial(agenda.send, None))
         self._waiters: dict[Wait, _Waiter] = {}
-        self._called: dict[Wait, Way | None] = {}
+        self._called: dict[Wait, WayOut | None] = {}
         self._checks_seen = 0
         self._check_at = 0.0
 
@@ -60,9 +60,9 @@ class WaitingRoom:
             self._check()
         if time.monotonic() >= self._watch.due_at:
             self._catch_up(self._watch.changed_elsewhere())
-            for wait, way in self._watch.look():
+            for wait, way_out in self._watch.look():
                 if wait in self._waiters:
-                    self._called[wait] = way
+                    self._called[wait] = way_out
         for wait in sorted(self._called, key=lambda wait: self._waiters[wait].request.asked_at):
             if self._slots.unused > 0 or self._has_slot(self._waiters[wait].request.attempt):
                 self._resume(wait)
@@ -77,7 +77,7 @@ class WaitingRoom:
             return
         for wait, waiter in list(self._waiters.items()):
             if not waiter.request.attempt.holds:
-                self._called[wait] = Way.HANDOVER
+                self._called[wait] = WayOut(Way.HANDOVER, [])
                 self._resume(wait)
 
     def keep_uncalled(
@@ -130,9 +130,9 @@ class WaitingRoom:
         self._watch.add(wait, names, places.line_name(run.id, hold.waits_for))
 
     def _resume(self, wait: Wait) -> None:
-        cached, way = self._waiters[wait].cached, self._called.get(wait)
+        cached, way_out = self._waiters[wait].cached, self._called.get(wait)
         request = self._remove(wait)
-        request.way = way
+        request.way_out = way_out
         cached.reports.append(request)
         self._agenda.add(cached)
 

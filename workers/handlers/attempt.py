@@ -107,9 +107,9 @@ class Attempt(AttemptState):
             self._output.end(partial(self._send_stored, report), has_succeeded=has_succeeded)
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
-        (asked_at, queued, way), self.kept_place = self.kept_place or KeptPlace(), None
+        (asked_at, queued, way_out), self.kept_place = self.kept_place or KeptPlace(), None
         report = Placement(
-            self, amount, labels, may_wait, asked_at=asked_at, queued=queued, way=way
+            self, amount, labels, may_wait, asked_at=asked_at, queued=queued, way_out=way_out
         )
         self.is_concurrent |= bool(self._unanswered)
         self._unanswered[report.answer] = report

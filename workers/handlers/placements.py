@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import ClassVar
 
 from ...domain.budgets import lines
-from ...domain.budgets.deadlocks import Way
+from ...domain.budgets.deadlocks import Way, WayOut
 from ...domain.commands import attempts, queueing, spending
 from ...domain.commands.attempts import Ticket
 from ...domain.commands.spending import KeptOut, Refused
@@ -45,10 +45,14 @@ class Request(Report):
     asked_at: float = field(default=lines.BACK, kw_only=True)
     queued: int = field(default=0, kw_only=True)
     """The number of its wait, once that is durable."""
-    way: Way | None = field(default=None, kw_only=True)
+    way_out: WayOut | None = field(default=None, kw_only=True)
     is_withdrawn: bool = field(default=False, init=False)
     _closes_line: bool = field(default=False, init=False)
     _queueing: int = field(default=0, init=False)
+
+    @property
+    def way(self) -> Way | None:
+        return self.way_out.way if self.way_out else None
 
     def prepare(self, clock: Callable[[], float], *, is_crowded: bool) -> None:
         """Its place in line is from when the handler asked, however late the engine gets to it."""
@@ -70,11 +74,16 @@ class Request(Report):
         hold = queueing.wish(attempt.ticket, kept_out, self.asked_at, has_spent=bool(attempt.holds))
         return queueing.closing(hold) if self._closes_line else hold
 
-    def _deferral(self, kept_out: KeptOut) -> Deferral:
-        return Deferral(self.attempt, 0, kept_out.gate if self.way is Way.STEP_BACK else None)
+    def _giving_way(self, obstacle: Refused | KeptOut | None) -> Deferral | None:
+        """If it has been told to, and would pay nothing twice."""
+        if self.attempt.holds:
+            return None
+        if self.way_out and self.way is Way.STEP_BACK and isinstance(obstacle, KeptOut):
+            return Deferral(self.attempt, 0, obstacle.gate_behind(self.way_out.room_for))
+        return Deferral(self.attempt, 0) if self.way is Way.HANDOVER else None
 
     def _still_waits(self) -> bool:
-        self.queued, self.way = self._queueing, None
+        self.queued, self.way_out = self._queueing, None
         return bool(self.queued)
 
 
@@ -90,7 +99,9 @@ class Placement(Request):
         if not (step_run := attempts.open_step_run(run, ticket)):
             return
         obstacle = None if self.is_withdrawn else self._obstacle(run, readings)
-        if not isinstance(obstacle, KeptOut):
+        if not self.is_withdrawn and (deferral := self._giving_way(obstacle)):
+            self._outcome = deferral
+        elif not isinstance(obstacle, KeptOut):
             self._outcome = obstacle
         elif (instead := self._instead_of_waiting(obstacle, readings)) is not None:
             self._outcome = instead
@@ -98,7 +109,7 @@ class Placement(Request):
             self._queueing = queueing.join(run, self._wish(obstacle), self.queued, readings)
             return
         queueing.leave(run, self.queued, readings)
-        if not (obstacle or self.is_withdrawn):
+        if not (self._outcome or self.is_withdrawn):
             self._outcome = spending.place(run, ticket, step_run, self.amount, self.labels)
 
     def _may_go_out_of_turn(self) -> bool:
@@ -111,8 +122,6 @@ class Placement(Request):
         attempt = self.attempt
         if self.way is Way.REFUSAL:
             return kept_out.refused(readings)
-        if self.way in (Way.STEP_BACK, Way.HANDOVER) and not attempt.holds:
-            return self._deferral(kept_out)
         # The whole of another step is too long a wait to count against this one's timeout.
         if not self.may_wait or (
             attempt.timeout and not (attempt.holds or kept_out.is_only_by_holds)
@@ -158,16 +167,16 @@ class Recall(Request):
         if not (run.is_active and (hold := run.progress.waiting_holds.get(self.queued))):
             return
         obstacle = self._obstacle(run, readings)
-        if not isinstance(obstacle, KeptOut):
+        if deferral := self._giving_way(obstacle):
+            self._deferring = deferral
+        elif not isinstance(obstacle, KeptOut):
             self._kept = queueing.join(run, hold._replace(is_uncalled=False), self.queued, readings)
-        elif self.way in (Way.STEP_BACK, Way.HANDOVER):
-            self._deferring = self._deferral(obstacle)
         else:
             hold = self._wish(obstacle)._replace(is_uncalled=True)
             self._queueing = queueing.join(run, hold, self.queued, readings)
 
     def confirm(self, run: Run) -> bool:
-        place = KeptPlace(self.asked_at, self._kept, self.way)
+        place = KeptPlace(self.asked_at, self._kept, self.way_out)
         if self._still_waits():
             return False
         if self._kept:

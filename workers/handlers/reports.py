@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ...application.registry.handlers import Handler
 from ...domain.budgets import lines
-from ...domain.budgets.deadlocks import Way
+from ...domain.budgets.deadlocks import WayOut
 from ...domain.budgets.ledger import Spent
 from ...domain.budgets.meters import Gate
 from ...domain.commands import attempts, spending
@@ -30,7 +30,7 @@ class KeptPlace(NamedTuple):
 
     asked_at: float = lines.BACK
     queued: int = 0
-    way: Way | None = None
+    way_out: WayOut | None = None
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ from support.processes import Deployment
 from support.sql import execute
 from support.waiting import eventually
 
-from .ledgers import PATIENCE, balance, count, imported, let_the_worker_go_round, outcomes
+from .ledgers import PATIENCE, balance, count, finish, imported, let_the_worker_go_round, outcomes
 
 STYLES = ["sync", "async", "plain_with"]
 
@@ -147,11 +147,38 @@ def test_a_hold_that_can_no_longer_fit_is_refused_and_blocks_nobody(app, desk):
         app.result(large, PATIENCE)
 
 
-def test_a_higher_limit_lets_a_waiting_hold_in(app, desk):
+@pytest.mark.parametrize("raising", ["set_shared_budget", "top_up"])
+def test_a_higher_limit_lets_a_waiting_hold_in(app, desk, raising):
     desk.hold("holder", 50)
     large = desk.queue("large", 96)
-    app.set_shared_budget("acme", 200)
+    getattr(app, raising)("acme", 200)
     app.result(large, PATIENCE)
+
+
+def test_a_live_reader_is_told_that_a_hold_waits(app, desk):
+    desk.hold("holder", 50)
+    chunk = next(iter(app.stream(desk.queue("large", 96))))
+    assert (chunk.kind, chunk.step) == ("waiting", "sync")
+    assert "the shared budget 'acme'" in str(chunk.value)
+
+
+def test_a_later_item_gives_way_though_it_waits_for_another_budget(app):
+    """It waits in the run's line, while its declared cost keeps the first out of the shared one."""
+    app.set_shared_budget("acme", 97)
+    served, both = [], threading.Barrier(2)
+
+    @app.step
+    def ask(ctx, item):
+        if not count(app, ctx.run_id, "AttemptDeferred"):
+            both.wait(PATIENCE)
+            eventually(lambda: item == 96 or count(app, ctx.run_id, "HoldQueued"), PATIENCE)
+        with ctx.spend(up_to=item) as hold:
+            served.append(item)
+            hold.settle(0)
+
+    flow = app.workflow("flow").charge_to("acme").max_cost_units(100).for_each("items", ask, "out")
+    assert finish(app, flow, {"items": [96, 5]}).status == "completed"
+    assert served == [96, 5]
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -171,14 +198,14 @@ def test_a_waiter_whose_step_times_out_leaves_the_line(app, desk):
 
 
 def test_a_handler_that_stops_waiting_leaves_the_line_and_goes_on(app, desk):
-    give_up, finish = threading.Event(), threading.Event()
+    give_up, leave = threading.Event(), threading.Event()
 
     @app.step
     async def impatient(ctx):
         asking = asyncio.create_task(ctx.spend(up_to=96).__aenter__())
         await asyncio.to_thread(give_up.wait, PATIENCE)
         asking.cancel()
-        await asyncio.to_thread(finish.wait, PATIENCE)
+        await asyncio.to_thread(leave.wait, PATIENCE)
 
     desk.hold("holder", 50)
     run_id = app.workflow("impatient").charge_to("acme").then(impatient).dispatch()
@@ -186,7 +213,7 @@ def test_a_handler_that_stops_waiting_leaves_the_line_and_goes_on(app, desk):
     small = desk.queue("small", 5)
     give_up.set()
     app.result(small, PATIENCE)
-    finish.set()
+    leave.set()
     app.result(run_id, PATIENCE)
     assert count(app, run_id, "HoldPlaced") == 0
 
