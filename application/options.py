@@ -23,6 +23,8 @@ class CallOptions(TypedDict, total=False):
     concurrency_group: str | None
     concurrency_limit: int | None
     rate_limit: float | tuple[int, Duration] | None
+    tenant_concurrency_limit: int | None
+    tenant_rate_limit: float | tuple[int, Duration] | None
 
 
 class StepOptions(TypedDict, total=False):
@@ -147,4 +149,6 @@ _OPTIONAL: dict[str, Callable[[object, str], object]] = {
     "concurrency_group": arguments.name,
     "concurrency_limit": arguments.count,
     "rate_limit": _rate,
+    "tenant_concurrency_limit": arguments.count,
+    "tenant_rate_limit": _rate,
 }

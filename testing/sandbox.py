@@ -16,7 +16,6 @@ from ..domain import arguments
 from ..domain.arguments import Duration
 from ..domain.errors import ArgumentError, ResultTimeoutError
 from ..domain.values.ids import RunId
-from ..infrastructure.projections import lanes, meter_table
 from ..workers.worker import Worker
 
 _MAX_TIMERS_FOR_A_RESULT = 10_000
@@ -108,12 +107,8 @@ class Sandbox:
     def _next_timer(self) -> float | None:
         """In how many seconds. A new period or a rate's window counts, if work waits on it."""
         database = self._runtime.database
-        times = [at for (at,) in database.fetch("next_due") if at is not None]
-        for (text,) in database.fetch("waiting_lanes"):
-            gate = lanes.from_text(text).gate
-            if gate and (frees_at := meter_table.read(database, gate.meter).reading.frees_at):
-                times.append(frees_at.timestamp())
-        return max(min(times) - database.clock.seconds(), 0) if times else None
+        ((at,),) = database.fetch("next_due")
+        return None if at is None else max(float(at) - database.clock.seconds(), 0)
 
     def _require_open(self) -> None:
         if not self._is_open:

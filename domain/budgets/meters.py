@@ -3,6 +3,7 @@
 One run's stream cannot fence them, so the commit that opens an attempt checks them again.
 """
 
+import json
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,6 +20,8 @@ SHARED = "shared_budget"
 CAPACITY = "capacity"
 CONCURRENCY = "concurrency"
 RATE = "rate"
+TENANT_CONCURRENCY = "tenant_concurrency"
+TENANT_RATE = "tenant_rate"
 OWN_COST = "max_cost_units:"
 """Names a run's own budget in a gate. Its stream fences that, so no meter is kept for it."""
 
@@ -31,6 +34,15 @@ _BUDGETS = (TREE_COST, TREE_WORKFLOWS, SHARED)
 
 def meter(kind: str, owner: str) -> str:
     return f"{kind}:{owner}"
+
+
+def of_tenant(kind: str, group: str, tenant: str | None) -> str:
+    return meter(kind, json.dumps([group, tenant], ensure_ascii=False, separators=(",", ":")))
+
+
+def is_of_a_group(name: str) -> bool:
+    """Whether it limits a group of handlers for all tenants together."""
+    return kind_and_owner(name)[0] in (CAPACITY, CONCURRENCY, RATE)
 
 
 def kind_and_owner(name: str) -> tuple[str, str]:
@@ -128,6 +140,10 @@ class Gate:
 
     def __str__(self) -> str:
         kind, owner = kind_and_owner(self.meter)
+        if kind in (TENANT_CONCURRENCY, TENANT_RATE):
+            group, tenant = json.loads(owner)
+            whom = "runs with no tenant" if tenant is None else f"the tenant {tenant!r}"
+            return _DESCRIPTIONS[kind].format(group, whom)
         return _DESCRIPTIONS[kind].format(owner)
 
 
@@ -138,4 +154,6 @@ _DESCRIPTIONS = {
     CAPACITY: "the capacity of the group {!r}",
     CONCURRENCY: "the concurrency limit of the group {!r}",
     RATE: "the rate limit of the group {!r}",
+    TENANT_CONCURRENCY: "the concurrency limit of the group {!r} for {}",
+    TENANT_RATE: "the rate limit of the group {!r} for {}",
 }

@@ -27,6 +27,7 @@ from ..run.step_run import StepRun
 from ..scheduling import timeline
 from ..scheduling.crash_isolation import Isolation, Neighbours, isolation_of, loss_message
 from ..scheduling.due_work import affordable_tasks
+from ..scheduling.waitlists import Rivals
 from ..values.state import Update
 from . import charges, progression
 
@@ -58,6 +59,7 @@ def start(
     slots: int,
     readings: MeterReadings,
     neighbours: Neighbours | None = None,
+    rivals: Rivals | None = None,
 ) -> list[Ticket]:
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
     tickets: list[Ticket] = []
@@ -77,7 +79,7 @@ def start(
                     break
             else:
                 break
-            if run.is_metered and not _passes_gates(run, step_run, index, readings):
+            if run.is_metered and not _passes_gates(run, step_run, index, readings, rivals):
                 held_back += (handler,)
                 continue
             is_repeat = index in step_run.waiting
@@ -96,7 +98,7 @@ def reopen(run: Run, ticket: Ticket, worker: str, readings: MeterReadings) -> Ti
         return None
     if not run.progress.budget.has_room(step_run.cost_due(index)):
         return None
-    if run.is_metered and not _passes_gates(run, step_run, index, readings):
+    if run.is_metered and not _passes_gates(run, step_run, index, readings, None):
         return None
     _open(run, step_run, index, worker)
     return ticket._replace(token=run.version)
@@ -135,8 +137,10 @@ def _open(run: Run, step_run: StepRun, index: int, worker: str) -> None:
     )
 
 
-def _passes_gates(run: Run, step_run: StepRun, index: int, readings: MeterReadings) -> bool:
-    call = step_run.call(index)
+def _passes_gates(
+    run: Run, step_run: StepRun, index: int, readings: MeterReadings, rivals: Rivals | None
+) -> bool:
+    call, tenant = step_run.call(index), run.progress.origin.routing.tenant
     budgets = [] if isinstance(step_run.step, Undo) else run.cost_meters
     if not (budgets or call.is_grouped):
         return True
@@ -156,14 +160,15 @@ def _passes_gates(run: Run, step_run: StepRun, index: int, readings: MeterReadin
         gates.insert(0, earlier)  # A deferred attempt needs room for its hold, too.
     if not cost:
         gates += [Gate(name, 0) for name in budgets if readings[name].kept_free == CLOSED]
-    gates += call.gates()
+    gates += call.gates(tenant)
+    contested = rivals.meters if rivals and not rivals.lets_in(earlier) else ()
     for gate in gates:
-        if not gate.room(readings[gate.meter]):
+        if gate.meter in contested or not gate.room(readings[gate.meter]):
             if gate != earlier:
                 run.record_at(step_run, HeldBack, index=index, gate=gate)
             return False
-    if call.rate_limit:
-        readings.add(gates[-1].meter, Amounts(held=1))
+    for meter in call.windows(tenant):
+        readings.add(meter, Amounts(held=1))
     return True
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 
+from ..budgets import meters
 from ..budgets.meters import CAPACITY, CONCURRENCY, RATE, Gate, meter
 from ..model import Frozen
 
@@ -19,14 +20,29 @@ class Call(Frozen):
     concurrency_limit: int | None = None
     rate_limit: tuple[int, float] | None = None
     """So many starts within so many seconds."""
+    tenant_concurrency_limit: int | None = None
+    tenant_rate_limit: tuple[int, float] | None = None
 
     @property
     def is_grouped(self) -> bool:
-        return bool(self.concurrency_group or self.concurrency_limit or self.rate_limit)
+        return bool(
+            self.concurrency_group
+            or self.concurrency_limit
+            or self.rate_limit
+            or self.tenant_concurrency_limit
+            or self.tenant_rate_limit
+        )
 
-    def gates(self) -> list[Gate]:
-        """What one attempt takes from its group. A handler with no group is a group by itself."""
+    def gates(self, tenant: str | None) -> list[Gate]:
+        """What one attempt takes from its group. A handler with no group is a group by itself.
+
+        The tenant's own come first, so that one at its limit takes no place in the others' line.
+        """
         group, gates = self.concurrency_group or self.handler, []
+        if limit := self.tenant_concurrency_limit:
+            gates.append(Gate(meters.of_tenant(meters.TENANT_CONCURRENCY, group, tenant), 1, limit))
+        if rate := self.tenant_rate_limit:
+            gates.append(Gate(meters.of_tenant(meters.TENANT_RATE, group, tenant), 1, rate[0]))
         if self.concurrency_group and self.cost_units:
             gates.append(Gate(meter(CAPACITY, group), self.cost_units))
         if self.concurrency_group or self.concurrency_limit:
@@ -34,6 +50,15 @@ class Call(Frozen):
         if self.rate_limit:
             gates.append(Gate(meter(RATE, group), 1, self.rate_limit[0]))
         return gates
+
+    def windows(self, tenant: str | None) -> dict[str, float]:
+        """For each of its gates that limits a rate: for how many seconds a start counts."""
+        group, windows = self.concurrency_group or self.handler, {}
+        if rate := self.tenant_rate_limit:
+            windows[meters.of_tenant(meters.TENANT_RATE, group, tenant)] = rate[1]
+        if self.rate_limit:
+            windows[meter(RATE, group)] = self.rate_limit[1]
+        return windows
 
     def backoff_seconds(self, failures: int, key: str) -> float:
         """The wait after so many failed attempts. The key spreads the waits of different tasks."""

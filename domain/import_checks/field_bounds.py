@@ -25,6 +25,7 @@ from ..values import codec, notes, receipts
 from ..values.scalars import TAGGED_TYPES, untagged
 
 _MAX_LABEL_LENGTH = arguments.MAX_NAME_LENGTH + 32  # Reins adds numbers and prefixes to names.
+_MAX_METER_LENGTH = 4 * _MAX_LABEL_LENGTH  # A tenant's has two names, with escapes.
 _MAX_DEPTH = 2 * codec.MAX_DEPTH  # Steps wrap the outputs that they gather.
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes}) | TAGGED_TYPES
@@ -129,10 +130,11 @@ def _stack(given: Any, field: str) -> None:
 
 
 def _meter(name: str, field: str) -> None:
-    _label(name, field)
+    if "\0" in name or len(name) > _MAX_METER_LENGTH:
+        raise ValueError(f"{field} cannot be {shown(name)}")
     try:
         str(Gate(name, 0))
-    except KeyError:
+    except (KeyError, TypeError, ValueError):
         raise ValueError(f"{shown(name)} is no meter that work waits for") from None
 
 
@@ -192,6 +194,7 @@ _FIELDS: list[tuple[_Rule, str]] = [
     (_entries, "encoded_state changed_input put extend input"),
     (_limits, "limits default_limits tree_cover"),
     (arguments.count, "max_attempts concurrency concurrency_limit quorum max_iterations"),
+    (arguments.count, "tenant_concurrency_limit"),
     (_not_empty, "backoff branches signals"),
     (_schema, "payload_schema payload_rules"),
     (lambda tags, _: arguments.tags(tags), "tags"),

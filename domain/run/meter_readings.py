@@ -28,8 +28,8 @@ def shares(run: Run) -> dict[str, Amounts]:
         if not (step_run.running and any(call.is_grouped for call in step_run.step.calls())):
             continue
         for index in step_run.running:
-            for gate in step_run.call(index).gates():
-                if not gate.meter.startswith(meters.RATE):
+            for gate in step_run.call(index).gates(origin.routing.tenant):
+                if not gate.meter.startswith((meters.RATE, meters.TENANT_RATE)):
                     taken[gate.meter] = taken.get(gate.meter, _NOTHING).plus(
                         Amounts(0, gate.amount)
                     )

@@ -270,7 +270,7 @@ class IndexedStepRuns(StepRuns):
 def _task_group(step_run: StepRun, index: int) -> Group:
     call, task = step_run.call(index), step_run.waiting.get(index)
     losses = (task.losses, call.max_attempts - task.failures) if task and task.losses else ()
-    gates = repr((step_run.gates.get(call.handler), call.is_grouped and call.gates()))
+    gates = repr((step_run.gates.get(call.handler), call.is_grouped and call.gates(None)))
     # A charged item may go ahead of one that the budget has no room for.
     is_a_case_apart = step_run.size > 1 and step_run.paid and step_run.waiting
     cost = step_run.cost_due(index)

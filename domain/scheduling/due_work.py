@@ -19,6 +19,7 @@ from .crash_isolation import Isolation, isolation_of
 LEASE = "lease:"
 CHORE = "chore"
 CODE = "code"
+GATED = "gated"
 
 _BLOCKED_PAUSE = timedelta(minutes=1)
 
@@ -95,11 +96,21 @@ def work_due(run: Run) -> dict[str, DueWork]:
     return found
 
 
+def width(run: Run) -> int:
+    """Roughly how many handlers the run could start at once."""
+    step_runs, tasks, running = run.progress.step_runs, 0, 0
+    for step_run in step_runs.with_due_work():
+        running += bool(step_run.running)
+        left = step_run.size - step_run.untouched_from + len(step_run.waiting)
+        tasks += min(left, (step_run.max_running or step_run.size) - len(step_run.running))
+    return max(tasks, len(step_runs) - running, 1)
+
+
 def _add_tasks(found: dict[str, DueWork], run: Run, step_run: StepRun) -> None:
     for index, at in affordable_tasks(run, step_run):
         handler = step_run.call(index).handler
         gate, isolation = step_run.gates.get(handler), isolation_of(step_run, index)
-        slot = f"{'gated' if gate else 'run'}{isolation or ''}:{handler}"
+        slot = f"{GATED if gate else 'run'}{isolation or ''}:{handler}"
         if slot not in found or _is_sooner(at, found[slot].due_at):
             found[slot] = DueWork(_lane(run, handler, gate, isolation), at)
 

@@ -4,14 +4,15 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ...domain.errors import DatabaseUnavailableError
 from . import migrations, platforms, sql
 from .cipher import Cipher
+from .claims import Claim, Wanted
 from .clock import Clock
 from .wakeups import Wakeups
-from .writes import Conflict, Row, Stored, Write
+from .writes import Conflict, Row, Write
 
 Result = TypeVar("Result")
 
@@ -22,16 +23,6 @@ Scan = Callable[[str, dict[str, object]], Iterator[Any]]
 """The same, for more rows than fit in memory. Several may be read side by side."""
 
 _PATIENCE_SECONDS = 15.0
-
-
-class Claim(NamedTuple):
-    taken: Sequence[tuple[str, str]]
-    """The stream and slot of each piece of work, most urgent first."""
-    ready_lanes: Sequence[str]
-    paused_queues: Sequence[str]
-    next_due_at: float | None
-    firsts: Sequence[Stored] = ()
-    """To save a round trip, a store may add the events of taken streams that have only one."""
 
 
 class Reader(ABC):
@@ -140,8 +131,8 @@ class Database(Reader):
         """Apply all of the batch durably, or none of it and say why."""
 
     @abstractmethod
-    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
-        """Hide ready work from other workers: so much per lane, and `slots` besides the chores."""
+    def claim(self, wanted: Wanted, now: float, until: float) -> Claim:
+        """Hide ready work from other workers, in the order that it should be served."""
 
     @abstractmethod
     def renew(

@@ -90,10 +90,11 @@ FROM reins_waiting_holds WHERE meter = :meter
 SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL ORDER BY name
 
 -- name: next_due
-SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL
-
--- name: waiting_lanes
-SELECT DISTINCT lane FROM reins_work WHERE due_at IS NULL
+SELECT min(due_at) FROM (
+    SELECT min(due_at) AS due_at FROM reins_work WHERE due_at IS NOT NULL
+    UNION ALL
+    SELECT min(due_at) FROM reins_waitlists WHERE due_at IS NOT NULL
+) times
 
 -- name: tally_positions
 SELECT coalesce(max(position), 0), coalesce(max(corrections), 0),

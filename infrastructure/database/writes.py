@@ -11,6 +11,7 @@ Besides events and snapshots, a write has rows in sections. These are conditions
 The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
 cancellations, ceilings, templates, top_ups, stopped_runs, continued_runs, new_periods,
 waiting_holds, ended_waits, permits, paused_queues, resumed_queues and ended_turns.
+`wakes` has a worker look at a meter's waitlist, after a delay.
 `absorbed` removes commands from the inbox, and `discarded` resets what closed attempts emitted.
 `projections/session_table.py` has those of sessions.
 Last, notices wake other processes. Each store has a `commit.sql` that applies them.

@@ -13,11 +13,14 @@ from ...domain.definitions.routing import Routing
 from ...domain.errors import DamagedStreamError
 from ...domain.events.lifecycle import Dispatched
 from ...domain.model import Frozen
+from ...domain.scheduling.seats import seat_of
 from ..database.base import Reader
 from ..database.cipher import Cipher
 from ..database.writes import Write
 from ..event_log import bodies
 from ..projections import lanes
+
+_LEAST_PRIORITY = 2  # A command goes before the timers that it may have beaten.
 
 
 class InboxDispatch(Frozen):
@@ -61,9 +64,11 @@ class _Envelope(Frozen):
 
 def post(reader: Reader, cipher: Cipher, run_id: str, command: InboxCommand) -> bool:
     """False if it is a dispatch whose key is in use. Otherwise the key is taken with it."""
-    key = command.event.idempotency_key if isinstance(command, InboxDispatch) else None
+    event = command.event if isinstance(command, InboxDispatch) else None
+    key, routing = (event.idempotency_key, event.routing) if event else (None, Routing())
+    place = {"priority": max(routing.priority, _LEAST_PRIORITY), "seat": seat_of(routing)}
     body = cipher.seal(bodies.pack([command.model_dump(exclude_defaults=True)]))
-    return bool(reader.fetch("post", id=run_id, key=key, body=body))
+    return bool(reader.fetch("post", id=run_id, key=key, body=body, **place))
 
 
 def oldest(reader: Reader, run_ids: Collection[str]) -> dict[str, tuple[int, InboxCommand]]:

@@ -14,7 +14,7 @@ from ...domain.run.aggregate import RunEvent
 from ..database import wakeups
 from ..database.writes import Row, Write
 from ..event_log.run_repository import Tracked
-from ..projections import receipt_table
+from ..projections import receipt_table, work_queue
 from ..statistics import counting
 from ..store import Store
 from . import reading, rows, verifying
@@ -42,7 +42,10 @@ def rebuild(
     verifying.examine(store, repairer.take, progress)
     repairer.flush()
     if repairer.outcome.repaired:
-        store.writer.commit(Write(notices={(wakeups.WORK, wakeups.NEW_WORK)}))
+        write = Write(notices={(wakeups.WORK, wakeups.NEW_WORK)})
+        for (meter,) in reading.read(store.database, "parked_meters"):
+            work_queue.wake(write, meter)
+        store.writer.commit(write)
     return repairer.outcome
 
 

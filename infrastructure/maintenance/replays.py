@@ -121,9 +121,6 @@ class Replay:
             call = progress.step_runs[progress.step_run_count].call(0)
         else:
             return
-        if (
-            call.rate_limit
-            and (until := event.timestamp.timestamp() + call.rate_limit[1]) > self._now
-        ):
-            meter = call.gates()[-1].meter
-            self.permits.append({"meter": meter, "expires_at": until, "count": 1})
+        for meter, seconds in call.windows(progress.origin.routing.tenant).items():
+            if (until := event.timestamp.timestamp() + seconds) > self._now:
+                self.permits.append({"meter": meter, "expires_at": until, "count": 1})

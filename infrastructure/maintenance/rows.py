@@ -1,11 +1,12 @@
 """The rows that belong to one stream: which it should have, and how the stored ones differ."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ...domain.run.aggregate import Run
-from ...domain.scheduling.due_work import LEASE
+from ...domain.scheduling.due_work import ANY_WORKER, GATED, LEASE
 from ..database.writes import Row, Write
 from ..ledger import postings
 from ..projections import hold_lines, lanes, run_list, session_table, stopped_runs, work_queue
@@ -118,8 +119,18 @@ def _evened(section: str, stored: Row, due: Row, now: float) -> Row:
 
 def _unclaimed(stored: Row, due: Row, now: float) -> Row:
     """Claims and heartbeats move work's time, so only a time that is far too late is wrong."""
+    if due["slot"].startswith(GATED) and _is_released(stored["lane"], due["lane"]):
+        stored = stored | {"lane": due["lane"]}
     is_in_time = (stored["due_at"] or 0) <= max(due["due_at"] or 0, now) + _LONGEST_CLAIM_SECONDS
     return stored | {"due_at": due["due_at"]} if is_in_time else stored
+
+
+def _is_released(stored: str, due: str) -> bool:
+    """The first release kept the gate in a ready lane, and an upgrade makes such work a chore."""
+    with suppress(ValueError, TypeError):
+        found, lane = (lanes.from_text(text)._replace(gate=None) for text in (stored, due))
+        return not lanes.is_parked(stored) and found in (lane, ANY_WORKER)
+    return False
 
 
 def _key(table: Table, row: Row) -> tuple[object, ...]:

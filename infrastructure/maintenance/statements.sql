@@ -127,6 +127,16 @@ SELECT name, ceiling, per, timezone, period_ends_at, spent, reserved, held, NULL
 -- name: permits
 SELECT meter, CAST(sum(count) AS bigint) FROM reins_permits WHERE expires_at > :now GROUP BY meter
 
+-- name: parked_meters
+SELECT DISTINCT meter FROM reins_work WHERE meter IS NOT NULL
+
+-- name: lost_waitlists
+SELECT DISTINCT meter FROM reins_work w
+WHERE meter IS NOT NULL AND lane > '~' AND NOT EXISTS (SELECT 1 FROM reins_waitlists l WHERE l.meter = w.meter)
+
+-- name: lost_waitlists.behind
+SELECT lane FROM reins_work LIMIT 0
+
 -- name: worker_leases
 SELECT id, expires_at FROM reins_workers
 

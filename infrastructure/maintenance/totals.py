@@ -10,11 +10,12 @@ from ...domain.budgets import meters
 from ...domain.commands.settings import TEMPLATES_STREAM
 from ...domain.errors import DamagedStreamError
 from ...domain.events.budgets import BudgetTemplateSet
+from ...domain.scheduling.seats import NO_TENANT
 from ..database import platforms, sql
 from ..database.sql import plain
 from ..database.writes import Row
 from ..event_log.reader import LogReader
-from ..projections import lanes
+from ..projections import lanes, work_queue
 from ..statistics.tallies import Tallies, Tally, storable
 from .books import Books
 from .budget_periods import Templates
@@ -138,14 +139,16 @@ class Totals:
     def _lost_work(self) -> Iterator[Finding]:
         for run_id, watcher_id in self._file.execute(_STATEMENTS["lost_watches"]):
             lost = Difference("reins_watches", watcher_id, f"it would never hear of run {run_id}")
-            row = {"run_id": run_id, "watcher_id": watcher_id}
+            row = {"run_id": run_id, "watcher_id": watcher_id, "priority": 0, "seat": NO_TENANT}
             yield Finding("commit").note(
                 lost, "watches", row | {"slot": lanes.child_ended_slot(run_id)}
             )
         for run_id, slot in self._file.execute(_STATEMENTS["lost_cancellations"]):
             lost = Difference("reins_work", run_id, f"the row for {slot!r} is missing")
-            row = {"id": run_id, "slot": slot, "lane": "", "priority": 1, "due_at": None}
-            yield Finding("commit").note(lost, "work", row | {"since": self._moment.now})
+            yield Finding("commit").note(lost, "work", work_queue.chore(run_id, slot, 0, None))
+        for (meter,) in self._moment.rows("lost_waitlists"):
+            lost = Difference("reins_waitlists", meter, "its parked work would never be woken")
+            yield Finding("commit").note(lost, "wakes", {"meter": meter, "delay": 0})
 
     def _lost_permits(self) -> Iterator[Finding]:
         """These are restored, but are no difference: an imported run's starts took none here."""

@@ -43,6 +43,8 @@ BEGIN
             spent = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.spent END
         WHERE m.name >= t.prefix AND starts_with(m.name, t.prefix)
             AND (m.ceiling IS NULL OR length(m.template) <= length(t.meter));
+        UPDATE reins_waitlists SET due_at = least(due_at, now), looker = NULL
+        WHERE meter >= t.prefix AND starts_with(meter, t.prefix);
     END LOOP;
 
     DELETE FROM reins_stopped_runs s
@@ -54,6 +56,7 @@ BEGIN
     FOR t IN SELECT * FROM jsonb_to_recordset(batch -> 'top_ups') r(meter text, cost_units bigint, slot text) LOOP
         UPDATE reins_meters SET ceiling = ceiling + t.cost_units, topped_up = topped_up + t.cost_units
         WHERE name = t.meter;
+        UPDATE reins_waitlists SET due_at = least(due_at, now), looker = NULL WHERE meter = t.meter;
         INSERT INTO reins_work (stream_id, since, priority, slot, lane)
         SELECT run_id, now, 0, t.slot, '' FROM reins_stopped_runs WHERE meter IN (t.meter, '')
         ON CONFLICT DO NOTHING;
@@ -220,10 +223,13 @@ BEGIN
 
     IF batch ? 'work' THEN
         INSERT INTO reins_work
-        SELECT id, since, due_at, priority, slot, lane FROM jsonb_to_recordset(batch -> 'work')
-            w(id uuid, since float8, due_at float8, priority int, slot text, lane text)
+        SELECT * FROM jsonb_to_recordset(batch -> 'work') w(
+            id uuid, since float8, due_at float8, priority int, slot text, lane text,
+            seat bigint, width int, meter text, amount bigint
+        )
         ON CONFLICT (stream_id, slot) DO UPDATE
-        SET since = excluded.since, due_at = excluded.due_at, lane = excluded.lane;
+        SET since = excluded.since, due_at = excluded.due_at, lane = excluded.lane,
+            seat = excluded.seat, width = excluded.width, meter = excluded.meter, amount = excluded.amount;
     END IF;
 
     IF batch ?| ARRAY['mail', 'mail_waits', 'receipts', 'sessions', 'freed_sessions'] THEN
@@ -235,12 +241,12 @@ BEGIN
             SELECT w.*, coalesce((
                 SELECT status IN ('completed', 'failed', 'cancelled') FROM reins_runs WHERE id = w.run_id
             ), true) AS is_over
-            FROM jsonb_to_recordset(batch -> 'watches') w(run_id uuid, watcher_id uuid, slot text)
+            FROM jsonb_to_recordset(batch -> 'watches') w(run_id uuid, watcher_id uuid, slot text, priority int, seat bigint)
         ), kept AS (
-            INSERT INTO reins_watches SELECT run_id, watcher_id FROM watches WHERE NOT is_over
+            INSERT INTO reins_watches SELECT run_id, watcher_id, priority, seat FROM watches WHERE NOT is_over
             ON CONFLICT DO NOTHING
         )
-        INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM watches WHERE is_over
+        INSERT INTO reins_work SELECT watcher_id, now, NULL, priority, slot, '', seat FROM watches WHERE is_over
         ON CONFLICT DO NOTHING;
         has_woken := has_woken OR FOUND;
     END IF;
@@ -248,22 +254,23 @@ BEGIN
     IF batch ? 'ended_runs' THEN
         WITH told AS (
             DELETE FROM reins_watches USING jsonb_to_recordset(batch -> 'ended_runs') e(id uuid, slot text)
-            WHERE run_id = e.id RETURNING watcher_id, e.slot
+            WHERE run_id = e.id RETURNING watcher_id, priority, seat, e.slot
         )
-        INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM told
+        INSERT INTO reins_work SELECT watcher_id, now, NULL, priority, slot, '', seat FROM told
         ON CONFLICT DO NOTHING;
         has_woken := has_woken OR FOUND;
     END IF;
 
     IF batch ? 'cancellations' THEN
         WITH RECURSIVE tree AS (
-            SELECT r.id, r.status, c.slot
-            FROM jsonb_to_recordset(batch -> 'cancellations') c(parent_id uuid, low uuid, high uuid, slot text)
+            SELECT r.id, r.status, c.slot, c.priority, c.seat
+            FROM jsonb_to_recordset(batch -> 'cancellations')
+                c(parent_id uuid, low uuid, high uuid, slot text, priority int, seat bigint)
             JOIN reins_runs r ON r.parent_id = c.parent_id AND r.id BETWEEN c.low AND c.high
             UNION ALL
-            SELECT r.id, r.status, tree.slot FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+            SELECT r.id, r.status, tree.slot, tree.priority, tree.seat FROM tree JOIN reins_runs r ON r.parent_id = tree.id
         )
-        INSERT INTO reins_work SELECT id, now, NULL, 1, slot, '' FROM tree
+        INSERT INTO reins_work SELECT id, 0, NULL, priority, slot, '', seat FROM tree
         WHERE status NOT IN ('completed', 'failed', 'cancelled')
         ON CONFLICT DO NOTHING;
     END IF;
@@ -292,6 +299,26 @@ BEGIN
 
     IF batch ?| ARRAY['waiting_holds', 'ended_waits'] THEN
         PERFORM reins_keep_places(batch -> 'waiting_holds', batch -> 'ended_waits');
+    END IF;
+
+    IF batch ?| ARRAY['draws', 'ceilings', 'ended_waits'] THEN
+        UPDATE reins_waitlists SET due_at = least(due_at, now), looker = NULL WHERE meter = ANY (ARRAY(
+            SELECT meter FROM jsonb_to_recordset(batch -> 'draws')
+                d(meter text, spent bigint, reserved bigint, held bigint, must_fit bigint)
+            WHERE (spent, reserved, held) <> (0, 0, 0) OR must_fit > 0
+            UNION ALL
+            SELECT meter FROM jsonb_to_recordset(batch -> 'ceilings') c(meter text)
+            UNION ALL
+            SELECT meter FROM jsonb_to_recordset(batch -> 'ended_waits') e(meter text)
+        ));
+        has_woken := has_woken OR FOUND;
+    END IF;
+
+    IF batch ? 'wakes' THEN
+        INSERT INTO reins_waitlists AS l (meter, due_at)
+        SELECT meter, now + min(delay) FROM jsonb_to_recordset(batch -> 'wakes') w(meter text, delay float8)
+        GROUP BY meter
+        ON CONFLICT (meter) DO UPDATE SET due_at = least(l.due_at, excluded.due_at), looker = NULL;
     END IF;
 
     IF batch ? 'permits' THEN
@@ -344,7 +371,7 @@ END $$;
 CREATE OR REPLACE PROCEDURE reins_dispatch(
     run uuid, key text, body bytea, at float8, workflow text, label text, digest text,
     run_status text, first_step text, first_slot text, first_lane text, urgency int, whose text,
-    INOUT objection text
+    its_seat bigint, INOUT objection text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;
@@ -365,7 +392,7 @@ BEGIN
         run, to_timestamp(at), to_timestamp(at), 0, 0, NULL, workflow, label, digest, key, NULL, run_status, first_step,
         NULL, whose
     );
-    INSERT INTO reins_work VALUES (run, at, NULL, urgency, first_slot, first_lane);
+    INSERT INTO reins_work VALUES (run, at, NULL, urgency, first_slot, first_lane, its_seat);
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     VALUES (run, 1, 'reins:Dispatched', body);
     COMMIT;

@@ -16,8 +16,9 @@ from pydantic_core import to_json
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
-from ..database.base import Claim, Database, Fetch, Result, Scan
+from ..database.base import Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
+from ..database.claims import Claim, Taken, WaitingLane, Wanted
 from ..database.clock import ServerClock
 from ..database.pool import Pool
 from ..database.wakeups import CHUNKS, WORK
@@ -98,14 +99,25 @@ class PostgresDatabase(Database):
         ((conflicts,),) = self._use(partial(self._commit, parameters, locking.locks(batch)))
         return [Conflict(*conflict) for conflict in conflicts]
 
-    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
+    def claim(self, wanted: Wanted, now: float, until: float) -> Claim:
         self.before_write()
-        asked = json.dumps([{"lane": lane, "most": most} for lane, most in wanted.items()])
-        parameters = {"wanted": asked, "slots": slots, "now": now, "until": until}
+        parameters = {"wanted": to_json(wanted._asdict()).decode(), "now": now, "until": until}
         ((answer,),) = self._query(self.statements["claim"], parameters)
-        taken, lanes, queues, next_due_at, bodies = answer
+        tasks, chores, ready, paused, due_at, woken, waiting, contested, is_looking, bodies = answer
+        taken = [Taken(*row[:6]) for row in tasks]
+        taken += [Taken(run, slot, 0, *place) for run, slot, _, *place, _ in chores]
         firsts = [(run, 1, topic, bytes.fromhex(body)) for run, topic, body in bodies]
-        return Claim(taken, lanes, queues, next_due_at, self.cipher.opened(firsts))
+        return Claim(
+            taken,
+            ready or (),
+            paused,
+            due_at,
+            woken or (),
+            [WaitingLane(*row) for row in waiting or ()],
+            contested,
+            bool(is_looking),
+            self.cipher.opened(firsts),
+        )
 
     def renew(
         self, worker: str, capabilities: str, slot: str, run_ids: Sequence[str], until: float

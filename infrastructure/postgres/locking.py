@@ -19,11 +19,12 @@ _SUBJECT_BY_SECTION = {
     "permits": "meter",
     "premises": "meter",
     "stopped_runs": "meter",
+    **dict.fromkeys(("wakes", "ended_waits"), "meter"),
 }
 _OF_ITS_STREAMS = {
     *("new_runs", "changed_runs", "ended_runs", "tags", "work", "done_work"),
     *("absorbed", "ended_turns", "discarded", "receipts", "continued_runs"),
-    *("waiting_holds", "ended_waits"),
+    "waiting_holds",
     "new_periods",  # Only for the meters in `draws`.
     "keys",  # Their unique index settles a race.
     "open_queues",  # Only read. Whoever pauses a queue is alone.

@@ -79,6 +79,8 @@ CREATE OR REPLACE FUNCTION reins_add_amounts(amounts jsonb) RETURNS void LANGUAG
     FROM jsonb_to_recordset(amounts)
         a(meter text, spent bigint, reserved bigint, held bigint, period_ends_at float8)
     WHERE m.name = a.meter;
+    UPDATE reins_waitlists l SET due_at = 0, looker = NULL
+    FROM jsonb_to_recordset(amounts) a(meter text) WHERE l.meter = a.meter;
 $$;
 
 
@@ -199,10 +201,13 @@ BEGIN
         SELECT * FROM jsonb_to_recordset(document -> 'tags') t(tag text, value text, run_id uuid)
         ON CONFLICT DO NOTHING;
         INSERT INTO reins_work
-        SELECT id, since, due_at, priority, slot, lane FROM jsonb_to_recordset(document -> 'work')
-            w(id uuid, since float8, due_at float8, priority int, slot text, lane text)
+        SELECT * FROM jsonb_to_recordset(document -> 'work') w(
+            id uuid, since float8, due_at float8, priority int, slot text, lane text,
+            seat bigint, width int, meter text, amount bigint
+        )
         ON CONFLICT (stream_id, slot) DO UPDATE
-        SET since = excluded.since, due_at = excluded.due_at, priority = excluded.priority, lane = excluded.lane;
+        SET since = excluded.since, due_at = excluded.due_at, priority = excluded.priority, lane = excluded.lane,
+            seat = excluded.seat, width = excluded.width, meter = excluded.meter, amount = excluded.amount;
         DELETE FROM reins_stopped_runs r
         USING jsonb_to_recordset(document -> 'stray_stopped_runs') s(run_id uuid) WHERE r.run_id = s.run_id;
         INSERT INTO reins_stopped_runs

@@ -28,7 +28,7 @@ END $$
 -- name: dispatch
 CALL reins_dispatch(
     :id, :idempotency_key, :body, :created_at, :name, :version, :definition_hash,
-    :status, :step, :slot, :lane, :priority, :tenant, NULL
+    :status, :step, :slot, :lane, :priority, :tenant, :seat, NULL
 )
 
 -- name: step
@@ -72,7 +72,8 @@ WITH taken AS (
     INSERT INTO reins_inbox (stream_id, letter) SELECT CAST(:id AS uuid), CAST(:body AS bytea)
     WHERE CAST(:key AS text) IS NULL OR EXISTS (SELECT FROM taken) RETURNING stream_id, number
 ), due AS (
-    INSERT INTO reins_work SELECT stream_id, 0, NULL, 2, concat('inbox-', number), '' FROM posted
+    INSERT INTO reins_work
+    SELECT stream_id, 0, NULL, CAST(:priority AS int), concat('inbox-', number), '', CAST(:seat AS bigint) FROM posted
 )
 SELECT number, CAST(pg_notify('reins_work', '') AS text) FROM posted
 
@@ -83,7 +84,7 @@ FROM json_array_elements_text(CAST(:ids AS json)) wanted (id), LATERAL (
 ) oldest
 
 -- name: claim
-CALL reins_claim(CAST(:wanted AS jsonb), CAST(:slots AS int), :now, :until, NULL)
+CALL reins_claim(CAST(:wanted AS jsonb), :now, :until, NULL)
 
 -- name: renew
 CALL reins_renew(:worker, :abilities, :slot, CAST(:run_ids AS jsonb), :now, :until)

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import lru_cache
 
 from ...domain.budgets.meters import Gate
@@ -16,22 +16,31 @@ MAIL = "mail"
 TICK = "tick"
 INBOX = "inbox-"
 
+_PARKED = "~"  # It sorts after every ready lane, so claims never meet a parked one.
+
 
 @lru_cache(maxsize=4096)
 def to_text(lane: Lane) -> str:
+    """With a gate it is a parked lane, whose rows each have their own amount."""
     if lane == ANY_WORKER:
         return ""
-    parts = [*lane[:-2], lane.gate and astuple(lane.gate), lane.isolation]
+    parts = [*lane[:-2], lane.gate and astuple(replace(lane.gate, amount=0)), lane.isolation]
     while not parts[-1]:
         parts.pop()
-    return json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
+    return _PARKED + text if lane.gate else text
+
+
+def is_parked(text: str) -> bool:
+    return text.startswith(_PARKED)
 
 
 @lru_cache(maxsize=4096)
 def from_text(text: str) -> Lane:
     if not text:
         return ANY_WORKER
-    queue, handler, code, unfit, gate, level = [*json.loads(text), *[None] * 5][:6]
+    parts = json.loads(text.removeprefix(_PARKED))
+    queue, handler, code, unfit, gate, level = [*parts, *[None] * 5][:6]
     return Lane(
         str(queue), handler, code, tuple(unfit or ()), gate and Gate(*gate), Isolation(level or 0)
     )

@@ -162,13 +162,11 @@ def _group_limits(
 ) -> tuple[dict[str, int | None], dict[str, int]]:
     ceilings: dict[str, int | None] = {}
     permits: dict[str, int] = {}
+    tenant = run.progress.origin.routing.tenant
     for call in started:
-        gates = call.gates()
-        ceilings |= {gate.meter: gate.ceiling for gate in gates}
-        if call.rate_limit:
-            permits[gates[-1].meter] = permits.get(gates[-1].meter, 0) + 1
-            expires_at = run.now.timestamp() + call.rate_limit[1]
-            write.rows["permits"].append(
-                {"meter": gates[-1].meter, "expires_at": expires_at, "count": 1}
-            )
+        ceilings |= {gate.meter: gate.ceiling for gate in call.gates(tenant)}
+        for meter, seconds in call.windows(tenant).items():
+            permits[meter] = permits.get(meter, 0) + 1
+            expires_at = run.now.timestamp() + seconds
+            write.rows["permits"].append({"meter": meter, "expires_at": expires_at, "count": 1})
     return ceilings, permits

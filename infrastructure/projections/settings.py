@@ -13,7 +13,7 @@ from ...domain.events.settings import (
 from ...domain.model import Event
 from ..database import wakeups
 from ..database.writes import Row, Write
-from . import lanes, stopped_runs
+from . import lanes, stopped_runs, work_queue
 from .meter_table import set_ceiling
 
 
@@ -39,8 +39,8 @@ def project(write: Write, event: Event) -> None:
         case ScheduleSet(next_tick_at=None):
             write.rows["done_work"].append({"id": event.originator_id, "slot": lanes.TICK})
         case ScheduleSet(next_tick_at=at) if at:
-            row = {"id": event.originator_id, "slot": lanes.TICK, "lane": "", "priority": 0}
-            write.rows["work"].append(row | {"since": at.timestamp(), "due_at": at.timestamp()})
+            row = work_queue.chore(event.originator_id, lanes.TICK, at.timestamp(), at.timestamp())
+            write.rows["work"].append(row)
 
 
 def _terms(event: SharedBudgetSet | BudgetTemplateSet) -> Row:

@@ -2,14 +2,20 @@
 
 from collections.abc import Collection, Iterable
 
+from ...domain.budgets import meters
+from ...domain.budgets.meters import Gate
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
-from ...domain.scheduling.due_work import CHORE, CODE, LEASE
+from ...domain.scheduling.due_work import CHORE, CODE, LEASE, DueWork, width
+from ...domain.scheduling.seats import NO_TENANT, seat_of
 from ...domain.values import ids
 from ..database import wakeups
-from ..database.writes import Write
+from ..database.writes import Row, Write
 from . import lanes
 from .footprint import Footprint
+
+_FRONT = 0.0
+_UNHURRIED_SECONDS = 1
 
 
 def queue_work(
@@ -28,25 +34,81 @@ def queue_work(
         stored.add(CHORE)  # Release 0.1 kept a timer due while the function had news to hear.
     for slot in stored - after.due_work.keys():
         write.rows["done_work"].append({"id": run.id, "slot": slot})
-    now = run.now.timestamp()
     for slot, work in after.due_work.items():
-        if work == before.due_work.get(slot) and slot not in claimed:
-            continue
-        due_at = work.due_at.timestamp() if work.due_at and work.due_at > run.now else None
-        if slot.startswith(LEASE):
-            due_at = now + lease
+        if work != before.due_work.get(slot) or slot in claimed:
+            write.rows["work"].append(_row(write, run, slot, work, lease))
+    for slot, work in before.due_work.items():
+        if (gate := work.lane.gate) and (slot in claimed or work != after.due_work.get(slot)):
+            _call_the_next(write, gate, after.due_work.get(slot) if slot in claimed else None)
+    if claimed and run.version == before.version:  # Another took the room it was released for.
+        put_first(r for r in write.rows.get("work", ()) if r["id"] == run.id and r["meter"])
+
+
+def _row(write: Write, run: Run, slot: str, work: DueWork, lease: float) -> Row:
+    routing, now, lane = run.progress.origin.routing, run.now.timestamp(), work.lane
+    due_at = work.due_at.timestamp() if work.due_at and work.due_at > run.now else None
+    if slot.startswith(LEASE):
+        due_at = now + lease
+    else:
+        write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
+    row = chore(run.id, slot, due_at or now, due_at, routing.priority, seat_of(routing))
+    if gate := lane.gate:
+        if due_at or gate.meter == meters.OWN_COST:  # Its time or its own run keeps it waiting.
+            lane = lane._replace(gate=None)
         else:
-            write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
-        write.rows["work"].append(
-            {
-                "id": run.id,
-                "slot": slot,
-                "lane": lanes.to_text(work.lane),
-                "priority": run.progress.origin.routing.priority,
-                "since": due_at or now,
-                "due_at": due_at,
-            }
-        )
+            row["meter"], row["amount"] = gate.meter, gate.amount
+            wake(write, gate.meter)
+    if lane.queue:
+        row["lane"], row["width"] = lanes.to_text(lane), width(run)
+    return row
+
+
+def chore(
+    stream_id: str,
+    slot: str,
+    since: float,
+    due_at: float | None,
+    priority: int = 0,
+    seat: int = NO_TENANT,
+) -> Row:
+    return {
+        "id": stream_id,
+        "slot": slot,
+        "lane": "",
+        "priority": priority,
+        "since": since,
+        "due_at": due_at,
+        "seat": seat,
+        "width": 1,
+        "meter": None,
+        "amount": None,
+    }
+
+
+def wake(write: Write, meter: str, delay: float = 0) -> None:
+    """Have a worker look at the meter's waitlist. A draw or a new ceiling does this by itself."""
+    write.rows["wakes"].append({"meter": meter, "delay": delay})
+    write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
+
+
+def _call_the_next(write: Write, left: Gate, after_release: DueWork | None) -> None:
+    """If a group's limit stopped this one, it would stop the next too, so there is no hurry."""
+    gate = after_release and after_release.lane.gate
+    is_stopped = gate and gate.meter != left.meter and meters.is_of_a_group(gate.meter)
+    if left.meter != meters.OWN_COST:
+        wake(write, left.meter, _UNHURRIED_SECONDS if is_stopped else 0)
+
+
+def ready_rows(write: Write, run_id: str) -> list[Row]:
+    """The run's tasks that this write leaves waiting for nothing but a worker."""
+    rows = write.rows.get("work", ())
+    return [r for r in rows if r["id"] == run_id and r["lane"] and not (r["due_at"] or r["meter"])]
+
+
+def put_first(rows: Iterable[Row]) -> None:
+    """Among the work of their own tenant and priority."""
+    for row in rows:
+        row["since"] = _FRONT
 
 
 def claim(write: Write, slots: Collection[str], until: float) -> None:
@@ -84,14 +146,18 @@ def _has_enough(step_run: StepRun) -> bool:
 
 
 def watch(write: Write, run: Run, child_ids: Iterable[str]) -> None:
+    routing = run.progress.origin.routing
+    watcher = {"watcher_id": run.id, "priority": routing.priority, "seat": seat_of(routing)}
     for child_id in child_ids:
         slot = lanes.child_ended_slot(child_id)
-        write.rows["watches"].append({"run_id": child_id, "watcher_id": run.id, "slot": slot})
+        write.rows["watches"].append(watcher | {"run_id": child_id, "slot": slot})
 
 
 def cancel_descendants(write: Write, run: Run, only_under: str | None = None) -> None:
     if run.progress.budget.started_workflows:
         low, high = only_under or ids.LOWEST, only_under or ids.HIGHEST
         row = {"parent_id": run.id, "low": low, "high": high, "slot": lanes.CANCEL + run.id}
-        write.rows["cancellations"].append(row)
+        routing = run.progress.origin.routing
+        place = {"priority": max(routing.priority, 0), "seat": seat_of(routing)}
+        write.rows["cancellations"].append(row | place)
         write.notices.add((wakeups.WORK, wakeups.NEW_WORK))

@@ -87,7 +87,7 @@ WHERE id = :id
 DELETE FROM reins_work WHERE stream_id = :id AND slot = :slot
 
 -- name: apply.work
-INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot, :lane)
+INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot, :lane, :seat, :width, :meter, :amount)
 
 -- name: apply.mail.put
 INSERT INTO reins_mailbox (session_id, token, name, given_to, body) VALUES (:id, :token, :name, :given_to, :body)
@@ -127,30 +127,30 @@ SELECT :run_id, :now, 0, :slot, '' WHERE :needed <= (
 
 -- name: apply.watches.running
 INSERT OR IGNORE INTO reins_watches
-SELECT id, :watcher_id FROM reins_runs
+SELECT id, :watcher_id, :priority, :seat FROM reins_runs
 WHERE id = :run_id AND status NOT IN ('completed', 'failed', 'cancelled')
 
 -- name: apply.watches.over
-INSERT OR IGNORE INTO reins_work
-SELECT :watcher_id, :now, NULL, 0, :slot, ''
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
+SELECT :watcher_id, :now, :priority, :slot, '', :seat
 WHERE NOT EXISTS (SELECT 1 FROM reins_watches WHERE run_id = :run_id AND watcher_id = :watcher_id)
 
 -- name: apply.ended_runs.tell
-INSERT OR IGNORE INTO reins_work
-SELECT watcher_id, :now, NULL, 0, :slot, '' FROM reins_watches WHERE run_id = :id
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
+SELECT watcher_id, :now, priority, :slot, '', seat FROM reins_watches WHERE run_id = :id
 
 -- name: apply.ended_runs.forget
 DELETE FROM reins_watches WHERE run_id = :id
 
 -- name: apply.cancellations
-INSERT OR IGNORE INTO reins_work
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
 WITH RECURSIVE tree AS (
     SELECT id, status FROM reins_runs INDEXED BY reins_runs_by_parent
     WHERE parent_id = :parent_id AND id BETWEEN :low AND :high
     UNION ALL
     SELECT r.id, r.status FROM tree JOIN reins_runs r ON r.parent_id = tree.id
 )
-SELECT id, :now, NULL, 1, :slot, '' FROM tree
+SELECT id, 0, :priority, :slot, '', :seat FROM tree
 WHERE status NOT IN ('completed', 'failed', 'cancelled')
 
 -- name: apply.ceilings
@@ -200,6 +200,27 @@ DELETE FROM reins_waiting_holds WHERE run_id = :run_id AND number = :number AND 
 -- name: apply.waiting_holds
 INSERT OR REPLACE INTO reins_waiting_holds
 VALUES (:run_id, :number, :meter, :asked_at, :token, :amount, :own, :has_spent, :waits_for, :kept_free)
+
+-- name: apply.ended_waits.wake
+UPDATE reins_waitlists SET due_at = min(coalesce(due_at, :now), :now), looker = NULL WHERE meter = :meter
+
+-- name: apply.top_ups.wake
+UPDATE reins_waitlists SET due_at = min(coalesce(due_at, :now), :now), looker = NULL WHERE meter = :meter
+
+-- name: apply.templates.wake
+UPDATE reins_waitlists SET due_at = min(coalesce(due_at, :now), :now), looker = NULL
+WHERE meter >= :prefix AND substr(meter, 1, length(:prefix)) = :prefix
+
+-- name: apply.ceilings.wake
+UPDATE reins_waitlists SET due_at = min(coalesce(due_at, :now), :now), looker = NULL WHERE meter = :meter
+
+-- name: apply.draws.wake
+UPDATE reins_waitlists SET due_at = min(coalesce(due_at, :now), :now), looker = NULL
+WHERE meter = :meter AND ((:spent, :reserved, :held) <> (0, 0, 0) OR :must_fit > 0)
+
+-- name: apply.wakes
+INSERT INTO reins_waitlists (meter, due_at) VALUES (:meter, :now + :delay)
+ON CONFLICT (meter) DO UPDATE SET due_at = min(coalesce(due_at, excluded.due_at), excluded.due_at), looker = NULL
 
 -- name: apply.permits.expire
 DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now

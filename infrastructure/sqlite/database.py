@@ -11,13 +11,14 @@ from typing import Any
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
-from ..database.base import Claim, Database, Fetch, Result, Scan
+from ..database.base import Database, Fetch, Result, Scan
 from ..database.cipher import Cipher
+from ..database.claims import Claim, Wanted
 from ..database.clock import Clock
 from ..database.pool import Pool
 from ..database.wakeups import CHUNKS, NEW_WORK, WORK
 from ..database.writes import Conflict, Row, Write, announcing, notice_rows
-from . import batches, chunks, connecting, maintenance
+from . import batches, chunks, claims, connecting, maintenance
 from .connecting import USUAL, Options
 
 _SLOWEST_POLL_SECONDS = 0.05
@@ -68,47 +69,21 @@ class SQLiteDatabase(Database):
                 self.wakeups.publish(WORK, NEW_WORK)
         return conflicts
 
-    def claim(self, wanted: dict[str, int], slots: int, now: float, until: float) -> Claim:
-        def claim(connection: sqlite3.Connection) -> Claim:
-            outlook = self._outlook(connection, [])
-            is_due = outlook.next_due_at is not None and outlook.next_due_at <= now
-            if not is_due and wanted.keys().isdisjoint(outlook.ready_lanes):
-                return outlook  # An idle worker takes no write lock.
-            with _forgettable_transaction(connection):
-                if is_due:
-                    connection.execute(self.statements["promote"], {"now": now})
-                chores: list[Any] = []
-                tasks: list[Any] = []
-                for lane, most in wanted.items():
-                    found = connection.execute(
-                        self.statements["candidates"], {"lane": lane, "most": most}
-                    )
-                    (tasks if lane else chores).extend(found)
-                taken = [row[2:] for row in sorted(chores + sorted(tasks)[:slots])]
-                rows = [{"id": stream, "slot": slot, "until": until} for stream, slot in taken]
-                connection.executemany(self.statements["hide"], rows)
-                return self._outlook(connection, taken)
-
+    def claim(self, wanted: Wanted, now: float, until: float) -> Claim:
         self.before_write()
-        return self._use(claim)
+        return self._use(lambda connection: claims.claim(connection, wanted, now, until))
 
     def renew(
         self, worker: str, capabilities: str, slot: str, run_ids: Sequence[str], until: float
     ) -> None:
-        def renew(connection: sqlite3.Connection) -> None:
-            with _forgettable_transaction(connection):
-                leases = [{"id": run_id, "slot": slot, "until": until} for run_id in run_ids]
-                connection.executemany(self.statements["hide"], leases)
-                row = {"worker": worker, "abilities": capabilities, "until": until}
-                connection.execute(self.statements["note_worker"], row)
-                connection.execute(self.statements["forget_workers"], {"now": self.clock.seconds()})
-
+        leases: list[Row] = [{"id": run_id, "slot": slot, "until": until} for run_id in run_ids]
+        row = {"worker": worker, "abilities": capabilities, "until": until}
         self.before_write()
-        self._use(renew)
+        self._use(lambda connection: claims.renew(connection, leases, row, self.clock.seconds()))
 
     def enrol_emitters(self, attempts: Sequence[Row]) -> list[list[str] | None]:
         def enrol(connection: sqlite3.Connection) -> list[list[str] | None]:
-            with _forgettable_transaction(connection):
+            with claims.forgettable_transaction(connection):
                 return [chunks.enrol(connection, attempt) for attempt in attempts]
 
         return self._use(enrol)
@@ -133,13 +108,6 @@ class SQLiteDatabase(Database):
     def close(self) -> None:
         super().close()
         self._pool.close()
-
-    def _outlook(self, connection: sqlite3.Connection, taken: list[tuple[str, str]]) -> Claim:
-        lanes, queues, (next_due_at,) = (
-            [value for (value,) in connection.execute(self.statements[name])]
-            for name in ("ready_lanes", "paused_queues", "next_due")
-        )
-        return Claim(taken, lanes, queues, next_due_at)
 
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]:
         return self._use(lambda connection: _fetch(connection, text, parameters))
@@ -249,12 +217,3 @@ def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
     connection.execute("BEGIN IMMEDIATE")
     yield
     connection.execute("COMMIT")
-
-
-@contextmanager
-def _forgettable_transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """Claims and leases need not survive a power cut, since the streams fence every result."""
-    connection.execute("PRAGMA synchronous = NORMAL")
-    with _transaction(connection):
-        yield
-    connection.execute("PRAGMA synchronous = FULL")

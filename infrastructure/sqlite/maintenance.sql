@@ -98,6 +98,9 @@ INSERT INTO reins_meters (name, spent, reserved, held) VALUES (:meter, :spent, :
 ON CONFLICT DO UPDATE SET reserved = reserved + :reserved, held = held + :held,
     spent = spent + CASE WHEN period_ends_at > :period_ends_at THEN 0 ELSE :spent END
 
+-- name: correct+purge.amounts.wake
+UPDATE reins_waitlists SET due_at = 0, looker = NULL WHERE meter = :meter
+
 -- name: repair.stray_runs.delete
 DELETE FROM reins_runs WHERE id = :id
 
@@ -123,7 +126,7 @@ INSERT OR IGNORE INTO reins_run_tags VALUES (:tag, :value, :run_id)
 DELETE FROM reins_work WHERE stream_id = :id AND slot = :slot
 
 -- name: repair.work.put
-INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot, :lane)
+INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot, :lane, :seat, :width, :meter, :amount)
 
 -- name: repair+purge.stray_watches.delete
 DELETE FROM reins_watches WHERE run_id = :run_id AND watcher_id = :watcher_id
@@ -163,8 +166,8 @@ DELETE FROM reins_receipts WHERE run_id = :run_id AND token = :token
 INSERT OR REPLACE INTO reins_receipts VALUES (:run_id, :token, :session_id, :given_to, :after_visit, :closed_by)
 
 -- name: purge.ended_runs.tell
-INSERT OR IGNORE INTO reins_work
-SELECT watcher_id, :now, NULL, 0, :slot, '' FROM reins_watches WHERE run_id = :id
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
+SELECT watcher_id, :now, priority, :slot, '', seat FROM reins_watches WHERE run_id = :id
 
 -- name: purge.ended_runs.forget
 DELETE FROM reins_watches WHERE run_id = :id

@@ -43,7 +43,7 @@ PRAGMA database_list
 PRAGMA incremental_vacuum(1)
 
 -- name: post
-INSERT INTO reins_inbox (stream_id, letter, idempotency_key) SELECT :id, :body, :key
+INSERT INTO reins_inbox (stream_id, letter, idempotency_key, priority, seat) SELECT :id, :body, :key, :priority, :seat
 WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)
 RETURNING number
 
@@ -61,33 +61,6 @@ SELECT (SELECT max(notification_id) FROM reins_events), (SELECT max(number) FROM
 -- name: runs_by_keys
 SELECT idempotency_key, run_id FROM reins_workflow_dispatch_keys
 WHERE idempotency_key IN (SELECT value FROM json_each(:keys))
-
--- name: promote
-UPDATE reins_work SET due_at = NULL WHERE (stream_id, slot) IN (
-    SELECT stream_id, slot FROM reins_work WHERE due_at <= :now ORDER BY due_at LIMIT 1000
-)
-
--- name: candidates
-SELECT -priority, since, stream_id, slot FROM reins_work INDEXED BY reins_work_ready
-WHERE lane = :lane AND due_at IS NULL ORDER BY priority DESC, since LIMIT :most
-
--- name: hide
-UPDATE reins_work SET due_at = :until WHERE stream_id = :id AND slot = :slot
-
--- name: ready_lanes
-WITH RECURSIVE lanes(lane) AS (
-    SELECT min(lane) FROM reins_work WHERE due_at IS NULL
-    UNION ALL
-    SELECT (SELECT min(w.lane) FROM reins_work w WHERE due_at IS NULL AND w.lane > lanes.lane)
-    FROM lanes WHERE lane IS NOT NULL
-)
-SELECT lane FROM lanes WHERE lane IS NOT NULL
-
--- name: note_worker
-INSERT OR REPLACE INTO reins_workers VALUES (:worker, :abilities, :until)
-
--- name: forget_workers
-DELETE FROM reins_workers WHERE expires_at <= :now
 
 -- name: session
 SELECT s.run_id, s.terms, s.is_stopped, s.models, coalesce(

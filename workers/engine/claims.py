@@ -1,13 +1,18 @@
 """Taking due work from the queue: when to look, and in which lanes."""
 
 import time
-from functools import partial
+from functools import lru_cache
+from hashlib import blake2b
 
+from ...domain.definitions.routing import Routing
 from ...domain.run.meter_readings import MeterReadings
-from ...domain.scheduling.crash_isolation import Isolation
+from ...domain.scheduling import seats
 from ...domain.scheduling.due_work import Capabilities
-from ...infrastructure.database.base import Claim, Database
+from ...domain.scheduling.seats import Front
+from ...infrastructure.database.base import Database
+from ...infrastructure.database.claims import Claim, Wanted
 from ...infrastructure.projections import lanes
+from . import waitlist_looks
 from .settings import Settings
 from .slots import IsolatedTasks
 
@@ -16,7 +21,7 @@ POLL_SECONDS = 1.0
 
 _CROWDED_PAUSE_SECONDS = 0.02
 _ISOLATION_PAUSE_SECONDS = 0.1
-_CHORES_PER_CLAIM = 256
+_MOST_CHORES_IN_HAND = 64
 _LANES_REMEMBERED = 32
 
 
@@ -29,9 +34,13 @@ class Claims:
         """Whether tasks that this worker could run were left waiting."""
         self.is_drained = False
         """Whether nothing at all was left that this worker could take."""
+        self.contested: dict[str, Front] = {}
+        """The groups' meters on which work is parked."""
         self.looks = 0
         self.is_hinted = True
+        self._front: Front | None = None
         self._lanes: dict[str, None] = {}
+        self._with_wakes: Claim | None = None
         self._looked_at = self._look_again_at = 0.0
 
     def due_at(self, free: int, *, is_busy: bool) -> float:
@@ -41,9 +50,14 @@ class Claims:
             return max(due_at, self._looked_at + _CROWDED_PAUSE_SECONDS)
         return due_at
 
+    def has_rival(self, routing: Routing) -> bool:
+        """Whether the backlog has work of another tenant's, or of a higher priority."""
+        return self._front is not None and self._front.goes_before(routing)
+
     def take(
         self,
         free: int,
+        chores_in_hand: int,
         capabilities: Capabilities,
         readings: MeterReadings,
         isolated: IsolatedTasks,
@@ -51,48 +65,49 @@ class Claims:
         """Chores run no handler, so they are taken even with no slot free."""
         self.is_hinted, self._looked_at = False, time.monotonic()
         now = self._database.clock.seconds()
-        room_in = partial(self._room, capabilities, readings, isolated)
-        rooms = {lane: room_in(lane) for lane in self._lanes} if free else {}
-        wanted = {lane: min(room, free) for lane, room in rooms.items() if room}
-        wanted[""] = _CHORES_PER_CLAIM
-        claim = self._database.claim(wanted, free, now, now + self._settings.lease_seconds)
+        wanted = Wanted(
+            [text for text in self._lanes if free and self._may_take(text, capabilities, isolated)],
+            free,
+            max(_MOST_CHORES_IN_HAND - chores_in_hand, 0),
+            _crew(capabilities),
+            self._settings.id,
+            *(waitlist_looks.look(self._with_wakes, readings, now) if self._with_wakes else ()),
+        )
+        claim = self._database.claim(wanted, now, now + self._settings.lease_seconds)
+        self._with_wakes = claim if claim.woken else None
         self.paused_queues = set(claim.paused_queues)
+        self.contested = {meter: Front(level, seat) for meter, level, seat in claim.contested}
 
-        times = [now + POLL_SECONDS, claim.next_due_at or now + POLL_SECONDS]
-        ready = []
-        for text in filter(None, claim.ready_lanes):
-            if room_in(text):
-                ready.append(text)
-            elif capabilities.can_take(lane := lanes.from_text(text)) and lane.gate:
-                frees_at = readings[lane.gate.meter].frees_at
-                times += [frees_at.timestamp()] if frees_at else []
-            elif not isolated.has_room(lane.isolation):
-                times.append(now + _ISOLATION_PAUSE_SECONDS)
-        self._remember(ready)
+        pause = POLL_SECONDS
+        if claim.next_due_at is not None:
+            pause = min(pause, claim.next_due_at - now)
+        if claim.is_looking:
+            pause = min(pause, 0 if claim.woken else _CROWDED_PAUSE_SECONDS)
+        ready: dict[str, Front] = {}
+        for text, priority, seat in claim.ready_lanes:
+            if not text:
+                pause = 0
+            elif self._may_take(text, capabilities, isolated):
+                ready[text] = Front(priority, seat)
+            elif not isolated.has_room(lanes.from_text(text).isolation):
+                pause = min(pause, _ISOLATION_PAUSE_SECONDS)
+        unsated = [Front(each.priority, each.seat) for each in claim.taken if each.wants_more]
+        self._front = seats.foremost([*ready.values(), *unsated])
+        # Asking for the usual lanes up front saves a round trip when work arrives.
+        self._lanes = dict.fromkeys([*ready, *[*self._lanes][:_LANES_REMEMBERED]])
         self.has_backlog = bool(ready)
-        pause = 0 if "" in claim.ready_lanes else min(times) - now
-        self._look_again_at, self.is_drained = self._looked_at + pause, pause > 0 and not ready
+        self._look_again_at = self._looked_at + pause
+        self.is_drained = pause > 0 and not (ready or claim.is_looking)
         self.looks += 1
         return claim
 
-    def _room(
-        self,
-        capabilities: Capabilities,
-        readings: MeterReadings,
-        isolated: IsolatedTasks,
-        text: str,
-    ) -> int:
+    def _may_take(self, text: str, capabilities: Capabilities, isolated: IsolatedTasks) -> bool:
         lane = lanes.from_text(text)
-        if not capabilities.can_take(lane) or lane.queue in self.paused_queues:
-            return 0
-        if not isolated.has_room(lane.isolation):
-            return 0
-        most = 1 if lane.isolation is Isolation.FULL else self._settings.concurrency
-        if lane.gate is None or lane.gate.is_hopeless(reading := readings[lane.gate.meter]):
-            return most  # Hopeless work is taken, so that its run can fail.
-        return min(lane.gate.room(reading), most)
+        is_open = lane.queue not in self.paused_queues
+        return is_open and capabilities.can_take(lane) and isolated.has_room(lane.isolation)
 
-    def _remember(self, ready: list[str]) -> None:
-        """Asking for the usual lanes up front saves a round trip when work arrives."""
-        usual = [text for text in self._lanes if not lanes.from_text(text).gate]
-        self._lanes = dict.fromkeys(ready + usual[:_LANES_REMEMBERED])
+
+@lru_cache(maxsize=16)
+def _crew(capabilities: Capabilities) -> str:
+    abilities = capabilities.handlers, capabilities.codes, capabilities.queues or ()
+    return blake2b(repr([*map(sorted, abilities)]).encode(), digest_size=8).hexdigest()

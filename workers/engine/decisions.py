@@ -11,7 +11,9 @@ from ...domain.commands.warnings import Watch
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling import timeline
-from ...domain.scheduling.due_work import LEASE, Capabilities, Lane
+from ...domain.scheduling.due_work import GATED, LEASE, Capabilities, Lane
+from ...domain.scheduling.seats import Front
+from ...domain.scheduling.waitlists import Rivals
 from ...infrastructure.commit.writer import MAX_BATCH_BYTES
 from ...infrastructure.database.writes import Write
 from ...infrastructure.projections import lanes
@@ -56,6 +58,7 @@ class Decider:
     capabilities: Capabilities
     readings: MeterReadings
     paused_queues: set[str]
+    contested: dict[str, Front]
     isolated: IsolatedTasks
     backpressure: Backpressure
     thread: EngineThread
@@ -128,8 +131,10 @@ class Decider:
                 decision.tickets.append(ticket)
         if slots > 0:
             handlers = self.backpressure.startable(decision.cached, self.capabilities.handlers)
+            is_called = any(slot.startswith(GATED) for slot in decision.claimed)
+            rivals = Rivals.of(run, self.contested, has_been_called=is_called)
             decision.tickets += attempts.start(
-                run, worker, handlers, slots, readings, self.isolated
+                run, worker, handlers, slots, readings, self.isolated, rivals
             )
 
     def _advance(self, decision: Decision, news: OutsideNews) -> bool:

@@ -16,6 +16,7 @@ from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.definitions.routing import Routing
 from ...domain.scheduling.due_work import Capabilities, Lane
+from ...domain.scheduling.waitlists import Rivals
 from ...infrastructure.commit.writer import LARGE_BYTES
 from ...infrastructure.database import wakeups
 from ...infrastructure.database.writes import Write
@@ -90,6 +91,7 @@ class EagerStarts:
             cached.tracked, cached.is_stale = tracked, False
         cached.claimed |= claimed
         cached.share += len(claimed)
+        cached.granted = len(claimed)
         opened = self._attempts.open(cached, tracked.run, tickets)
         self._give_back_the_slot()
         if is_sure:
@@ -112,7 +114,9 @@ class EagerStarts:
         run, readings = tracked.run, meter_table.readings(self._store.database)
         readings.include(run)
         slots = int(run.progress.state.size < LARGE_BYTES)  # A large one may have to wait for room.
-        tickets = attempts.start(run, capabilities.worker, capabilities.handlers, slots, readings)
+        worker, handlers = capabilities.worker, capabilities.handlers
+        rivals = Rivals.of(run, self._claims.contested, has_been_called=False)
+        tickets = attempts.start(run, worker, handlers, slots, readings, rivals=rivals)
         tracked.save(write, lease_seconds=self._lease_seconds)
         claimed = {
             slot

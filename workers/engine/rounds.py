@@ -40,7 +40,7 @@ from .loading import Loader
 from .open_attempts import OpenAttempts
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
-from .slots import IsolatedTasks, Slots, has_had_its_turn
+from .slots import IsolatedTasks, Slots, has_had_its_turn, keep_its_place
 from .stragglers import Outcome, Stragglers
 from .waiting_room import WaitingRoom
 from .watchdog import EngineThread
@@ -143,6 +143,7 @@ class Engine:
             capabilities,
             readings,
             self.claims.paused_queues,
+            self.claims.contested,
             isolated,
             self._backpressure,
             thread,
@@ -218,17 +219,19 @@ class Engine:
         is_busy = bool(due) or self._pipeline.is_busy
         if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=is_busy):
             return False
-        claim = self.claims.take(free, capabilities, readings, IsolatedTasks(self.cache))
+        chores = sum([bool(cached.claimed and not cached.granted) for cached in due])
+        claim = self.claims.take(free, chores, capabilities, readings, IsolatedTasks(self.cache))
         taken = claim.taken
-        with_commands = {stream_id for stream_id, slot in taken if slot.startswith(lanes.INBOX)}
-        for stream_id, slot in taken:
+        with_commands = {each.stream_id for each in taken if each.slot.startswith(lanes.INBOX)}
+        for stream_id, slot, slots, *_ in taken:
             if slot != lanes.TICK and not slot.startswith((lanes.INBOX, lanes.TOP_UP)):
                 cached = self.cache.take(stream_id)
+                cached.granted = cached.granted + slots if cached.claimed else slots
                 cached.claimed.add(slot)
-                cached.share += 1
+                cached.share += slots
                 cached.is_stale = True
                 self.agenda.add(cached)
-        for stream_id, slot in taken:
+        for stream_id, slot, *_ in taken:
             if slot == lanes.TICK:
                 try:
                     schedule_ticks.tick(stream_id, self._runtime)
@@ -236,7 +239,7 @@ class Engine:
                     raise
                 except DatabaseError as error:
                     logs.set_aside(stream_id, error)
-        self.claims.is_hinted |= topping_up.do_due_work(self._store, taken)
+        self.claims.is_hinted |= topping_up.do_due_work(self._store, [each[:2] for each in taken])
         if with_commands:
             self.claims.is_hinted = True
             self._runtime.inbox.process_readable(with_commands)
@@ -293,6 +296,9 @@ class Engine:
         tracked = cached.tracked
         assert tracked is not None
         cached.backup = tracked.copy() if cached.is_contended else None
+        if gives_way := self.claims.has_rival(tracked.run.progress.origin.routing):
+            slots = min(slots, cached.granted) if cached.claimed else 0
+        is_under_way = bool(cached.share)
         decision = decider.decide(cached, tracked.edit().at(now), slots)
         if decision.run.new_events or decision.claimed:
             if decision.run.progress.session:
@@ -308,6 +314,8 @@ class Engine:
                 turn=turn,
                 before_long=partial(decider.thread.step_aside, cached),
             )
+            if gives_way and is_under_way:
+                keep_its_place(cached, decision.write)
         return decision
 
 

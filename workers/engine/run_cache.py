@@ -45,6 +45,8 @@ class CachedRun:
     claimed: set[str] = field(default_factory=set)
     share: int = 0
     """The slots that its own handlers have just freed, or that were claimed for it."""
+    granted: int = 0
+    """The slots that were claimed for it. They are its own, whoever else is waiting."""
 
     is_busy: bool = False
     """Its load, decision or commit is under way, or waits in line. No other can be begun."""
@@ -62,6 +64,7 @@ class CachedRun:
     is_contended: bool = False
     streak: int = 0
     streak_began_at: float = 0.0
+    places_kept: int = 0
 
     def invocation(self, step_run: StepRun) -> Invocation:
         if execution := self.driver.execution:

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from ...domain.cached import cached_property
 from ...domain.commands.attempts import Ticket
 from ...domain.scheduling.crash_isolation import Isolation
+from ...infrastructure.database.writes import Write
 from ...infrastructure.logger import logger
+from ...infrastructure.projections import work_queue
 from ..handlers.reports import AttemptState
 from .run_cache import CachedRun, RunCache
 from .settings import Settings
 
 _MAX_STREAK = 64
 _MAX_STREAK_SECONDS = 2.0
+_MAX_PLACES_KEPT = 16
 _MEMORY_CHECK_SECONDS = 0.01
 _CROWD = 2500
 """With so many handlers waiting for holds, each that joins a line closes it to new steps."""
@@ -95,6 +98,13 @@ def has_had_its_turn(cached: CachedRun, now: float) -> bool:
     if cached.claimed or not cached.streak:
         cached.streak, cached.streak_began_at = 0, now
     return cached.streak >= _MAX_STREAK or now > cached.streak_began_at + _MAX_STREAK_SECONDS
+
+
+def keep_its_place(cached: CachedRun, write: Write) -> None:
+    """A run that gives way to other tenants goes on in its own tenant's next turn, for a while."""
+    if rows := work_queue.ready_rows(write, cached.id):
+        cached.places_kept = (cached.places_kept + 1) % _MAX_PLACES_KEPT
+        work_queue.put_first(rows if cached.places_kept else ())
 
 
 class IsolatedTasks:

@@ -172,3 +172,38 @@ CREATE TABLE reins_waiting_holds (
 CREATE INDEX reins_waiting_holds_in_turn ON reins_waiting_holds (meter, asked_at, run_id, number)
 WHERE kept_free > 0;
 CREATE INDEX reins_waiting_holds_by_meter ON reins_waiting_holds (meter, kept_free);
+
+-- Service in turn, and parked work. A `seat` stands for a tenant, and `width` is about how many
+-- tasks the run could start. A row that is parked, or was released, has its gate's meter and amount.
+ALTER TABLE reins_work ADD COLUMN seat bigint NOT NULL DEFAULT 0, ADD COLUMN width integer NOT NULL DEFAULT 1,
+    ADD COLUMN meter text COLLATE "C", ADD COLUMN amount bigint;
+DROP INDEX reins_work_ready;
+CREATE INDEX reins_work_ready ON reins_work (lane, priority DESC, seat DESC, since) WHERE due_at IS NULL;
+CREATE INDEX reins_work_gated ON reins_work (meter, lane, amount) WHERE meter IS NOT NULL;
+ALTER TABLE reins_watches ADD COLUMN priority integer NOT NULL DEFAULT 0, ADD COLUMN seat bigint NOT NULL DEFAULT 0;
+
+-- Work that waited at a gate becomes a chore. The worker that takes it starts it or parks it.
+UPDATE reins_work SET lane = '' WHERE slot LIKE 'gated%';
+
+-- One row for each meter on which work is parked: when to look at it, and who is looking now.
+-- `priority` is that of its front. So is `seat`, which only the meter of a group has.
+CREATE TABLE reins_waitlists (
+    meter text COLLATE "C" PRIMARY KEY,
+    due_at float8,
+    looker text,
+    priority integer,
+    seat bigint
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
+CREATE INDEX reins_waitlists_timed ON reins_waitlists (due_at, priority DESC) WHERE due_at IS NOT NULL;
+CREATE INDEX reins_waitlists_open ON reins_waitlists (looker) WHERE looker IS NOT NULL;
+CREATE INDEX reins_waitlists_contested ON reins_waitlists (seat) WHERE seat IS NOT NULL;
+
+-- The seat that was served last: by a crew of workers, or from a meter's waitlist in one lane.
+CREATE TABLE reins_rotations (
+    owner text COLLATE "C",
+    lane text COLLATE "C",
+    priority integer,
+    seat bigint NOT NULL,
+    PRIMARY KEY (owner, lane, priority)
+) WITH (fillfactor = 50);
+DROP ROUTINE IF EXISTS reins_claim, reins_take;

@@ -142,3 +142,44 @@ CREATE TABLE reins_waiting_holds (
 CREATE INDEX reins_waiting_holds_in_turn ON reins_waiting_holds (meter, asked_at, run_id, number)
 WHERE kept_free > 0;
 CREATE INDEX reins_waiting_holds_by_meter ON reins_waiting_holds (meter, kept_free, own, amount, asked_at);
+
+-- Service in turn, and parked work.
+ALTER TABLE reins_work ADD COLUMN seat INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE reins_work ADD COLUMN width INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE reins_work ADD COLUMN meter TEXT;
+ALTER TABLE reins_work ADD COLUMN amount INTEGER;
+DROP INDEX reins_work_ready;
+CREATE INDEX reins_work_ready ON reins_work (lane, priority DESC, seat DESC, since) WHERE due_at IS NULL;
+CREATE INDEX reins_work_gated ON reins_work (meter, lane, amount) WHERE meter IS NOT NULL;
+ALTER TABLE reins_watches ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE reins_watches ADD COLUMN seat INTEGER NOT NULL DEFAULT 0;
+UPDATE reins_work SET lane = '' WHERE slot LIKE 'gated%';
+
+ALTER TABLE reins_inbox ADD COLUMN priority INTEGER NOT NULL DEFAULT 2;
+ALTER TABLE reins_inbox ADD COLUMN seat INTEGER NOT NULL DEFAULT 0;
+DROP TRIGGER reins_post;
+CREATE TRIGGER reins_post AFTER INSERT ON reins_inbox BEGIN
+    INSERT INTO reins_workflow_dispatch_keys
+    SELECT new.idempotency_key, new.stream_id WHERE new.idempotency_key IS NOT NULL;
+    INSERT INTO reins_work (stream_id, since, priority, slot, lane, seat)
+    VALUES (new.stream_id, 0, new.priority, 'inbox-' || new.number, '', new.seat);
+END;
+
+CREATE TABLE reins_waitlists (
+    meter TEXT PRIMARY KEY,
+    due_at REAL,
+    looker TEXT,
+    priority INTEGER,
+    seat INTEGER
+) WITHOUT ROWID;
+CREATE INDEX reins_waitlists_timed ON reins_waitlists (due_at, priority DESC) WHERE due_at IS NOT NULL;
+CREATE INDEX reins_waitlists_open ON reins_waitlists (looker) WHERE looker IS NOT NULL;
+CREATE INDEX reins_waitlists_contested ON reins_waitlists (seat) WHERE seat IS NOT NULL;
+
+CREATE TABLE reins_rotations (
+    owner TEXT,
+    lane TEXT,
+    priority INTEGER,
+    seat INTEGER NOT NULL,
+    PRIMARY KEY (owner, lane, priority)
+) WITHOUT ROWID;

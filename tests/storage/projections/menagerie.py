@@ -10,7 +10,7 @@ from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.statistics import counting
 from support.sql import execute
 
-KEPT_BY_WORKERS = ("reins_workers", "reins_turns")
+KEPT_BY_WORKERS = ("reins_workers", "reins_turns", "reins_waitlists", "reins_rotations")
 NOT_PROJECTIONS = ("reins_events", "reins_format", "reins_inbox", *KEPT_BY_WORKERS)
 
 

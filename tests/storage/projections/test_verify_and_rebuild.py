@@ -31,7 +31,7 @@ FAULTS = [
     ("reins_work", "DELETE FROM reins_work WHERE slot = 'tick'"),
     ("reins_work", "UPDATE reins_work SET due_at = 1e11 WHERE stream_id = '{asleep}'"),
     ("reins_work", "UPDATE reins_work SET lane = '' WHERE stream_id = '{queued}'"),
-    ("reins_work", "INSERT INTO reins_work VALUES ('{nobody}', 0, NULL, 0, 'chore', '')"),
+    ("reins_work", "INSERT INTO reins_work VALUES ('{nobody}', 0, NULL, 0, '', '', 0, 1, NULL, 0)"),
     ("reins_watches", "DELETE FROM reins_watches"),
     ("reins_paused_queues", "UPDATE reins_paused_queues SET queue = 'other'"),
     ("reins_meters", "UPDATE reins_meters SET spent = 0 WHERE name = 'shared_budget:acme'"),

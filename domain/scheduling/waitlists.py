@@ -1,0 +1,76 @@
+"""Work that waits for room on a meter is parked. A look at the meter releases as much as fits."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..budgets import meters
+from ..budgets.meters import Gate, Reading
+from ..run.aggregate import Run
+from .seats import Front
+
+
+class Parked(NamedTuple):
+    """The work of one lane that waits for one meter. Its gates differ only in their amounts."""
+
+    gate: Gate
+    least: int
+    most: int
+    front: Front
+
+
+class Released(NamedTuple):
+    """What was released to that lane earlier, and has yet to be claimed."""
+
+    rows: int
+    amount: int
+    front: Front
+
+
+class Release(NamedTuple):
+    """So many rows, of those whose amounts are in this range."""
+
+    number: int
+    low: int
+    high: int
+
+
+def release(
+    parked: Parked, earlier: Released | None, reading: Reading, most_rows: int
+) -> Release | None:
+    """Each row that leaves wakes the meter again, so to release too little only costs a look."""
+    gate = parked.gate
+    room = replace(gate, amount=1).room(reading)
+    if earlier and earlier.front.priority >= parked.front.priority:
+        room, most_rows = room - earlier.amount, most_rows - earlier.rows
+    if most_rows <= 0:
+        return None
+    if replace(gate, amount=parked.most).is_hopeless(reading):  # It goes, so that its run can fail.
+        return Release(most_rows, (reading.ceiling or 0) - reading.amounts.spent + 1, parked.most)
+    if room < max(parked.least, 1):
+        return None
+    most = min(parked.most, room)
+    return Release(min(room // max(most, 1), most_rows), parked.least, most)
+
+
+@dataclass(slots=True)
+class Rivals:
+    """The limits on which other tenants wait. A run must queue with them, though there is room."""
+
+    meters: Container[str]
+    has_been_called: bool
+    """It has queued, and was released. That lets one of its tasks in."""
+
+    @classmethod
+    def of(cls, run: Run, fronts: Mapping[str, Front], *, has_been_called: bool) -> "Rivals | None":
+        if not (fronts and run.is_metered):
+            return None
+        routing = run.progress.origin.routing
+        names = [name for name, front in fronts.items() if front.is_rival_of(routing)]
+        return cls(names, has_been_called)
+
+    def lets_in(self, waited_at: Gate | None) -> bool:
+        if not (self.has_been_called and waited_at and meters.is_of_a_group(waited_at.meter)):
+            return False
+        self.has_been_called = False
+        return True

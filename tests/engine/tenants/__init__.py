@@ -1,0 +1,1 @@
+"""Tenants, their turns and limits, and the work that waits for room."""
