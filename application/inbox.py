@@ -86,7 +86,7 @@ class Inbox:
         store, conflicts = self._store, 0
         if store.database.keeps_format and store.database.is_behind:
             return  # Writing would upgrade it.
-        known: dict[str, Tracked | None] = dict.fromkeys(run_ids)
+        known: dict[str, Tracked | None] = dict.fromkeys(sorted(run_ids))
         if len(known) == 1:
             known = {run_id: store.runs.recall(run_id)[0] for run_id in known}
         while known:
