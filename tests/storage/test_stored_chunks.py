@@ -1,12 +1,15 @@
 """Chunks and checkpoints are encrypted, purged and verified like all else."""
 
 import base64
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from reins import DatabaseError, Reins, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
+from support.waiting import eventually
 
 TABLES = {"reins_chunks": "body", "reins_emitters": "checkpoint"}
 
@@ -76,3 +79,16 @@ def test_rows_of_a_run_that_is_not_there_are_reported(app):
         raw(app, f"UPDATE {table} SET run_id = '00000000-0000-7000-8000-000000000000'")
 
     assert differences(app) == [*TABLES]
+
+
+def test_an_enrolment_waits_for_a_commit_that_is_closing_attempts(postgres_url):
+    """Or that commit could miss the emitter, while the enrolment missed the commit's events."""
+    waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    with Reins(postgres_url) as app, ThreadPoolExecutor() as threads:
+        attempt = {"id": talked(app), "visit": 9, "task": 0, "token": 1}
+        with psycopg.connect(postgres_url) as closing:
+            closing.execute("SELECT reins_discard('[]')")
+            enrolment = threads.submit(runtime_of(app).database.enrol_emitters, [attempt])
+            eventually(lambda: closing.execute(waiting).fetchone() == (1,))
+
+        assert "reins:Completed" in enrolment.result()[0]

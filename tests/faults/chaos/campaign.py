@@ -56,6 +56,7 @@ class Campaign:
                 "runs": len(audit.runs),
                 "steps": audit.event_counts["StepCompleted"],
                 "signals": audit.event_counts["Signaled"],
+                "streams followed": len(notes["screen"]),
                 "attempts lost": audit.attempts_lost,
             }
         )

@@ -41,6 +41,7 @@ class Audit:
             self.each_signal_is_recorded_once,
             self.each_result_is_recorded_once,
             self.each_message_is_taken_once_in_order_by_one_run,
+            self.readers_end_with_the_successful_text,
             self.no_budget_is_passed,
             self.each_warning_comes_once,
             self.each_top_up_counts_once,
@@ -99,6 +100,16 @@ class Audit:
 
     def each_message_is_taken_once_in_order_by_one_run(self) -> Iterator[str]:
         return conversations.breaches(self._app, self._notes["said"])
+
+    def readers_end_with_the_successful_text(self) -> Iterator[str]:
+        late = [
+            (run.id, "".join(str(chunk.value) for chunk in self._app.stream(run.id)))
+            for run in self._named("narration")
+            if run.status.has_ended
+        ]
+        for run_id, text in self._notes["screen"] + late:
+            if text != (due := "".join(self.runs[run_id].state["trail"])):
+                yield f"a reader of {run_id} has {text}, not {due}"
 
     def no_budget_is_passed(self) -> Iterator[str]:
         paid = Counter()

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from reins import DatabaseUnavailableError, Reins, RunEndedError, Worker
 
-from . import conversations, followers, workload
+from . import conversations, followers, screens, workload
 from .ledger import Pen
 from .planted_bugs import BUGS
 from .shared_budgets import TOP_UPS
@@ -103,9 +103,12 @@ def send(app: Reins, orders: Orders) -> None:
 
 
 def _dispatch(app: Reins, pen: Pen, job: int) -> str:
-    key = f"job-{job}"
-    run_id = _insist(app.dispatch, NAMES[job % len(NAMES)], {"items": [0, 1, 2]}, key)
+    key, name = f"job-{job}", NAMES[job % len(NAMES)]
+    state = {"items": [0, 1, 2], "is_streamed": name == "narration"}
+    run_id = _insist(app.dispatch, name, state, key)
     pen.note("keyed", key, run_id)
+    if name == "narration":
+        screens.watch(app, pen, run_id)
     return run_id
 
 

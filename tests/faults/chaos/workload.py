@@ -31,6 +31,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "chain": Kind(30),
+    "narration": Kind(10),
     "runaway": Kind(15, ("max_cost_units",)),
     "mailbox": Kind(6, signals=3),
     "agent": Kind(8, signals=1),
@@ -55,6 +56,9 @@ def build(url: str, pen: Pen) -> Reins:
             flow = flow.then("async_link" if index % 2 else "link")
         return flow
 
+    narration = app.workflow("narration")
+    for _ in range(10):
+        narration = narration.then("link")
     mailbox = app.workflow("mailbox").max_cost_units(6)
     for index in range(3):
         mailbox = mailbox.then("link").wait_for_signal("mail", f"mail{index}").then("link")
@@ -63,6 +67,7 @@ def build(url: str, pen: Pen) -> Reins:
     saga = app.workflow("saga").then("link", compensate="undo").then("link", compensate="undo")
     for flow in (
         chain("chain", 30),
+        narration,
         chain("single", 1),
         mailbox.delay(0.05),
         family.start_workflows("items", chain("child", 5)).wait_for_workflows(),
@@ -93,6 +98,10 @@ def _add_handlers(app: Reins, pen: Pen) -> None:
     def extended(state, ctx):
         trail, token = state.get("trail", []), secrets.token_hex(6)
         pen.note("call", ctx.run_id, ctx.key, ctx.attempt, trail[-1] if trail else None, token)
+        if state.get("is_streamed"):
+            ctx.emit(token[:6])
+            time.sleep(random.uniform(0, 0.03))  # So that an attempt can be lost in mid-word.
+            ctx.emit(token[6:])
         if random.random() < 0.01:
             raise ConnectionError("The provider hung up.")
         return {"trail": [*trail, token]}

@@ -2,8 +2,10 @@
 
 import copy
 from collections import Counter
+from functools import partial
 
 from reins import DatabaseUnavailableError
+from reins.application.reins import runtime_of
 from reins.infrastructure.database.cipher import Cipher
 from reins.infrastructure.database.wakeups import Wakeups
 from reins.infrastructure.sqlite.database import SQLiteDatabase
@@ -88,6 +90,20 @@ class FaultyDatabase(PlainDatabase):
         if self._strikes("lost answer"):
             raise DatabaseUnavailableError("The connection was lost.")
         return objections
+
+    def append_chunks(self, writes):
+        world = self._world
+        append = partial(runtime_of(world.app).database.append_chunks, writes)
+        self._misfortune("before a commit")
+        self._travel()
+        if self._strikes("commit that lands late"):
+            world.later(append, world.chance.choice((0.001, 0.01, 0.3)))
+            raise DatabaseUnavailableError("The connection was lost.")
+        refused = append()
+        self._travel()
+        if self._strikes("lost answer"):
+            raise DatabaseUnavailableError("The connection was lost.")
+        return refused
 
     def claim(self, *args, **kwargs):
         claim = super().claim(*args, **kwargs)

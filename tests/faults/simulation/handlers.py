@@ -37,14 +37,15 @@ def new_handler(world, name, *, role="step", failure_share=_FAILURE_SHARE):
     def handler(ctx, state=None, item=None):
         call = Call(ctx.run_id, ctx.key, ctx.deps.token, cost_units, is_undoing=role == "undo")
         receipt = world.ledger.note_call(call)
-        if "timeout" in options and world.faults.strikes("hung handler"):
-            world.scheduler.sleep(options["timeout"] * chance.uniform(1, 1.7))
-        elif ctx.attempt > 1:  # So that an earlier attempt's result can come meanwhile.
-            world.scheduler.sleep(chance.choice((0, 0.25, 0.7)))
-        with _noting_a_step_back(call):
-            for _ in range(chance.choice((1, 1, 2)) if may_spend else 0):
-                _spend(world, ctx, call)
-            _work(world, failure_share)
+        with world.streams.narrating(ctx, call):
+            if "timeout" in options and world.faults.strikes("hung handler"):
+                world.scheduler.sleep(options["timeout"] * chance.uniform(1, 1.7))
+            elif ctx.attempt > 1:  # So that an earlier attempt's result can come meanwhile.
+                world.scheduler.sleep(chance.choice((0, 0.25, 0.7)))
+            with _noting_a_step_back(call):
+                for _ in range(chance.choice((1, 1, 2)) if may_spend else 0):
+                    _spend(world, ctx, call)
+                _work(world, failure_share)
         if role == "step" and state is not None:
             log = state.get("log", "") + "x" * chance.choice((0, 20, 60))
             return {"receipt": receipt, "log": log, "done": chance.random() < 0.5}

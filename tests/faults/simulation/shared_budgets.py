@@ -42,6 +42,8 @@ def raise_a_limit(app, name, by):
 
 
 def top_up(world, app, name):
+    if name in world.observer.runs:  # A tree stopped the run, and takes no top-up.
+        return
     chance = world.chance
     key = chance.choice((None, "first", "second"))
     reason = str(len(world.observer.budgets.sold))

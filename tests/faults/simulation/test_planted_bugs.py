@@ -8,10 +8,13 @@ from reins.domain.budgets.budget import Budget
 from reins.domain.budgets.ledger import run_and_number
 from reins.domain.commands import attempts, charges, corrections
 from reins.domain.definitions.steps.gathering import Gathering
+from reins.domain.events import EVENT_TYPES
 from reins.domain.values import ids
+from reins.infrastructure.chunks import writer as chunk_writer
 from reins.infrastructure.commit.writer import Writer
 from reins.infrastructure.event_log import snapshots
 from reins.infrastructure.ledger.postings import Book
+from reins.infrastructure.maintenance import budget_periods
 from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite.database import SQLiteDatabase
 
@@ -21,6 +24,7 @@ from .real_spending import BOUNDED
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
 from .seeds import simulate
 from .shared_budgets import ALL_OR_NONE, BUDGETS, TOPPED_UP, WARNED
+from .streams import RESUMES, TEXT
 
 _MOST_SEEDS = 1000
 
@@ -143,6 +147,24 @@ def _fresh_streams(of_kind):
     return stream_id
 
 
+def a_closed_attempt_keeps_its_text(patch):
+    _alter_batches(patch, "discarded", lambda rows: [])
+
+
+def an_attempt_is_not_checked_before_its_first_chunk(patch):
+    patch(chunk_writer, "_CLOSING_NO_ATTEMPT", {kind.TOPIC for kind in EVENT_TYPES})
+
+
+def a_failure_takes_its_checkpoint_with_it(patch):
+    real = chunk_writer.ChunkWriter.end
+
+    def end(writer, emitter, then, *, has_succeeded):
+        emitter.checkpoint = emitter.checkpoint if has_succeeded else None
+        real(writer, emitter, then, has_succeeded=has_succeeded)
+
+    patch(chunk_writer.ChunkWriter, "end", end)
+
+
 def _alter_batches(patch, section, alter):
     real = SQLiteDatabase.commit
 
@@ -171,6 +193,9 @@ def _alter_batches(patch, section, alter):
         (a_parent_misses_the_end_of_its_child, FINISHES),
         (a_snapshot_loses_count, REPLAYS),
         (a_summary_misses_a_pause, PROJECTIONS),
+        (a_closed_attempt_keeps_its_text, TEXT),
+        (an_attempt_is_not_checked_before_its_first_chunk, TEXT),
+        (a_failure_takes_its_checkpoint_with_it, RESUMES),
         (a_correction_forgets_the_one_before, CORRECTED),
         (a_correction_reopens_a_closed_period, CORRECTED),
         (the_ledger_misses_estimates, BALANCED),

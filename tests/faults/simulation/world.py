@@ -18,6 +18,7 @@ from .handlers import Launcher
 from .ledger import Ledger
 from .observer import Observer
 from .scheduler import Breach, Process
+from .streams import Streams
 from .workflows import new_workflow
 
 _MOST_CALM_SECONDS = 80  # A cleanup that cannot end is cut short only after a minute.
@@ -35,6 +36,7 @@ class World:
         self.code = Reins(f"sqlite:///{disk.path}")
         """Holds the handlers and workflows, which every process has."""
         self.app = self._app_on(PlainDatabase(disk))
+        self.streams = Streams(self, self._new_reader)
         self.workflows = []
         self._trace = trace
         self._outside = Process("outside")
@@ -58,6 +60,7 @@ class World:
         self.observer.budgets.check_end()
         real_spending.check(self)
         reckoning.reckon(self)
+        self.streams.check()
         if self.observer.runs and chance.random() < 0.2:
             self._aftermath()
 
@@ -67,9 +70,11 @@ class World:
         return objections
 
     def broadcast(self, channel, text):
+        text = None if text is None else " ".join(sorted(text.split(" ")))
+        self.streams.hear(channel, text)
         for _, line in self._workers.values():
             if channel == wakeups.WORK:
-                line.offer(channel, None if text is None else " ".join(sorted(text.split(" "))))
+                line.offer(channel, text)
 
     def later(self, action, seconds):
         self.scheduler.spawn(action, self._outside, seconds)
@@ -181,6 +186,10 @@ class World:
             self._replace(process)
 
         self.scheduler.spawn(work, process)
+
+    def _new_reader(self):
+        line = FaultyDatabase(self, process := self._new_process("reader"))
+        return process, self._app_on(line), line.wakeups
 
     def _replace(self, process):
         if self._workers.pop(process, None):
