@@ -166,7 +166,8 @@ def complete(run: Run, step_run: StepRun, done: Done, as_of: datetime | None = N
     else:
         if update.next_step is not None and update.next_step not in run.definition.positions:
             raise step.failed("step_failed", f"There is no step {update.next_step!r} to jump to.")
-        progress.budget.admit_state(progress.state.size_after(update))
+        if not progress.budget.has_room_for_state(progress.state.size_bound(update)):
+            progress.budget.admit_state(progress.state.size_after(update))
         put, extend = progress.state.difference(update)
         drop = update.drop and tuple(key for key in update.drop if key in progress.state.entries)
         effect = {"put": put, "extend": extend, "drop": drop, "next_step": update.next_step}

@@ -149,7 +149,8 @@ class Progress:
 
     def close(self, number: int, now: datetime) -> StepRun:
         step_run = self.step_runs.pop(number)
-        self.interrupt(step_run, now)
+        if step_run.running:
+            self.interrupt(step_run, now)
         self.budget.underway -= step_run.has_begun
         return step_run
 

@@ -11,7 +11,7 @@ from ..budgets.meters import Gate
 from ..definitions.call import Call
 from ..definitions.steps import AnyStep
 from ..definitions.steps.base import Done
-from ..definitions.steps.handlers import Undo
+from ..definitions.steps.handlers import Then, Undo
 from ..definitions.steps.view import RunView, StepProgress
 from ..values import notes
 
@@ -59,7 +59,9 @@ class StepRun(StepProgress):
         return self.untouched_from < self.size or bool(self.waiting)
 
     def call(self, index: int) -> Call:
-        calls = self.step.calls()
+        if type(step := self.step) is Then:
+            return step.call
+        calls = step.calls()
         return calls[index % len(calls)]
 
     def cost_due(self, index: int) -> int:

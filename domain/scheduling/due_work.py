@@ -76,7 +76,7 @@ def work_due(run: Run) -> dict[str, DueWork]:
     chore_at = progress.deadline_at if progress.phase is Status.RUNNING else None
     for worker in progress.draining.values():
         found[LEASE + worker] = _LEASED
-    if run.is_active and (progress.unread_since or progress.mismatch):
+    if (progress.unread_since or progress.mismatch) and run.is_active:
         # With more unfit workers than a run remembers, they would take turns without end.
         is_crowded = progress.mismatch and len(progress.unfit_workers) == MAX_UNFIT_WORKERS
         due_at = run.modified_on + _BLOCKED_PAUSE if is_crowded else None

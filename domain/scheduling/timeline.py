@@ -9,6 +9,7 @@ that it starts late has been running since then.
 from datetime import datetime, timedelta
 
 from ..definitions.steps.children import ChildWait, Starter
+from ..definitions.steps.handlers import Then
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
 from ..status import Status
@@ -47,12 +48,32 @@ def passed_deadline(run: Run) -> datetime | None:
 
 def next_due(run: Run) -> datetime | None:
     """The time of the earliest thing that has happened, and that the run has yet to take."""
-    earliest = passed_deadline(run)
+    earliest = run.progress.deadline_at and passed_deadline(run)
     for step_run in run.progress.step_runs.first_to_end():
         if step_run.settled_at or not step_run.size:  # Saves a call for most steps.
             at = ends_at(run, step_run)
             earliest = at if at and at <= (earliest or run.now) else earliest
     return earliest
+
+
+def lone_call(run: Run) -> StepRun | None:
+    """Its one open step, if all that it has to do is to start a handler that it can pay for.
+
+    That is how most runs stand after most steps, and knowing it saves a sixth of a step's cost.
+    """
+    progress = run.progress
+    if len(progress.step_runs) != 1 or progress.unread_since or progress.waiting_holds:
+        return None
+    if progress.is_paused or progress.ended_at or progress.mismatch:
+        return None
+    (step_run,) = progress.step_runs.values()
+    step, budget = step_run.step, progress.budget
+    if type(step) is not Then or step_run.untouched_from or step_run.gates:
+        return None
+    if progress.deadline_at and progress.deadline_at <= run.now:
+        return None
+    is_paid_for = budget.has_transition_left() and budget.has_room(step.call.cost_units)
+    return step_run if is_paid_for else None
 
 
 def child_waits(run: Run, child_id: str | None = None) -> list[StepRun]:
@@ -69,7 +90,10 @@ def child_waits(run: Run, child_id: str | None = None) -> list[StepRun]:
 def is_behind(run: Run) -> bool:
     """Whether something may have to come before a result that arrives now."""
     progress = run.progress
-    is_news_old = progress.unread_since <= run.version - len(run.new_events)
-    if progress.is_paused or (progress.unread_since and (is_news_old or progress.signals)):
+    if progress.is_paused:
+        return True
+    if (unread := progress.unread_since) and (
+        progress.signals or unread <= run.version - len(run.new_events)
+    ):
         return True
     return next_due(run) is not None

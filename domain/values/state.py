@@ -19,6 +19,8 @@ END = "__end__"
 """The `_next_step` that finishes the run."""
 
 _SMALLEST_WORTH_EXTENDING = 32
+_MOST_BYTES_PER_CHARACTER = 4
+_MOST_HEAD_BYTES = 9
 
 
 @dataclass(slots=True)
@@ -170,6 +172,12 @@ class State:
             else:
                 count, size = count + 1, size + cbor.key_size(key) + new
         return cbor.head_size(count) + size
+
+    def size_bound(self, update: Update) -> int:
+        """At least `size_after`, and far quicker to find."""
+        put = update.put
+        keys = _MOST_BYTES_PER_CHARACTER * sum(map(len, put)) + _MOST_HEAD_BYTES * (len(put) + 1)
+        return self.contents_size + keys + sum(map(len, put.values()))
 
     def size_after(self, update: Update) -> int:
         sizes = {key: notes.size(value) for key, value in update.put.items()}

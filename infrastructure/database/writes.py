@@ -81,8 +81,10 @@ class Write:
 
     @property
     def size(self) -> int:
-        size = sum([len(stored.state) for stored in self.events + self.snapshots])
-        return size + len(self.rows["mail"][0]["body"]) if "mail" in self.rows else size
+        size = len(self.rows["mail"][0]["body"]) if "mail" in self.rows else 0
+        for stored in self.events + self.snapshots:
+            size += len(stored.state)
+        return size
 
 
 def merged(writes: Sequence[Write]) -> Write:

@@ -44,7 +44,9 @@ class CodeInvocation:
 
     def has_large_arguments(self, handler: Handler) -> bool:
         args, kwargs, _ = self._given
-        return not self._lazy and (any(map(seems_large, args)) or seems_large(kwargs))
+        return not self._lazy and (
+            any(map(seems_large, args)) or bool(kwargs and seems_large(kwargs))
+        )
 
     def arguments(self, handler: Handler, index: int, ctx: Context | None) -> Arguments:
         if self._problem:

@@ -78,9 +78,10 @@ class Decider:
         decision = Decision(
             cached, run, reports, frozenset(cached.claimed), cached.share, self.began, is_cautious
         )
-        self.readings.include(run)
-        warnings = self.runtime.store.warnings
-        watch = warnings.watch(run, self.readings) if run.is_metered else None
+        warnings, watch = self.runtime.store.warnings, None
+        if run.is_metered:
+            self.readings.include(run)
+            watch = warnings.watch(run, self.readings)
         self._take_reports(decision, watch)
         assert cached.tracked is not None
         watched = cached.tracked.stored.child_waits
@@ -148,6 +149,8 @@ class Decider:
             if decision.is_late:
                 progression.advance(run, NOTHING_HEARD)
                 return False
+            if not mail and timeline.lone_call(run):
+                return is_ours
             if progress.unread_since and not is_ours:
                 self._expire_unless_expected(run, news)
             heard_until = news.heard_until()
@@ -222,8 +225,7 @@ class Decider:
 
 def _for_one_write(reports: list[Report]) -> list[Report]:
     size = 0
-    for count, report in enumerate(reports):
-        if size >= MAX_BATCH_BYTES:
+    for count in range(1, len(reports)):
+        if (size := size + reports[count - 1].size) >= MAX_BATCH_BYTES:
             return reports[:count]
-        size += report.size
     return reports.copy()

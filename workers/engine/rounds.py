@@ -269,22 +269,25 @@ class Engine:
             except BaseException as error:  # noqa: BLE001 (one run must not stop the others)
                 outcome = error
             self._end_if_replaced(decider.thread, outcome)
-            self.slots.reserve(cached, ())
             if isinstance(outcome, Decision):
                 self._commit(outcome)
                 has_written |= bool(outcome.write.rows)
-            elif isinstance(outcome, DatabaseUnavailableError):
-                self.cache.drop_function(cached)  # It stopped where it cannot go back from.
-                cached.roll_back()
-                raise outcome
             else:
-                self._attempts.set_aside(cached, outcome)
+                self._give_up(cached, outcome)
             began, ticked = ticked, time.monotonic()
             cached.is_slow = ticked - began > _SLOW_DECISION_SECONDS
             if ticked > ends_at:
                 self.agenda.put_slow_runs_last()
                 break
         return has_written
+
+    def _give_up(self, cached: CachedRun, error: BaseException) -> None:
+        self.slots.reserve(cached, ())
+        if isinstance(error, DatabaseUnavailableError):
+            self.cache.drop_function(cached)  # It stopped where it cannot go back from.
+            cached.roll_back()
+            raise error
+        self._attempts.set_aside(cached, error)
 
     def _commit(self, decision: Decision) -> None:
         self._backpressure.charge(decision.cached)

@@ -73,5 +73,8 @@ def _estimate(value: Any, depth: int) -> int:
         value = dict.values(value if isinstance(value, dict) else getattr(value, "__dict__", {}))
     count, sample = len(value), 0
     for member in islice(value, _MEMBERS_SAMPLED):
-        sample += _estimate(member, depth - 1)
+        if (kind := type(member)) is str:
+            sample += len(member)
+        elif kind is not int:
+            sample += _estimate(member, depth - 1)
     return count * _BYTES_PER_MEMBER + sample * max(count // _MEMBERS_SAMPLED, 1)
