@@ -64,7 +64,7 @@ def start(
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
     if slots > 0 and (lone := timeline.lone_call(run)):
         is_ours = lone.call(0).handler in handlers
-        if not is_ours or (run.is_metered and not _passes_gates(run, lone, 0, readings)):
+        if not is_ours or (run.is_metered and not _passes_gates(run, lone, 0, readings, rivals)):
             return []
         _open(run, lone, 0, worker)
         return [Ticket(lone.number, 0, run.version)]
