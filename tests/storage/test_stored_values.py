@@ -60,7 +60,7 @@ def test_values_come_back_equal_and_of_the_same_type_by_every_road(app, url):
 
 def test_a_snapshot_changes_no_value(app, url):
     flow = app.workflow("w").wait_for_signal("a").wait_for_signal("b").wait_for_signal("c", "c")
-    run_id = flow.dispatch({"kept": KEPT})
+    run_id = flow.dispatch({"kept": KEPT, "ballast": "y" * 40_000})
     app.signal(run_id, "c", KEPT)
     app.signal(run_id, "a", {"ballast": "x" * 200_000})
     assert execute(url, "SELECT count(*) FROM reins_snapshots") == [(1,)]

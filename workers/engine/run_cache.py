@@ -108,6 +108,8 @@ class RunCache:
             self.drop_function(cached)
             return
         size = tracked.run.progress.state.size + tracked.weight + tracked.snapshot_size
+        if execution := cached.driver.execution:
+            size += execution.results.size
         self._idle[cached.id] = cached, size
         self._idle_bytes += size
         while len(self._idle) > _MAX_CACHED_RUNS or self._idle_bytes > _MAX_CACHED_BYTES:
