@@ -121,16 +121,20 @@ def _post(
     if found.given_to:
         return found.given_to
     runtime.delivery.check(log, found, mail)
-    given_to = found.holder.run_id if found.holder else mail.given_to
-    if not found.holder and found.has_commands and (ahead := _first_start(log, addressee)):
-        given_to = ahead.originator_id
-        delivery.require_terms(session_table.terms_of(ahead), given_to, mail)
+    proposed, database = starting.new_run_id(mail.sent_at), runtime.database
+    if found.holder:
+        given_to = found.holder.run_id
+    else:
+        ahead = _first_start(log, addressee) if found.has_commands else None
+        given_to = mailbox.reserve(database, log.reader, addressee, proposed, keeps=bool(ahead))
+        if ahead:
+            delivery.require_terms(session_table.terms_of(ahead), given_to, mail)
     # The run may have ended by the time that this is read, so it needs a start of its own.
     start = mail.start or starting.renewed(starting.first_event(log, given_to), mail.sent_at)
     mail = mail.model_copy(update={"given_to": given_to, "start": start})
-    post = partial(inbox_commands.post, log.reader, runtime.database.cipher)
+    post = partial(inbox_commands.post, log.reader, database.cipher)
     post(addressee, InboxMail(kind="mail", mail=mail, definitions=tuple(unrecorded)))
-    if not found.has_commands:
+    if given_to == proposed or not found.has_commands:
         post(given_to, InboxReferral(kind="referral", session_id=addressee))
     return given_to
 

@@ -44,7 +44,11 @@ class Delivery:
                 self.absorb(session_id)
             if not (given_to := found.given_to):
                 self.check(store, found, mail)
-                given_to = found.holder.run_id if found.holder else mail.given_to
+                if found.reserved_until < store.clock.seconds():
+                    found = found._replace(reserved_id=None)
+                given_to = (
+                    found.holder.run_id if found.holder else found.reserved_id or mail.given_to
+                )
                 self._put(write, session_id, found, mail.model_copy(update={"given_to": given_to}))
         if found.holder:
             self._remember(session_id, found.holder, is_steady=found.holder == holder)
@@ -79,7 +83,7 @@ class Delivery:
 
     def _send_unseen(self, session_id: str, holder: SessionRow, mail: Mail) -> bool:
         """A conversation's turn, in one round trip. False if the session must be read first."""
-        found, write = Address(holder, None, has_commands=False, has_backlog=False), Write()
+        found, write = Address(holder), Write()
         try:
             self.check(self._store, found, mail)
         except ReinsError:
@@ -119,11 +123,14 @@ class Delivery:
 
     def _put(self, write: Write, session_id: str, found: Address, mail: Mail) -> None:
         store = self._store
-        if found.holder is None:
-            assert mail.start is not None
-            starting.start(store, mail.start, write)
-        holder_id = found.holder.run_id if found.holder else None
-        mailbox.put(write, store.database.cipher, session_id, mail, holder_id)
+        if found.holder:
+            mailbox.put(write, store.database.cipher, session_id, mail, found.holder.run_id)
+            return
+        assert mail.start is not None
+        run_id = found.reserved_id or mail.start.originator_id
+        starting.start(store, mail.start.model_copy(update={"originator_id": run_id}), write)
+        mailbox.put(write, store.database.cipher, session_id, mail, None)
+        write.rows["first_runs"].append({"id": session_id, "run_id": run_id})
 
 
 def _address(log: LogReader, session_id: str, mail: Mail) -> Address:

@@ -50,8 +50,11 @@ def first_event(log: LogReader, run_id: str) -> Dispatched:
 
 def renewed(first: Dispatched, now: datetime) -> Dispatched:
     """The same start, for a run that begins now."""
-    run_id = ids.new_run_id(now, secrets.randbits(62))
-    return first.model_copy(update={"originator_id": run_id, "timestamp": now})
+    return first.model_copy(update={"originator_id": new_run_id(now), "timestamp": now})
+
+
+def new_run_id(now: datetime) -> str:
+    return ids.new_run_id(now, secrets.randbits(62))
 
 
 def _hand_over(store: Store, run: Run, session_id: str, write: Write) -> None:

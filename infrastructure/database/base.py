@@ -127,6 +127,10 @@ class Database(Reader):
         """Whether a user's connection is to this database, which is then ready for commands."""
 
     @abstractmethod
+    def reserve_run(self, theirs: Reader, wanted: Row) -> str:
+        """The id of a session's next run, as every user's open transaction is to be told it."""
+
+    @abstractmethod
     def commit(self, batch: Write, now: float) -> list[Conflict]:
         """Apply all of the batch durably, or none of it and say why."""
 

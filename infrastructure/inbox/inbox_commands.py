@@ -66,6 +66,8 @@ def post(reader: Reader, cipher: Cipher, run_id: str, command: InboxCommand) -> 
     """False if it is a dispatch whose key is in use. Otherwise the key is taken with it."""
     event = command.event if isinstance(command, InboxDispatch) else None
     key, routing = (event.idempotency_key, event.routing) if event else (None, Routing())
+    if isinstance(command, InboxMail) and command.mail.start:
+        routing = command.mail.start.routing
     place = {"priority": max(routing.priority, _LEAST_PRIORITY), "seat": seat_of(routing)}
     body = cipher.seal(bodies.pack([command.model_dump(exclude_defaults=True)]))
     return bool(reader.fetch("post", id=run_id, key=key, body=body, **place))

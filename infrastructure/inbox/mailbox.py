@@ -6,24 +6,29 @@ from typing import NamedTuple
 
 from ...domain.commands.sessions import Mail
 from ...domain.errors import DamagedStreamError
-from ..database.base import Reader
+from ..database.base import Database, Reader
 from ..database.cipher import Cipher
 from ..database.writes import Write
 from ..event_log import bodies
 from ..projections import lanes, session_table
 from ..projections.session_table import SessionRow
 
+_RESERVATION_SECONDS = 60
+
 
 class Address(NamedTuple):
     """What a sender finds at a session."""
 
     holder: SessionRow | None
-    given_to: str | None
+    given_to: str | None = None
     """Set if a signal with the sender's token has been accepted before."""
-    has_commands: bool
+    has_commands: bool = False
     """Whether signals from users' transactions are still in the inbox."""
-    has_backlog: bool
+    has_backlog: bool = False
     """Whether others of the sender's name are waiting."""
+    reserved_id: str | None = None
+    """The id that a user's transaction was promised for the session's next run."""
+    reserved_until: float = 0
 
 
 class Queued(NamedTuple):
@@ -34,11 +39,19 @@ class Queued(NamedTuple):
 
 
 def address(reader: Reader, session_id: str, token: str = "", name: str = "") -> Address:
-    ((*row, given_to, has_commands, has_backlog),) = reader.fetch(
-        "session", id=session_id, token=token, name=name
-    )
-    holder = SessionRow(*row) if row[0] else None
-    return Address(holder, given_to, bool(has_commands), bool(has_backlog))
+    (row,) = reader.fetch("session", id=session_id, token=token, name=name)
+    width = len(SessionRow._fields)
+    return Address(SessionRow(*row[:width]) if row[0] else None, *row[width:])
+
+
+def reserve(own: Database, theirs: Reader, session_id: str, run_id: str, *, keeps: bool) -> str:
+    """The id of the run that a signal in an open transaction will go to, whoever starts that.
+
+    An id tells when its run began, so one that is old is replaced, unless `keeps`.
+    """
+    now = own.clock.seconds()
+    times = {"lapsed_at": 0.0 if keeps else now, "until": now + _RESERVATION_SECONDS}
+    return own.reserve_run(theirs, {"id": session_id, "run_id": run_id, **times})
 
 
 def put(write: Write, cipher: Cipher, session_id: str, mail: Mail, holder_id: str | None) -> None:

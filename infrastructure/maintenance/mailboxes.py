@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from ...domain.errors import DamagedStreamError
 from ...domain.run.aggregate import Run
 from ...domain.scheduling import mail
+from ...domain.scheduling.seats import seat_of
 from ..database.writes import Row
 from ..inbox import mailbox
-from ..projections import lanes
+from ..projections import lanes, work_queue
 from .findings import Difference, Finding
 from .reading import Moment, read
 
@@ -28,5 +29,7 @@ def missing_work(moment: Moment, run: Run, stored: list[Row]) -> list[Row]:
     names = {name for (name,) in read(moment, "mail_names", id=tie.id)}
     if not any(len(names.intersection(wait.names)) >= wait.needed for wait in waits):
         return []
-    row = {"id": run.id, "slot": lanes.MAIL, "lane": "", "priority": 0}
-    return [row | {"since": moment.now, "due_at": None}]
+    routing = run.progress.origin.routing
+    return [
+        work_queue.chore(run.id, lanes.MAIL, moment.now, None, routing.priority, seat_of(routing))
+    ]

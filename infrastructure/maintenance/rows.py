@@ -57,7 +57,9 @@ TABLES = {
     ),
     "tombstones": Table("reins_tombstones", ("id", "lowest", "highest")),
     "stopped_runs": Table("reins_stopped_runs", ("run_id",), ("meter",)),
-    "sessions": Table("reins_sessions", ("id", "run_id"), ("terms", "is_stopped", "models")),
+    "sessions": Table(
+        "reins_sessions", ("id", "run_id"), ("terms", "is_stopped", "models", "priority", "seat")
+    ),
     "receipts": Table(
         "reins_receipts",
         ("run_id", "token"),

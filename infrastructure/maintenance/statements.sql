@@ -88,7 +88,7 @@ SELECT CAST(run_id AS text), CAST(run_id AS text), meter FROM reins_stopped_runs
 SELECT 1 WHERE false
 
 -- name: stored.sessions
-SELECT CAST(run_id AS text), CAST(id AS text), CAST(run_id AS text), terms, is_stopped, models
+SELECT CAST(run_id AS text), CAST(id AS text), CAST(run_id AS text), terms, is_stopped, models, priority, seat
 FROM reins_sessions s ORDER BY s.run_id
 
 -- name: stored.sessions.behind

@@ -152,7 +152,7 @@ BEGIN
     END IF;
 
     IF batch ?| ARRAY['holders', 'freed_sessions'] THEN
-        objections := objections || reins_session_objections(batch);
+        objections := objections || reins_session_objections(batch, now);
     END IF;
 
     IF objections = '[]' AND batch ? 'keys' THEN

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
-from ..database.base import Database, Fetch, Result, Scan
+from ..database.base import Database, Fetch, Reader, Result, Scan
 from ..database.cipher import Cipher
 from ..database.claims import Claim, Taken, WaitingLane, Wanted
 from ..database.clock import ServerClock
@@ -61,6 +61,10 @@ class PostgresDatabase(Database):
         if (theirs := fetch(self.statements["identity"], {})) != self._identity:
             self._identity = self.fetch("identity")  # It changes when the server restarts.
         return theirs == self._identity
+
+    def reserve_run(self, theirs: Reader, wanted: Row) -> str:
+        """They cannot see each other, so they agree outside of their transactions."""
+        return str(self.fetch("reserve_run", **wanted, subject=locking.key(wanted["id"]))[0][0])
 
     def commit(self, batch: Write, now: float) -> list[Conflict]:
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""

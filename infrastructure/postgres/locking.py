@@ -13,7 +13,7 @@ _SUBJECT_BY_SECTION = {
     "streams": "id",
     "watches": "run_id",
     **dict.fromkeys(("holders", "mail", "taken_mail", "mail_waits"), "id"),
-    **dict.fromkeys(("sessions", "freed_sessions"), "id"),
+    **dict.fromkeys(("sessions", "first_runs", "freed_sessions"), "id"),
     "draws": "meter",
     "ceilings": "meter",
     "permits": "meter",

@@ -3,7 +3,8 @@
 -- The reads are functions so that their plans are pinned to the indexes, as `commit.sql` explains:
 -- a mailbox is mostly empty, and then suddenly long.
 
-CREATE OR REPLACE FUNCTION reins_session_objections(batch jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION reins_session_objections(batch jsonb, now float8) RETURNS jsonb
+LANGUAGE plpgsql AS $$
 BEGIN
     RETURN to_jsonb(ARRAY(
         SELECT ARRAY['session', h.id::text]
@@ -17,10 +18,13 @@ BEGIN
         WHERE (SELECT true FROM reins_mailbox WHERE token = m.token AND session_id = m.id)
             OR (SELECT true FROM reins_receipts WHERE session_id = m.id AND token = m.token LIMIT 1)
         UNION ALL
+        SELECT ARRAY['session', f.id::text] FROM jsonb_to_recordset(batch -> 'first_runs') f(id uuid, run_id uuid)
+        WHERE f.run_id <> (SELECT run_id FROM reins_reserved_runs WHERE session_id = f.id AND until > now)
+        UNION ALL
         SELECT ARRAY['session', f.id::text]
         FROM jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid, must_be_empty boolean, taken int)
         WHERE f.must_be_empty AND (
-            SELECT true FROM reins_mailbox WHERE session_id = f.id AND unread_by IS NULL
+            SELECT true FROM reins_mailbox WHERE session_id = f.id AND unread_by IS NULL AND number > 0
             ORDER BY number OFFSET f.taken LIMIT 1
         )
     ));
@@ -39,8 +43,8 @@ END $$;
 CREATE OR REPLACE FUNCTION reins_put_sessions(sessions jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO reins_sessions SELECT * FROM jsonb_populate_recordset(NULL::reins_sessions, sessions)
-    ON CONFLICT (id) DO UPDATE SET (run_id, terms, is_stopped, models)
-        = (excluded.run_id, excluded.terms, excluded.is_stopped, excluded.models);
+    ON CONFLICT (id) DO UPDATE SET (run_id, terms, is_stopped, models, priority, seat)
+        = (excluded.run_id, excluded.terms, excluded.is_stopped, excluded.models, excluded.priority, excluded.seat);
     UPDATE reins_mailbox SET unread_by = NULL
     FROM jsonb_to_recordset(sessions) s(run_id uuid) WHERE unread_by = s.run_id;
 END $$;
@@ -54,6 +58,10 @@ BEGIN
         INSERT INTO reins_mailbox (session_id, token, name, given_to, body)
         SELECT id, token, name, given_to, substring(bodies FROM start FOR length)
         FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, token text, name text, given_to uuid, start int, length int);
+    END IF;
+
+    IF batch ? 'first_runs' THEN
+        DELETE FROM reins_reserved_runs USING jsonb_to_recordset(batch -> 'first_runs') f(id uuid) WHERE session_id = f.id;
     END IF;
 
     IF batch ? 'taken_mail' THEN
@@ -72,16 +80,17 @@ BEGIN
     END IF;
 
     IF NOT batch ?| ARRAY['mail', 'mail_waits'] THEN RETURN false; END IF;
-    INSERT INTO reins_work (stream_id, since, priority, slot, lane)
-    SELECT run_id, now, 0, slot, '' FROM jsonb_to_recordset(batch -> 'mail') m(run_id uuid, slot text)
-    WHERE run_id IS NOT NULL
+    INSERT INTO reins_work (stream_id, since, priority, slot, lane, seat)
+    SELECT s.run_id, now, priority, slot, '', seat
+    FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, run_id uuid, slot text)
+    JOIN reins_sessions s ON s.id = m.id WHERE m.run_id IS NOT NULL
     UNION ALL
-    SELECT run_id, now, 0, slot, ''
-    FROM jsonb_to_recordset(batch -> 'mail_waits') w(id uuid, run_id uuid, slot text, names text, needed int)
+    SELECT s.run_id, now, priority, slot, '', seat
+    FROM jsonb_to_recordset(batch -> 'mail_waits') w(id uuid, slot text, names text, needed int)
+    JOIN reins_sessions s ON s.id = w.id
     WHERE needed <= (
         SELECT count((
-            SELECT number FROM reins_mailbox
-            WHERE session_id = w.id AND name = wanted AND unread_by IS NULL ORDER BY name, number LIMIT 1
+            SELECT number FROM reins_mailbox WHERE session_id = w.id AND name = wanted AND unread_by IS NULL LIMIT 1
         )) FROM jsonb_array_elements_text(names::jsonb) wanted
     )
     ON CONFLICT DO NOTHING;
@@ -90,17 +99,39 @@ END $$;
 
 
 CREATE OR REPLACE FUNCTION reins_session(session uuid, sent_token text, sent_name text)
-RETURNS TABLE (a text, b text, c int, d text, e text, f boolean, g boolean)
+RETURNS TABLE (a text, b text, c int, d text, e int, f bigint, g text, h boolean, i boolean, j text, k float8)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN QUERY SELECT s.run_id::text, s.terms, s.is_stopped, s.models, coalesce(
+    RETURN QUERY SELECT s.run_id::text, s.terms, s.is_stopped, s.models, s.priority, s.seat, coalesce(
         (SELECT given_to FROM reins_mailbox WHERE token = sent_token AND session_id = session),
         (SELECT coalesce(given_to, run_id) FROM reins_receipts WHERE session_id = session AND token = sent_token LIMIT 1)
     )::text,
     EXISTS (SELECT FROM reins_inbox WHERE stream_id = session),
-    EXISTS (SELECT FROM reins_mailbox WHERE session_id = session AND name = sent_name AND unread_by IS NULL)
-    FROM (SELECT) one LEFT JOIN reins_sessions s ON s.id = session;
+    EXISTS (SELECT FROM reins_mailbox WHERE session_id = session AND name = sent_name AND unread_by IS NULL),
+    r.run_id::text, coalesce(r.until, 0)
+    FROM (SELECT) one LEFT JOIN reins_sessions s ON s.id = session
+    LEFT JOIN reins_reserved_runs r ON r.session_id = session;
+END $$;
+
+
+-- Commits that could start the session's run wait meanwhile. What rollbacks left goes after a day.
+CREATE OR REPLACE FUNCTION reins_reserve_run(session uuid, subject int, proposed uuid, lapsed_at float8, good_until float8)
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    reserved uuid;
+BEGIN
+    PERFORM reins_lock(ARRAY[subject]);
+    SELECT run_id INTO reserved FROM reins_sessions WHERE id = session;
+    IF FOUND THEN RETURN reserved; END IF;
+    INSERT INTO reins_reserved_runs AS r VALUES (session, proposed, good_until)
+    ON CONFLICT (session_id) DO UPDATE SET (run_id, until) = (proposed, good_until) WHERE r.until < lapsed_at;
+    DELETE FROM reins_reserved_runs WHERE session_id = ANY (ARRAY(
+        SELECT session_id FROM reins_reserved_runs r WHERE until < good_until - 86400
+            AND NOT EXISTS (SELECT FROM reins_inbox WHERE stream_id = r.session_id)
+        ORDER BY until LIMIT 10 FOR UPDATE SKIP LOCKED
+    ));
+    RETURN (SELECT run_id FROM reins_reserved_runs WHERE session_id = session);
 END $$;
 
 
@@ -109,7 +140,7 @@ LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY SELECT token::text, body FROM reins_mailbox
-    WHERE session_id = session AND unread_by IS NULL ORDER BY number LIMIT most;
+    WHERE session_id = session AND unread_by IS NULL AND number > 0 ORDER BY number LIMIT most;
 END $$;
 
 
@@ -118,15 +149,13 @@ RETURNS TABLE (a bigint, b bytea, c boolean)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    -- Compared as a row, the name keeps the scan to the index by name.
     RETURN QUERY SELECT m.number, m.body, EXISTS (
-        SELECT FROM reins_mailbox WHERE session_id = session AND number > m.number AND unread_by IS NULL
+        SELECT FROM reins_mailbox WHERE session_id = session AND number > m.number AND unread_by IS NULL AND number > 0
     ) FROM jsonb_each_text(after) wanted, LATERAL (
-        SELECT name, number, body FROM reins_mailbox
-        WHERE session_id = session AND unread_by IS NULL
-            AND (name, number) > (wanted.key COLLATE "C", wanted.value::bigint)
-        ORDER BY name, number LIMIT 1
-    ) m WHERE m.name = wanted.key;
+        SELECT number, body FROM reins_mailbox
+        WHERE session_id = session AND name = wanted.key AND number > wanted.value::bigint AND unread_by IS NULL
+        ORDER BY number LIMIT 1
+    ) m;
 END $$;
 
 

@@ -146,3 +146,6 @@ SELECT (SELECT max(notification_id) FROM reins_events), (
         SELECT stream_id, slot, since FROM reins_work WHERE lane = '' AND due_at IS NULL LIMIT 8
     ) chores
 )
+
+-- name: reserve_run
+SELECT reins_reserve_run(CAST(:id AS uuid), CAST(:subject AS int), CAST(:run_id AS uuid), :lapsed_at, :until)

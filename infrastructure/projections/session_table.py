@@ -6,6 +6,7 @@ its run cannot miss each other. These are the sections:
 
     holders          a condition: the session is held by that run, or by none
     mail             new signals; a condition, too: their tokens are unused
+    first_runs       a condition: no other id is reserved for the run that a signal starts
     taken_mail       leaves the mailbox, for the run's history
     sessions         the holder's row; one that is back after a retry gets its unread mail again
     freed_sessions   the row goes, and the mail is marked as unread by that run
@@ -21,6 +22,7 @@ from ...domain.definitions.steps.signals import WaitForSignal
 from ...domain.events.lifecycle import Dispatched
 from ...domain.run.aggregate import Run
 from ...domain.scheduling import mail
+from ...domain.scheduling.seats import seat_of
 from ..database import wakeups
 from ..database.writes import Write
 from . import lanes
@@ -34,6 +36,9 @@ class SessionRow(NamedTuple):
     is_stopped: int
     models: str
     """The open waits that have a model, as JSON."""
+    priority: int
+    seat: int
+    """The place of the due work that tells the run of mail."""
 
 
 def row_of(run: Run) -> SessionRow | None:
@@ -43,9 +48,11 @@ def row_of(run: Run) -> SessionRow | None:
     modelled = [step for step in steps if isinstance(step, WaitForSignal) and step.payload_schema]
     return SessionRow(
         run.id,
-        _terms(run.definition.name, run.progress.origin.routing),
+        _terms(run.definition.name, routing := run.progress.origin.routing),
         int(mail.is_stopped(run)),
         json.dumps([step.model_dump(exclude_defaults=True) for step in modelled]),
+        routing.priority,
+        seat_of(routing),
     )
 
 
@@ -74,7 +81,7 @@ def project(write: Write, run: Run, before: SessionRow | None, after: SessionRow
     if (run.has_ended or tie.has_left) and (tie.unanswered or not tie.successor_id):
         write.notices.add((wakeups.ENDED, tie.id))
     for _, names, needed in () if run.progress.unread_since else mail.waits(run):
-        wait = {"id": tie.id, "run_id": run.id, "slot": lanes.MAIL}
+        wait = {"id": tie.id, "slot": lanes.MAIL}
         write.rows["mail_waits"].append(wait | {"names": json.dumps(names), "needed": needed})
 
 

@@ -46,6 +46,9 @@ SELECT 'session', :id FROM reins_mailbox WHERE token = :token AND session_id = :
 UNION ALL
 SELECT 'session', :id FROM reins_receipts WHERE session_id = :id AND token = :token
 
+-- name: object.first_runs
+SELECT 'session', :id FROM reins_reserved_runs WHERE session_id = :id AND until > :now AND run_id <> :run_id
+
 -- name: object.freed_sessions
 SELECT 'session', :id FROM reins_mailbox INDEXED BY reins_mailbox_in_order
 WHERE :must_be_empty AND session_id = :id AND unread_by IS NULL LIMIT 1 OFFSET :taken
@@ -93,8 +96,11 @@ INSERT OR REPLACE INTO reins_work VALUES (:id, :since, :due_at, :priority, :slot
 INSERT INTO reins_mailbox (session_id, token, name, given_to, body) VALUES (:id, :token, :name, :given_to, :body)
 
 -- name: apply.mail.tell
-INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
-SELECT :run_id, :now, 0, :slot, '' WHERE :run_id IS NOT NULL
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
+SELECT run_id, :now, priority, :slot, '', seat FROM reins_sessions WHERE id = :id AND :run_id IS NOT NULL
+
+-- name: apply.first_runs
+DELETE FROM reins_reserved_runs WHERE session_id = :id
 
 -- name: apply.taken_mail
 DELETE FROM reins_mailbox WHERE token = :token AND session_id = :id
@@ -105,7 +111,7 @@ ON CONFLICT DO UPDATE SET given_to = coalesce(:given_to, given_to),
     after_visit = coalesce(:after_visit, after_visit), closed_by = coalesce(:closed_by, closed_by)
 
 -- name: apply.sessions.put
-INSERT OR REPLACE INTO reins_sessions VALUES (:id, :run_id, :terms, :is_stopped, :models)
+INSERT OR REPLACE INTO reins_sessions VALUES (:id, :run_id, :terms, :is_stopped, :models, :priority, :seat)
 
 -- name: apply.sessions.give_back
 UPDATE reins_mailbox SET unread_by = NULL WHERE unread_by = :run_id
@@ -117,8 +123,8 @@ DELETE FROM reins_sessions WHERE id = :id
 UPDATE reins_mailbox SET unread_by = :run_id WHERE session_id = :id AND unread_by IS NULL
 
 -- name: apply.mail_waits
-INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
-SELECT :run_id, :now, 0, :slot, '' WHERE :needed <= (
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
+SELECT run_id, :now, priority, :slot, '', seat FROM reins_sessions WHERE id = :id AND :needed <= (
     SELECT count(*) FROM json_each(:names) wanted WHERE EXISTS (
         SELECT 1 FROM reins_mailbox INDEXED BY reins_mailbox_by_name
         WHERE session_id = :id AND name = wanted.value AND unread_by IS NULL

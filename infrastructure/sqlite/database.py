@@ -11,7 +11,7 @@ from typing import Any
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
-from ..database.base import Database, Fetch, Result, Scan
+from ..database.base import Database, Fetch, Reader, Result, Scan
 from ..database.cipher import Cipher
 from ..database.claims import Claim, Wanted
 from ..database.clock import Clock
@@ -54,6 +54,10 @@ class SQLiteDatabase(Database):
                 fetch("RELEASE reins", {})
             self.check_key(fetch)
         return True
+
+    def reserve_run(self, theirs: Reader, wanted: Row) -> str:
+        """There is one at a time, and it holds the only write lock."""
+        return str(theirs.fetch("reserve_run", **wanted)[0][0])
 
     def commit(self, batch: Write, now: float) -> list[Conflict]:
         def apply(connection: sqlite3.Connection) -> list[Conflict]:

@@ -157,7 +157,7 @@ INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
 DELETE FROM reins_sessions WHERE id = :id AND run_id = :run_id
 
 -- name: repair.sessions.put
-INSERT OR REPLACE INTO reins_sessions VALUES (:id, :run_id, :terms, :is_stopped, :models)
+INSERT OR REPLACE INTO reins_sessions VALUES (:id, :run_id, :terms, :is_stopped, :models, :priority, :seat)
 
 -- name: repair.stray_receipts.delete
 DELETE FROM reins_receipts WHERE run_id = :run_id AND token = :token

@@ -63,7 +63,7 @@ SELECT idempotency_key, run_id FROM reins_workflow_dispatch_keys
 WHERE idempotency_key IN (SELECT value FROM json_each(:keys))
 
 -- name: session
-SELECT s.run_id, s.terms, s.is_stopped, s.models, coalesce(
+SELECT s.run_id, s.terms, s.is_stopped, s.models, s.priority, s.seat, coalesce(
     (SELECT given_to FROM reins_mailbox WHERE token = :token AND session_id = :id),
     (SELECT coalesce(given_to, run_id) FROM reins_receipts WHERE session_id = :id AND token = :token)
 ),
@@ -71,8 +71,13 @@ EXISTS (SELECT 1 FROM reins_inbox WHERE stream_id = :id),
 EXISTS (
     SELECT 1 FROM reins_mailbox INDEXED BY reins_mailbox_by_name
     WHERE session_id = :id AND name = :name AND unread_by IS NULL
-)
-FROM (SELECT 1) LEFT JOIN reins_sessions s ON s.id = :id
+), r.run_id, coalesce(r.until, 0)
+FROM (SELECT 1) LEFT JOIN reins_sessions s ON s.id = :id LEFT JOIN reins_reserved_runs r ON r.session_id = :id
+
+-- name: reserve_run
+INSERT INTO reins_reserved_runs VALUES (:id, :run_id, :until) ON CONFLICT DO UPDATE
+SET run_id = iif(until < :lapsed_at, :run_id, run_id), until = iif(until < :lapsed_at, :until, until)
+RETURNING run_id
 
 -- name: oldest_mail
 SELECT token, body FROM reins_mailbox INDEXED BY reins_mailbox_in_order

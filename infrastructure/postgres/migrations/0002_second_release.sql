@@ -92,9 +92,19 @@ CREATE TABLE reins_sessions (
     run_id uuid NOT NULL,
     terms text NOT NULL,
     is_stopped integer NOT NULL,
-    models text NOT NULL
+    models text NOT NULL,
+    priority integer NOT NULL,
+    seat bigint NOT NULL
 );
 CREATE INDEX reins_sessions_by_run ON reins_sessions (run_id);
+
+-- The id that users' open transactions were given for a free session's next run.
+CREATE TABLE reins_reserved_runs (
+    session_id uuid PRIMARY KEY,
+    run_id uuid NOT NULL,
+    until float8 NOT NULL
+);
+CREATE INDEX reins_reserved_runs_by_age ON reins_reserved_runs (until);
 
 -- Signals to sessions that no run has taken. Like the inbox, the log could not rebuild this.
 CREATE TABLE reins_mailbox (
@@ -107,7 +117,8 @@ CREATE TABLE reins_mailbox (
     body bytea NOT NULL,
     PRIMARY KEY (token, session_id)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
-CREATE INDEX reins_mailbox_in_order ON reins_mailbox (session_id, number) WHERE unread_by IS NULL;
+-- Only a query that says `number > 0` can use this, so none that asks by name walks the other names.
+CREATE INDEX reins_mailbox_in_order ON reins_mailbox (session_id, number) WHERE unread_by IS NULL AND number > 0;
 CREATE INDEX reins_mailbox_by_name ON reins_mailbox (session_id, name, number) WHERE unread_by IS NULL;
 CREATE INDEX reins_mailbox_unread ON reins_mailbox (unread_by) WHERE unread_by IS NOT NULL;
 

@@ -66,9 +66,17 @@ CREATE TABLE reins_sessions (
     run_id TEXT NOT NULL,
     terms TEXT NOT NULL,
     is_stopped INTEGER NOT NULL,
-    models TEXT NOT NULL
+    models TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    seat INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX reins_sessions_by_run ON reins_sessions (run_id);
+
+CREATE TABLE reins_reserved_runs (
+    session_id TEXT PRIMARY KEY,
+    run_id TEXT NOT NULL,
+    until REAL NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE reins_mailbox (
     number INTEGER PRIMARY KEY AUTOINCREMENT,

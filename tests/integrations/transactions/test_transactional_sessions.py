@@ -61,6 +61,19 @@ class TestWhileTheTransactionIsOpen:
         Worker(app).run_until_idle()
         assert [app.wait_for_reply(each, 0)[0] for each in late] == ["b", "b"]
 
+    @pytest.mark.parametrize("is_overtaken", [False, True])
+    def test_others_signal_the_same_free_key(self, app, url, once, client, is_overtaken):
+        session = app.session(once, "one")
+        with Client(app, url) as rival:
+            receipts = [client.signal(session, "say", "a"), rival.signal(session, "say", "b")]
+            receipts += [app.signal(session, "say", "c")] if is_overtaken else []
+            rival.commit()
+        client.commit()
+        (run_id,) = {receipt.run_id for receipt in receipts}
+        assert [run.id for run in app.list_workflows()] == [run_id]
+        Worker(app).run_until_idle()
+        assert [app.wait_for_reply(each, 0)[0] for each in receipts[:2]] == ["a", "b"]
+
     def test_another_workflow_takes_the_key(self, app, once, client):
         late = client.signal(app.session(once, "one"), "say", "a")
         app.signal(app.session(app.workflow("other").wait_for_signal("go"), "one"), "say")
