@@ -46,7 +46,8 @@ def test_a_session_that_the_server_ends_is_replaced(url, state, table, event):
     on_write(url, "nextval('times') IN (1, 3, 4)", f"RAISE SQLSTATE '{state}'", table, event)
     with Reins(with_setting(url, "exit_on_error", "on")) as app, Worker(app):
         flow = app.workflow("w").then(app.step(lambda: {"n": 1}, name="one", max_attempts=1))
-        assert [app.result(flow.dispatch(), PATIENCE) for _ in range(3)] == [{"n": 1}] * 3
+        for _ in range(3):  # A lone dispatch would be started at once, with no claim.
+            assert app.result(*app.dispatch_many(flow, [{}]), PATIENCE) == {"n": 1}
     assert execute(url, "SELECT last_value > 4 FROM times") == [(True,)]
 
 
