@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..domain.budgets.units import CostUnit
-from ..domain.events.settings import CostUnitSet
 from ..domain.run.aggregate import Run
 from ..domain.values import ids
 from ..domain.values.ids import RunId
@@ -29,7 +28,6 @@ Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 
 DEFAULT_URL = "sqlite:///reins.db"
 URL_VARIABLE = "REINS_DATABASE_URL"
-COST_UNIT_STREAM = ids.stream_id("cost_unit", "")
 
 _CONFLICTS_BEFORE_RELOAD = 8
 
@@ -67,8 +65,7 @@ class Runtime:
         self.inbox = Inbox(store, self.catalog, self.registry)
 
     def cost_unit(self) -> CostUnit:
-        latest = self.store.latest(COST_UNIT_STREAM, CostUnitSet)
-        return CostUnit(latest.unit if latest else None)
+        return self.store.cost_unit()
 
     def load(self, run_id: RunId) -> Run:
         return self.inbox.load(ids.run_id(run_id)).run

@@ -7,13 +7,13 @@ from ...domain import arguments
 from ...domain.budgets import meters, templates
 from ...domain.budgets.units import CostUnit
 from ...domain.commands import settings
-from ...domain.commands.settings import TEMPLATES_STREAM, Terms
+from ...domain.commands.settings import COST_UNIT_STREAM, TEMPLATES_STREAM, Terms
 from ...domain.errors import ArgumentError
 from ...domain.events.settings import Period
 from ...domain.values import ids
 from ...infrastructure.logger import logger
 from ...infrastructure.projections import meter_table
-from ..runtime import COST_UNIT_STREAM, Runtime
+from ..runtime import Runtime
 
 
 def terms(

@@ -143,7 +143,7 @@ class ReceiptWatch:
 
     def _ended(self, run: Run, *, is_taken: bool) -> ReinsError:
         if mail.holds_session(run):
-            return sessions.stop_of(run)
+            return sessions.stop_of(run, self._runtime.cost_unit())
         tie, failure = run.progress.session, run.progress.failure
         if tie and tie.has_left and not tie.successor_id:
             return self._no_reply(f"the session {tie.key!r} was ended.")

@@ -64,7 +64,7 @@ class Delivery:
             return
         require_terms(holder.terms, holder.run_id, mail)
         if holder.is_stopped and mail_rules.is_stopped(run := log.runs.get(holder.run_id).run):
-            raise sessions.stop_of(run)
+            raise sessions.stop_of(run, log.cost_unit())
         if not found.has_backlog:  # Otherwise it is not for the wait that is open.
             steps = map(WaitForSignal.model_validate, json.loads(holder.models))
             workflow = json.loads(holder.terms)["workflow"]

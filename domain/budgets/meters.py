@@ -94,6 +94,17 @@ class Reading:
         ceiling = _UNLIMITED if self.ceiling is None else self.ceiling
         return Room(ceiling - sum(self.amounts), ceiling - self.amounts.spent)
 
+    def has_room(self, amount: int) -> bool:
+        """A short cut past the gates, for when nothing waits and this plainly fits."""
+        return not self.kept_free and (
+            self.ceiling is None or sum(self.amounts) + amount <= self.ceiling
+        )
+
+    def is_unmoved_by(self, change: int) -> bool:
+        """Whether it is too far from its limit and its warning for so much to matter."""
+        is_near_warning = self.warn_at and abs(self.warns_from - self.amounts.spent) <= change
+        return self.ceiling is not None and self.has_room(change) and not is_near_warning
+
     @property
     def warns_from(self) -> int:
         return _share_of(self.ceiling or 0, self.warn_at or 0)

@@ -152,11 +152,11 @@ def _passes_gates(
         return True
     readings.follow(run)
     cost = step_run.cost_due(index)
-    gates = [Gate(name, cost) for name in budgets if cost]
     work = None if step_run.running else step_run.step.work(step_run)
-    for gate in gates + [
-        Gate(name, work.cost_units) for name in budgets if work and work.cost_units
-    ]:
+    whole = work.cost_units if work else 0
+    tight = [name for name in budgets if not readings[name].has_room(max(cost, whole))]
+    gates = [Gate(name, cost) for name in tight if cost]
+    for gate in gates + [Gate(name, whole) for name in tight if whole]:
         reading = readings[gate.meter]
         if gate.is_hopeless(reading) and (refusal := gate.refusal(reading)):
             progression.exceed(run, step_run.step.name, refusal)
@@ -165,7 +165,7 @@ def _passes_gates(
     if earlier and earlier.meter in budgets and not earlier.is_hopeless(readings[earlier.meter]):
         gates.insert(0, earlier)  # A deferred attempt needs room for its hold, too.
     if not cost:
-        gates += [Gate(name, 0) for name in budgets if readings[name].kept_free == CLOSED]
+        gates += [Gate(name, 0) for name in tight if readings[name].kept_free == CLOSED]
     gates += call.gates(tenant)
     contested = rivals.meters if rivals and not rivals.lets_in(earlier) else ()
     for gate in gates:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from ..budgets.units import CostUnit
 from ..errors import BudgetExceededError, RunStateError
 from ..events.lifecycle import Dispatched, Signaled, SignalRefused
 from ..events.messages import SessionLeft
@@ -101,14 +102,14 @@ def end(run: Run) -> None:
             controls.cancel(run, "Its session was ended.")
 
 
-def stop_of(run: Run) -> BudgetExceededError:
+def stop_of(run: Run, unit: CostUnit) -> BudgetExceededError:
     """What senders and waiters are told while a budget has the session's run stopped."""
     failure, tie = run.progress.failure, run.progress.session
     assert failure is not None
     assert tie is not None
     figures = failure.limit or "", failure.allowed or 0, failure.needed or 0, failure.owner
     error = BudgetExceededError(*figures)
-    error.args = (f"The session {tie.key!r} is stopped. {failure.message}",)
+    error.args = (f"The session {tie.key!r} is stopped. {unit.reworded(failure.message)}",)
     return error
 
 

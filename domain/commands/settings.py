@@ -27,6 +27,7 @@ from ..model import Event
 from ..scheduling import cron
 from ..values import ids
 
+COST_UNIT_STREAM = ids.stream_id("cost_unit", "")
 TEMPLATES_STREAM = ids.stream_id("budget_templates", "")
 
 _STAND_IN = "It was the first to be used, before any was published."

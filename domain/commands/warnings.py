@@ -1,9 +1,9 @@
 """Warning, once for each period and limit, that a shared budget is running out."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import NamedTuple
 
-from ..arguments import MAX_COUNT
 from ..budgets import meters
 from ..budgets.meters import Reading
 from ..events.budgets import BudgetWarned, WarningIssued
@@ -12,13 +12,17 @@ from ..run.meter_readings import MeterReadings
 from ..values import ids
 from .settings import Setting
 
+_ANY = 2**62
+
 
 class Premise(NamedTuple):
-    """What a meter must have spent before this charge is committed, for its verdict to hold."""
+    """How a meter must stand before this charge is committed, for its verdict to hold."""
 
     meter: str
-    least: int
-    most: int
+    ceiling: int | None
+    period_ends_at: datetime | None
+    least_spent: int
+    most_spent: int
 
 
 class Watch:
@@ -44,22 +48,25 @@ class Watch:
             earlier, self._latest = self._latest, readings.follow(run)
             for name in watched:
                 if (spent := self._latest[name].spent) > earlier[name].spent:
-                    self._judge(name, readings[name], spent - self._first[name].spent)
+                    reading, charged = readings[name], spent - self._first[name].spent
+                    least, most = self._judge(name, reading)
+                    terms = name, reading.ceiling, reading.frees_at
+                    self.premises.append(Premise(*terms, least - charged, most - charged))
 
-    def _judge(self, meter: str, reading: Reading, charged: int) -> None:
-        used, threshold = reading.amounts.spent, reading.warns_from
-        if used < threshold:
-            self.premises.append(Premise(meter, -MAX_COUNT, threshold - 1 - charged))
-            return
+    def _judge(self, meter: str, reading: Reading) -> tuple[int, int]:
+        """Returns the least and the most that may be spent for the verdict to be the same."""
+        used = reading.amounts.spent
+        if used < reading.warns_from:
+            return -_ANY, reading.warns_from - 1
         if not reading.is_warned:
             _, name = meters.kind_and_owner(meter)
             allowed, ends_at = reading.ceiling, reading.frees_at
             stream_id = ids.stream_id("warning", f"{allowed} {ends_at} {name}")
             if self._is_issued(stream_id):
-                return
+                return -_ANY, _ANY
             self._run.record(BudgetWarned, owner=name, allowed=allowed, used=used)
             self.issued.append(stream := Setting(stream_id, None, self._run.now))
             stream.record(WarningIssued, name=name, allowed=allowed, period_ends_at=ends_at)
             reading.is_warned = True
         # If the warning's own write is refused, a later one of its batch may be the first.
-        self.premises.append(Premise(meter, used - charged, used - charged))
+        return used, used

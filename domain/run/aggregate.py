@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from eventsourcing.domain import BaseAggregate, OriginatorVersionError
 
+from ..budgets.meters import Amounts
 from ..definitions.definition import Definition
 from ..definitions.steps.base import Step
 from ..model import Event
@@ -31,6 +32,9 @@ class RunEvent(Event):
 
 
 class Run(BaseAggregate[str]):
+    known_shares: tuple[tuple[int, int], dict[str, Amounts]] | None = None
+    """The last answer of `meter_readings.shares`, and the moment that it is about."""
+
     def __init__(self, definition: Definition, progress: Progress) -> None:
         self.definition = definition
         self.progress = progress

@@ -11,6 +11,13 @@ _NOTHING = Amounts()
 
 def shares(run: Run) -> dict[str, Amounts]:
     """The run's part in each meter. A commit adds the difference between two of these."""
+    moment = run.version, run.progress.budget.underway  # A first attempt can start with no event.
+    if run.known_shares is None or run.known_shares[0] != moment:
+        run.known_shares = moment, _shares(run)
+    return run.known_shares[1]
+
+
+def _shares(run: Run) -> dict[str, Amounts]:
     progress = run.progress
     budget, taken = progress.budget, {}
     origin, usage = progress.origin, (budget.cost_units, budget.started_workflows)
@@ -86,7 +93,7 @@ class MeterReadings:
         if not run.is_metered:
             return {}
         earlier, now = self._counted.get(run.id, {}), shares(run)
-        if now != earlier:
+        if now is not earlier:
             for name, change in difference(earlier, now).items():
                 self.add(name, change)
             self._counted[run.id] = now

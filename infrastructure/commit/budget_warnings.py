@@ -24,8 +24,16 @@ class Warnings:
     def save(self, watch: Watch, write: Write) -> None:
         """When the decision is complete, and before its run is saved."""
         watch.look()
-        for meter, least, most in watch.premises:
-            write.rows["premises"].append({"meter": meter, "least": least, "most": most})
+        for meter, ceiling, ends_at, least, most in watch.premises:
+            write.rows["premises"].append(
+                {
+                    "meter": meter,
+                    "ceiling": ceiling,
+                    "period_ends_at": ends_at and ends_at.timestamp(),
+                    "least": least,
+                    "most": most,
+                }
+            )
             write.claims.add(("premise", meter))
         for stream in watch.issued:
             assert stream.new_event

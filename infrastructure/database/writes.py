@@ -6,7 +6,7 @@ Besides events and snapshots, a write has rows in sections. These are conditions
     keys           each idempotency key is unused; it is then taken
     open_queues    none is paused
     draws          changes to meters; `must_fit`, where given, fits under the ceiling
-    premises       what a meter has spent is within these bounds, on which a warning was judged
+    premises       a meter stands as it did when a warning was judged
 
 The others change a projection: new_runs, changed_runs, ended_runs, tags, work, done_work, watches,
 cancellations, ceilings, templates, top_ups, stopped_runs, continued_runs, new_periods,
@@ -145,19 +145,19 @@ def _summed(changes: list[Row]) -> list[Row]:
 
 
 def _joint_premises(writes: Sequence[Write]) -> list[Row]:
-    """One row per meter, about the time before the batch. A write's own count those before it."""
-    by_meter: dict[str, Row] = {}
+    """These are about the time before the batch, and a write's own count the writes before it."""
+    joint: dict[tuple[object, ...], Row] = {}
     spent: defaultdict[str, int] = defaultdict(int)
     for write in writes:
         for premise in write.rows.get("premises", ()):
             meter = premise["meter"]
             least, most = premise["least"] - spent[meter], premise["most"] - spent[meter]
-            if row := by_meter.get(meter):
+            if row := joint.get(terms := (meter, premise["ceiling"], premise["period_ends_at"])):
                 least, most = max(least, row["least"]), min(most, row["most"])
-            by_meter[meter] = {"meter": meter, "least": least, "most": most}
+            joint[terms] = premise | {"least": least, "most": most}
         for change in write.rows.get("draws", ()):
             spent[change["meter"]] += change["spent"]
-    return list(by_meter.values())
+    return list(joint.values())
 
 
 def turn_after(conflicts: int, holder: str, now: float) -> tuple[str, float] | None:

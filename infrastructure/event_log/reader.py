@@ -5,9 +5,11 @@ from typing import TypeVar
 
 from eventsourcing.persistence import EventStore
 
+from ...domain.budgets.units import CostUnit
+from ...domain.commands.settings import COST_UNIT_STREAM
 from ...domain.definitions.definition import Definition
 from ...domain.errors import DamagedStreamError, WorkflowNotFoundError
-from ...domain.events.settings import DefinitionRecorded
+from ...domain.events.settings import CostUnitSet, DefinitionRecorded
 from ...domain.model import Event
 from ...domain.values import ids
 from ..database.base import Reader
@@ -31,6 +33,10 @@ class LogReader:
     def latest(self, stream_id: str, kind: type[AnEvent]) -> AnEvent | None:
         events = self.events.get(stream_id, desc=True, limit=1)
         return next((event for event in events if isinstance(event, kind)), None)
+
+    def cost_unit(self) -> CostUnit:
+        latest = self.latest(COST_UNIT_STREAM, CostUnitSet)
+        return CostUnit(latest.unit if latest else None)
 
     def _read_definition(self, definition_hash: str) -> Definition:
         event = self.latest(ids.stream_id("definition", definition_hash), DefinitionRecorded)

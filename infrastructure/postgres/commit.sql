@@ -37,7 +37,9 @@ BEGIN
         meter text, prefix text, ceiling bigint, per text, timezone text, period_ends_at float8, warn_at float8
     ) LOOP
         UPDATE reins_meters m SET per = t.per, timezone = t.timezone,
-            period_ends_at = t.period_ends_at, warn_at = t.warn_at, template = t.meter,
+            warn_at = t.warn_at, template = t.meter,
+            period_ends_at = CASE WHEN (m.per, m.timezone) = (t.per, t.timezone)
+                THEN greatest(m.period_ends_at, t.period_ends_at) ELSE t.period_ends_at END,
             ceiling = t.ceiling + CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
             topped_up = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
             spent = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.spent END
@@ -146,8 +148,11 @@ BEGIN
     IF batch ? 'premises' THEN
         objections := objections || to_jsonb(ARRAY(
             SELECT ARRAY['premise', p.meter]
-            FROM jsonb_to_recordset(batch -> 'premises') p(meter text, "least" bigint, most bigint)
-            WHERE (SELECT spent FROM reins_meters WHERE name = p.meter) NOT BETWEEN p."least" AND p.most
+            FROM jsonb_to_recordset(batch -> 'premises') p(
+                meter text, ceiling bigint, period_ends_at float8, "least" bigint, most bigint
+            ) JOIN reins_meters m ON m.name = p.meter
+            WHERE m.spent NOT BETWEEN p."least" AND p.most
+                OR (m.ceiling, m.period_ends_at) IS DISTINCT FROM (p.ceiling, p.period_ends_at)
         ));
     END IF;
 
@@ -280,7 +285,10 @@ BEGIN
         SELECT * FROM jsonb_to_recordset(batch -> 'ceilings')
             c(meter text, ceiling bigint, per text, timezone text, period_ends_at float8, warn_at float8)
         ON CONFLICT (name) DO UPDATE SET per = excluded.per, timezone = excluded.timezone,
-            period_ends_at = excluded.period_ends_at, warn_at = excluded.warn_at, template = NULL,
+            warn_at = excluded.warn_at, template = NULL,
+            -- A setting that was decided before midnight must not take the meter back to that day.
+            period_ends_at = CASE WHEN (m.per, m.timezone) = (excluded.per, excluded.timezone)
+                THEN greatest(m.period_ends_at, excluded.period_ends_at) ELSE excluded.period_ends_at END,
             ceiling = excluded.ceiling + CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
             topped_up = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.topped_up END,
             spent = CASE WHEN m.period_ends_at <= now THEN 0 ELSE m.spent END;

@@ -31,6 +31,7 @@ _ROUTINES = (
     "mailbox.sql",
     "chunks.sql",
     "commit.sql",
+    "meters.sql",
     "work.sql",
     "maintenance.sql",
 )

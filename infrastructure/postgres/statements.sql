@@ -149,3 +149,6 @@ SELECT (SELECT max(notification_id) FROM reins_events), (
 
 -- name: reserve_run
 SELECT reins_reserve_run(CAST(:id AS uuid), CAST(:subject AS int), CAST(:run_id AS uuid), :lapsed_at, :until)
+
+-- name: meters
+SELECT * FROM reins_read_meters(:names, :now)

@@ -33,7 +33,8 @@ WHERE m.period_ends_at <= :now OR coalesce(:ceiling, m.ceiling) < :must_fit
     + (SELECT coalesce(sum(count), 0) FROM reins_permits WHERE meter = :meter AND expires_at > :now)
 
 -- name: object.premises
-SELECT 'premise', name FROM reins_meters WHERE name = :meter AND spent NOT BETWEEN :least AND :most
+SELECT 'premise', name FROM reins_meters WHERE name = :meter
+    AND (spent NOT BETWEEN :least AND :most OR ceiling IS NOT :ceiling OR period_ends_at IS NOT :period_ends_at)
 
 -- name: object.holders
 SELECT 'session', :id FROM (SELECT 1) LEFT JOIN reins_sessions s ON s.id = :id
@@ -162,8 +163,9 @@ WHERE status NOT IN ('completed', 'failed', 'cancelled')
 -- name: apply.ceilings
 INSERT INTO reins_meters (name, ceiling, per, timezone, period_ends_at, warn_at)
 VALUES (:meter, :ceiling, :per, :timezone, :period_ends_at, :warn_at)
-ON CONFLICT (name) DO UPDATE SET per = :per, timezone = :timezone,
-    period_ends_at = :period_ends_at, warn_at = :warn_at, template = NULL,
+ON CONFLICT (name) DO UPDATE SET per = :per, timezone = :timezone, warn_at = :warn_at, template = NULL,
+    period_ends_at = CASE WHEN per = :per AND timezone = :timezone
+        THEN max(period_ends_at, :period_ends_at) ELSE :period_ends_at END,
     ceiling = :ceiling + CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
     topped_up = CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
     spent = CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END
@@ -174,8 +176,9 @@ ON CONFLICT (name) DO UPDATE
 SET spent = spent + :spent, reserved = reserved + :reserved, held = held + :held
 
 -- name: apply.templates
-UPDATE reins_meters SET per = :per, timezone = :timezone,
-    period_ends_at = :period_ends_at, warn_at = :warn_at, template = :meter,
+UPDATE reins_meters SET per = :per, timezone = :timezone, warn_at = :warn_at, template = :meter,
+    period_ends_at = CASE WHEN per = :per AND timezone = :timezone
+        THEN max(period_ends_at, :period_ends_at) ELSE :period_ends_at END,
     ceiling = :ceiling + CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
     topped_up = CASE WHEN period_ends_at <= :now THEN 0 ELSE topped_up END,
     spent = CASE WHEN period_ends_at <= :now THEN 0 ELSE spent END

@@ -142,3 +142,20 @@ SELECT m.name, m.reserved + m.held, CAST(coalesce(sum(w.own), 0) AS bigint),
 FROM reins_meters m
 LEFT JOIN reins_waiting_holds w ON w.meter = m.name
 WHERE m.name IN (SELECT value FROM json_each(:names)) GROUP BY m.name
+
+-- name: meters
+-- A name that has no row yet reads as its template does. Of the templates that begin a name, the
+-- last in their order is the longest.
+SELECT n.key, m.name, m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
+    m.warn_at, m.topped_up, m.template,
+    (SELECT CAST(sum(count) AS bigint) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
+    (SELECT min(expires_at) FROM reins_permits WHERE meter = n.key AND expires_at > :now),
+    (SELECT max(kept_free) FROM reins_waiting_holds WHERE meter = n.key)
+FROM json_each(:names) n LEFT JOIN reins_meters m ON m.name = coalesce(
+    (SELECT name FROM reins_meters WHERE name = n.key),
+    (
+        SELECT name FROM reins_meters WHERE name > 'template:' AND name <= 'template:' || n.key
+            AND name = substr('template:' || n.key, 1, length(name))
+        ORDER BY name DESC LIMIT 1
+    )
+)

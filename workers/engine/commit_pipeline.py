@@ -4,19 +4,24 @@ Small writes go together, a round's at a time. Large ones go apart, one commit a
 """
 
 from bisect import insort
+from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
+from ...domain.budgets.meters import Reading
 from ...infrastructure.commit import writer
 from ...infrastructure.commit.writer import Verdict
+from ...infrastructure.projections import meter_table
 from ...infrastructure.store import Store
 from .background import Background
 from .backpressure import place_in_line
 from .decisions import Decision
 
 _LEAST_WRITES_WORTH_A_THREAD = 4
+_MARGIN = 4
+"""A meter is far from its limit if it has room for so many times what is being committed."""
 
 Verdicts = list[tuple[Decision, Verdict]]
 
@@ -29,6 +34,8 @@ class _Commit(NamedTuple):
 class CommitPipeline:
     def __init__(self, store: Store, background: Background) -> None:
         self._writer = store.writer
+        self._database = store.database
+        self._is_near_a_limit = False
         self._depth = store.database.commits_at_once
         self._background = background
         self._unsent: list[Decision] = []
@@ -89,17 +96,33 @@ class CommitPipeline:
             verdicts += large.verdicts.result()
         return verdicts
 
-    def wait_for_meters(self, names: Collection[str]) -> None:
-        """Until a reading would show this worker's own small writes. Any thread may call this."""
+    def read_meters(self, names: Collection[str]) -> dict[str, Reading]:
+        """Near a limit, this waits to see the worker's own small writes. Any thread may call it."""
+        drawn, commits = Counter[str](), set[Future[Verdicts]]()
         for commit in self._small:
-            rows = (
-                row
-                for each in commit.decisions
-                for section in ("draws", "waiting_holds")
-                for row in each.write.rows.get(section, ())
-            )
-            if not commit.verdicts.done() and any(row["meter"] in names for row in rows):
-                commit.verdicts.result()
+            for decision in () if commit.verdicts.done() else commit.decisions:
+                for row in decision.write.rows.get("draws", ()):
+                    if row["meter"] in names:
+                        drawn[row["meter"]] += (
+                            abs(row["spent"]) + abs(row["reserved"]) + abs(row["held"])
+                        )
+                        commits.add(commit.verdicts)
+
+        def read() -> dict[str, Reading]:
+            found = meter_table.read_readings(self._database, names)
+            if drawn:
+                self._is_near_a_limit = not all(
+                    found[name].is_unmoved_by(_MARGIN * amount) for name, amount in drawn.items()
+                )
+            return found
+
+        if not self._is_near_a_limit:
+            found = read()
+            if not self._is_near_a_limit:
+                return found
+        for verdicts in commits:
+            verdicts.result()
+        return read()
 
     def wait_for_all(self) -> None:
         for commit in filter(None, (*self._small, self._large)):

@@ -98,7 +98,7 @@ class Committer:
         cached, run = decision.cached, decision.run
         for span in decision.spans:
             tracing.end(span)
-        logs.note(run, decision.events)
+        logs.note(run, decision.events, decision.cost_unit)
         cached.conflicts, cached.backup = 0, None
         cached.share -= decision.share
         cached.driver.confirm()

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from ...application.runtime import Runtime
+from ...domain.budgets.units import CostUnit
 from ...domain.commands import attempts, controls, progression
 from ...domain.commands.attempts import Ticket
 from ...domain.commands.warnings import Watch
@@ -19,7 +20,7 @@ from ...infrastructure.database.writes import Write
 from ...infrastructure.projections import lanes
 from ...infrastructure.tracing import Ending
 from ..chores import child_runs
-from ..handlers.placements import Rejoining, Request
+from ..handlers.placements import Placement, Rejoining, Request
 from ..handlers.reports import Report
 from .backpressure import Backpressure
 from .outside_news import NOTHING_HEARD, OutsideNews
@@ -48,6 +49,8 @@ class Decision:
     events: list[RunEvent] = field(default_factory=list)
     spans: tuple[Ending, ...] = ()
     """Of the children that it starts. They are ended, and so exported, only once it is durable."""
+    cost_unit: CostUnit = CostUnit()  # noqa: RUF009 (it is frozen)
+    """For logging a refusal or a warning."""
     is_awaiting_others: bool = False
     """Its claims are kept, and it is decided again shortly: other runs or workers are behind."""
 
@@ -68,6 +71,14 @@ class Decider:
     """When the round did."""
     is_crowded: bool
     """With handlers that wait for holds."""
+
+    _cost_unit: CostUnit | None = None
+
+    @property
+    def cost_unit(self) -> CostUnit:
+        """Most rounds word no refusal, and so do not read it."""
+        self._cost_unit = self._cost_unit or self.runtime.cost_unit()
+        return self._cost_unit
 
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
@@ -106,6 +117,8 @@ class Decider:
         decision.is_late = self.thread.blocked is not None
         if watch:
             warnings.save(watch, decision.write)
+        if (run.progress.failure and run.progress.failure.limit) or (watch and watch.issued):
+            decision.cost_unit = self.cost_unit
         self.readings.follow(run)
         if news.is_awaited and not run.has_ended:
             decision.is_awaiting_others, decision.claimed = True, frozenset()
@@ -124,6 +137,8 @@ class Decider:
                     watch.look()
         for request in requests:
             request.apply(run, self.readings)
+            if isinstance(request, Placement) and (error := request.refusal):
+                error.args = (self.cost_unit.reworded(str(error)),)
 
     def _start(self, decision: Decision, slots: int) -> None:
         run, readings, worker = decision.run, self.readings, self.capabilities.worker

@@ -8,7 +8,7 @@ round need not wait for that commit: it decides for the runs that have none in f
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -16,13 +16,12 @@ from itertools import islice
 from ...application.commands import topping_up
 from ...application.runtime import Runtime
 from ...application.sessions import starting
-from ...domain.budgets.meters import Reading
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure.chunks.writer import ChunkWriter
 from ...infrastructure.database.writes import Stored, turn_after
-from ...infrastructure.projections import lanes, meter_table
+from ...infrastructure.projections import lanes
 from ..chores import schedule_ticks
 from ..handlers.launcher import Launcher
 from ..telemetry import logs
@@ -129,7 +128,7 @@ class Engine:
         if self._pipeline.is_full:
             return True
         self.room.look()
-        readings = MeterReadings(self._read_meters)
+        readings = MeterReadings(self._pipeline.read_meters)
         has_claimed = self._claim(self._backpressure.claimable(capabilities), readings)
         if len(self.agenda.due) < self._least_per_round():
             return has_claimed
@@ -188,10 +187,6 @@ class Engine:
         if not self._pipeline.is_busy:
             return 1
         return _NEVER if self._pipeline.is_full else max(self._settings.concurrency // 4, 1)
-
-    def _read_meters(self, names: Collection[str]) -> dict[str, Reading]:
-        self._pipeline.wait_for_meters(names)
-        return meter_table.read_readings(self._store.database, names)
 
     def _end_if_replaced(self, thread: EngineThread, outcome: Outcome) -> None:
         if thread.blocked:

@@ -15,6 +15,7 @@ from ...domain.budgets.deadlocks import Way, WayOut
 from ...domain.commands import attempts, queueing, spending
 from ...domain.commands.attempts import Ticket
 from ...domain.commands.spending import KeptOut, Refused
+from ...domain.errors import BudgetExceededError
 from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.run.progress import WaitingHold
@@ -111,6 +112,10 @@ class Placement(Request):
         queueing.leave(run, self.queued, readings)
         if not (self._outcome or self.is_withdrawn):
             self._outcome = spending.place(run, ticket, step_run, self.amount, self.labels)
+
+    @property
+    def refusal(self) -> BudgetExceededError | None:
+        return self._outcome.error if isinstance(self._outcome, Refused) else None
 
     def _may_go_out_of_turn(self) -> bool:
         """One that has spent and cannot wait would pay twice for stepping back."""

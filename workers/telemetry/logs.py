@@ -4,7 +4,9 @@ import asyncio
 import logging
 from contextvars import ContextVar
 
-from ...domain.errors import DatabaseError
+from ...domain.budgets.units import CostUnit
+from ...domain.errors import BudgetExceededError, DatabaseError
+from ...domain.events.budgets import BudgetWarned
 from ...domain.events.code import Blocked
 from ...domain.events.lifecycle import BudgetExceeded, Cancelled, Completed, Failed
 from ...domain.events.tasks import AttemptFailed
@@ -13,7 +15,7 @@ from ...infrastructure.logger import logger
 from . import spans
 
 _ENDINGS = frozenset({BudgetExceeded, Cancelled, Completed, Failed})
-_TOLD = _ENDINGS | {AttemptFailed, Blocked}
+_TOLD = _ENDINGS | {AttemptFailed, Blocked, BudgetWarned}
 
 
 current_run_id = ContextVar("reins_run_id", default="-")
@@ -30,14 +32,14 @@ class RunIdFilter(logging.Filter):
         return getattr(asyncio._get_running_loop(), "is_live", True)  # Only a workflow's has it.
 
 
-def note(run: Run, events: list[RunEvent]) -> None:
+def note(run: Run, events: list[RunEvent], unit: CostUnit) -> None:
     has_ending = False
     for event in events:
         if type(event) in _TOLD:
             has_ending |= type(event) in _ENDINGS
             level = logging.INFO if isinstance(event, Completed | Cancelled) else logging.WARNING
             if logger.isEnabledFor(level):
-                logger.log(level, "Run %s %s", run.id, _what(event), extra={"run_id": run.id})
+                logger.log(level, "Run %s %s", run.id, _what(event, unit), extra={"run_id": run.id})
     if has_ending and run.has_ended:
         spans.report_end(run)
 
@@ -68,7 +70,7 @@ def set_aside(run_id: str, error: BaseException) -> None:
     logger.error("Run %s was set aside: %s", run_id, error, exc_info=trace, extra=extra)
 
 
-def _what(event: RunEvent) -> str:
+def _what(event: RunEvent, unit: CostUnit) -> str:
     """Users' text is quoted, so that it cannot forge a line or steer a terminal."""
     match event:
         case AttemptFailed():
@@ -76,8 +78,11 @@ def _what(event: RunEvent) -> str:
         case Failed():
             return f"failed{_at(event.failure.step)}: {str(event.failure)!r}"
         case BudgetExceeded():
-            figures = f"allows {event.allowed}, and it needs {event.needed}"
-            return f"stopped{_at(event.step)}: {event.limit} {figures}"
+            error = BudgetExceededError(event.limit, event.allowed, event.needed, event.owner)
+            return f"stopped{_at(event.step)}: {unit.reworded(str(error))}".removesuffix(".")
+        case BudgetWarned():
+            used, allowed = unit.shown(event.used), unit.shown(event.allowed)
+            return f"took the shared budget {event.owner!r} to {used} of {allowed}"
         case Blocked():
             return f"is blocked: its history has {event.recorded}, not {event.asked}"
         case _:

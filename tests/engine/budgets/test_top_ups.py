@@ -6,6 +6,9 @@ import pytest
 
 from reins import ArgumentError, Worker
 from reins.application.reins import runtime_of
+from reins.domain.commands import settings
+from reins.domain.values import ids
+from reins.infrastructure.database.writes import Write
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.projections import stopped_runs
 from support.sql import execute
@@ -127,3 +130,34 @@ def test_a_bad_top_up_changes_nothing(app, url):
         with pytest.raises(ArgumentError, match=cause):
             app.top_up(name, amount)
     assert (limit(app), len(execute(url, "SELECT 1 FROM reins_events"))) == (5, 1)
+
+
+def test_a_setting_that_lands_after_midnight_leaves_the_new_day_alone(app, sandbox, flow):
+    app.set_shared_budget("acme", 5, per="day")
+    store = runtime_of(app).store
+    late = store.setting(ids.stream_id("shared_budget", "acme"))
+    settings.set_shared_budget(late, "acme", settings.Terms(6, "day"))
+    sandbox.jump(app.shared_budget("acme").period_ends_at - sandbox.now())
+    sandbox.result(flow.dispatch(charge_to="acme"))
+    app.top_up("acme", 10)
+    store.save_setting(late, write := Write())
+    store.writer.commit(write)
+    assert (limit(app), balance(app)) == (16, (3, 0))
+
+
+def test_a_stopped_session_goes_on_unless_it_was_ended(app):
+    work = app.step(name="work", cost_units=3)(lambda: None)
+
+    @app.workflow("chat").as_code
+    async def chat(run, state):
+        message = await run.receive("say")
+        message.reply(await run.step(work) or "Hello")
+
+    app.set_shared_budget("acme", 1)
+    kept, _ = (app.signal(app.session(chat, key, charge_to="acme"), "say") for key in "ab")
+    Worker(app).run_until_idle()
+    app.end_session("b")
+    app.top_up("acme", 10)
+    Worker(app).run_until_idle()
+    assert (app.wait_for_reply(kept, 0), balance(app)) == ("Hello", (3, 0))
+    assert verifying.verify(runtime_of(app).store) == []

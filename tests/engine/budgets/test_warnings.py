@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from reins import Worker
+from reins import BudgetExceededError, Worker, usd
 
 from .ledgers import finish, imported
 
@@ -88,3 +88,27 @@ def test_a_hold_warns_when_it_is_charged_and_not_while_it_is_open(app):
     finish(app, flow)
     finish(app, flow, {"cancels": True})
     assert (seen, warnings(app)) == ([], [("acme", 20, 9)])
+
+
+def test_warnings_and_refusals_are_told_in_the_cost_unit(app, caplog, calls):
+    @app.step
+    def ask(ctx):
+        for _ in range(2):
+            try:
+                with ctx.spend(up_to=usd("0.75")):
+                    pass
+            except BudgetExceededError as error:
+                calls.append((str(error), error.needed))
+                raise
+
+    app.set_cost_unit("usd")
+    app.set_shared_budget("acme", usd(1), warn_at=0.5)
+    status = finish(app, app.workflow("flow").then(ask, cost_units=0).charge_to("acme"))
+    refusal = "the shared budget 'acme' allows $1.00, and it needs $1.50"
+    assert calls == [(f"{refusal}.", 1_500_000)]
+    assert [message.removeprefix(f"Run {status.id} ") for message in caplog.messages] == [
+        "took the shared budget 'acme' to $0.75 of $1.00",
+        f"stopped at 'ask': {refusal}",
+    ]
+    assert refusal in status.failure.message
+    assert app.replay(status.id) == status
