@@ -83,6 +83,10 @@ FROM json_array_elements_text(CAST(:ids AS json)) wanted (id), LATERAL (
     SELECT * FROM reins_inbox WHERE stream_id = CAST(wanted.id AS uuid) ORDER BY number LIMIT 1
 ) oldest
 
+-- name: inbox_sizes
+SELECT id, (SELECT coalesce(sum(octet_length(letter)), 0) FROM reins_inbox WHERE stream_id = CAST(id AS uuid))
+FROM json_array_elements_text(CAST(:ids AS json)) wanted (id)
+
 -- name: claim
 CALL reins_claim(CAST(:wanted AS jsonb), :now, :until, NULL)
 

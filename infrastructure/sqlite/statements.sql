@@ -51,6 +51,10 @@ RETURNING number
 SELECT stream_id, number, letter FROM json_each(:ids) a CROSS JOIN reins_inbox
     ON number = (SELECT min(number) FROM reins_inbox WHERE stream_id = a.value)
 
+-- name: inbox_sizes
+SELECT a.value, (SELECT coalesce(sum(length(letter)), 0) FROM reins_inbox WHERE stream_id = a.value)
+FROM json_each(:ids) a
+
 -- name: last_position
 SELECT max(notification_id) FROM reins_events
 

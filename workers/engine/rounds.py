@@ -34,6 +34,7 @@ from .commit_pipeline import CommitPipeline
 from .commits import Committer
 from .decisions import Decider, Decision
 from .eager_starts import EagerStarts
+from .inbox_work import InboxWork
 from .late_settlements import LateSettlements
 from .loading import Loader
 from .open_attempts import OpenAttempts
@@ -102,6 +103,7 @@ class Engine:
             self.stragglers,
             self._backpressure,
         )
+        self._inbox = InboxWork(runtime, self._background)
         self._started_at: datetime | None = None
         self._most_per_round = max(settings.concurrency // 2, _LEAST_RUNS_PER_ROUND)
 
@@ -110,7 +112,7 @@ class Engine:
         pipeline, slots = self._pipeline, self.slots
         if self._backpressure.release(pipeline.has_room_for_large):
             self.claims.is_hinted = True
-        if pipeline.can_send or self._loader.can_go_on:
+        if pipeline.can_send or self._loader.can_go_on or self._inbox.can_go_on:
             until = 0.0
         elif not (slots.is_closed or pipeline.is_busy):
             until = min(until, self.claims.due_at(slots.free, is_busy=False))
@@ -125,6 +127,8 @@ class Engine:
         self._take_back_stragglers()
         self._committer.commit()
         self._loader.follow_large()
+        if self._inbox.follow_large():
+            self.claims.is_hinted = True
         if self._pipeline.is_full:
             return True
         self.room.look()
@@ -156,7 +160,9 @@ class Engine:
 
     def is_working(self) -> bool:
         """Whether anything is in flight that matters, which a handler that timed out does not."""
-        return bool(self.slots.lent) or any(map(_is_working, self.cache.in_hand.values()))
+        if self.slots.lent or self._inbox.is_working:
+            return True
+        return any(map(_is_working, self.cache.in_hand.values()))
 
     def leave_behind(self, blocked: BlockedCall) -> None:
         """Called before a new thread takes over, which commits what this round had decided."""
@@ -237,7 +243,7 @@ class Engine:
         self.claims.is_hinted |= topping_up.do_due_work(self._store, [each[:2] for each in taken])
         if with_commands:
             self.claims.is_hinted = True
-            self._runtime.inbox.process_readable(with_commands)
+            self._inbox.process(with_commands)
         self._load_new(claim.firsts)
         return bool(taken)
 

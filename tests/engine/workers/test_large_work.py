@@ -1,10 +1,12 @@
 """A large load, decision or commit holds up no small one, and memory is bounded by bytes."""
 
+import sqlite3
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
+import psycopg
 import pytest
 from pydantic import BaseModel, field_serializer, field_validator
 
@@ -122,6 +124,22 @@ def test_a_large_load_holds_up_no_small_one(app, noop, stalling, bystander):
         assert reached.wait(PATIENCE)
         assert bystander()
     with Worker(app):
+        assert app.result(run_id, PATIENCE) == {"text": LARGE}
+
+
+def test_a_large_dispatch_in_a_transaction_holds_up_no_small_one(
+    app, url, noop, stalling, bystander
+):
+    flow, path = app.workflow("w").then(noop), url.removeprefix("sqlite:///")
+    with (
+        Worker(app),
+        closing(psycopg.connect(url) if path == url else sqlite3.connect(path)) as own,
+    ):
+        with stalling(runtime_of(app).database, "commit", is_large) as reached:
+            run_id = flow.dispatch({"text": LARGE}, connection=own)
+            own.commit()
+            assert reached.wait(PATIENCE)
+            assert bystander()
         assert app.result(run_id, PATIENCE) == {"text": LARGE}
 
 
