@@ -6,6 +6,7 @@ from fastapi import FastAPI
 
 from ..problems import MEDIA_TYPE, Problem
 from . import commands, events, ledger, queries, sessions, settings, streams
+from .server_sent import EVENT_SCHEMA, EventStreamResponse
 
 _PROBLEM: dict[str, Any] = {"model": Problem, "description": "The request was refused."}
 
@@ -18,11 +19,14 @@ def add_to(site: FastAPI) -> None:
 
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
-    """Add what FastAPI cannot see: the guard's token, and the media type of problems."""
+    """Add what FastAPI cannot see: the guard's token, problems' media type, and events' form."""
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"token": []}, {}]
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     for operations in document["paths"].values():
         for operation in operations.values():
             operation["responses"]["default"]["content"] = content
+            answers = operation["responses"].get("200", {}).get("content", {})
+            if EventStreamResponse.media_type in answers:
+                answers[EventStreamResponse.media_type] = {"itemSchema": EVENT_SCHEMA}
     return document

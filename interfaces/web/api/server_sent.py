@@ -13,6 +13,15 @@ _KEEP_ALIVE_SECONDS = 25.0  # Proxies commonly close a connection after 30 or 60
 _HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _OPENING = "retry: 1000\n\n"
 
+EVENT_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "event": {"type": "string"},
+        "data": {"type": "string"},
+    },
+}
+
 
 def event(position: int, data: str, name: str | None = None) -> str:
     """`data` must be one line, as JSON is."""
