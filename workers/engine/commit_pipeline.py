@@ -98,7 +98,8 @@ class CommitPipeline:
 
     def read_meters(self, names: Collection[str]) -> dict[str, Reading]:
         """Near a limit, this waits to see the worker's own small writes. Any thread may call it."""
-        drawn, commits = Counter[str](), set[Future[Verdicts]]()
+        drawn = Counter[str]()
+        commits: set[Future[Verdicts]] = set()
         for commit in self._small:
             for decision in () if commit.verdicts.done() else commit.decisions:
                 for row in decision.write.rows.get("draws", ()):
