@@ -26,6 +26,11 @@ def test_every_call_of_the_app_has_an_operation(local):
         "history": "get_history",
         "events": "list_events",
         "shared_budget": "get_shared_budget",
+        "charges": "list_charges",
+        "usage": "get_usage",
+        "session": "signal_session",
+        "wait_for_reply": "get_reply",
+        "stream": "stream_run",
     }
     calls = {name for name, _ in inspect.getmembers(Reins, inspect.isfunction) if name[0] != "_"}
     for_python_only = {"step", "workflow", "register", "close"}
