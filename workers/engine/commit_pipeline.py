@@ -107,7 +107,7 @@ class CommitPipeline:
                         drawn[row["meter"]] += (
                             abs(row["spent"]) + abs(row["reserved"]) + abs(row["held"])
                         )
-                        commits.add(commit.verdicts)
+                        commits[commit.verdicts] = None
 
         def read() -> dict[str, Reading]:
             found = meter_table.read_readings(self._database, names)
