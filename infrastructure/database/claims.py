@@ -16,6 +16,8 @@ class Wanted(NamedTuple):
     crew: str
     """The same for workers that can run the same work. They share their place among the seats."""
     worker: str
+    is_quiet: bool = False
+    """The last claim found one task at most, and left none. A store may expect the same."""
     releases: Sequence[Row] = ()
     """From `parked` to `lane`: a `number` of a `meter`'s rows, with amounts from `low` to `high`.
     A `seat` or a `since`, unless it is null, replaces theirs."""

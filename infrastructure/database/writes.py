@@ -27,7 +27,6 @@ from .wakeups import CHUNKS
 Row = dict[str, Any]
 
 _MAX_MESSAGES_PER_NOTICE = 200  # PostgreSQL takes 8,000 bytes, and a run id is 36.
-_SECTIONS_OF_A_STEP = {"streams", "changed_runs", "open_queues"}
 _NO_DRAW: Row = dict.fromkeys(("spent", "reserved", "held", "permits"), 0) | dict.fromkeys(
     ("must_fit", "ceiling")
 )
@@ -72,12 +71,6 @@ class Write:
         self.claims.add(("stream", stream_id))
         if turn:
             self.rows["ended_turns"].append({"id": stream_id})
-
-    @property
-    def is_one_step(self) -> bool:
-        """It is one event of one run, which starts a task and changes nothing but its summary."""
-        sections = self.rows.keys() == _SECTIONS_OF_A_STEP and len(self.rows["streams"]) == 1
-        return sections and len(self.events) == 1 and not (self.snapshots or self.notices)
 
     @property
     def size(self) -> int:

@@ -23,7 +23,7 @@ from ..database.clock import ServerClock
 from ..database.pool import Pool
 from ..database.wakeups import CHUNKS, WORK
 from ..database.writes import Conflict, Row, Write, notice_rows
-from . import chunks, connecting, locking, maintenance
+from . import chunks, connecting, locking, lone_commits, maintenance
 from .connection import Connection
 
 _ROUTINES = (
@@ -31,6 +31,8 @@ _ROUTINES = (
     "mailbox.sql",
     "chunks.sql",
     "commit.sql",
+    "lone_commits.sql",
+    "inbox.sql",
     "meters.sql",
     "work.sql",
     "maintenance.sql",
@@ -71,8 +73,11 @@ class PostgresDatabase(Database):
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
         self.before_write()
         if batch.is_one_new_run:
-            return self._dispatch(batch)
-        if batch.is_one_step and self._step(batch, now):
+            run = lone_commits.dispatch(batch)
+            ((is_refused,),) = self._query(self.statements["dispatch"], run)
+            return [Conflict("key", run["idempotency_key"])] if is_refused else []
+        step = lone_commits.step(batch, now)
+        if step and self._query(self.statements["step"], step)[0][0]:
             return []
         sections, bodies, start = dict(batch.rows), [], 1
         for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
@@ -157,18 +162,6 @@ class PostgresDatabase(Database):
             return connection.fetch(text, parameters | {"subjects": subjects})
         except psycopg.errors.UniqueViolation:  # Two imports of one run. Alone, it finds the other.
             return connection.fetch(text, parameters | {"subjects": None})
-
-    def _dispatch(self, batch: Write) -> list[Conflict]:
-        (run,), (work,), (event,) = batch.rows["new_runs"], batch.rows["work"], batch.events
-        ((refused,),) = self._query(self.statements["dispatch"], run | work | {"body": event.state})
-        return [Conflict("key", run["idempotency_key"])] if refused else []
-
-    def _step(self, batch: Write, now: float) -> bool:
-        (event,), rows = batch.events, batch.rows
-        parameters = {"topic": event.topic, "body": event.state, "now": now}
-        parameters["subject"] = locking.key(event.stream_id)
-        parameters |= rows["streams"][0] | rows["changed_runs"][0] | rows["open_queues"][0]
-        return bool(self._query(self.statements["step"], parameters)[0][0])
 
     def _server_time(self) -> float:
         return float(self._query(self.statements["now"], {})[0][0])

@@ -33,8 +33,9 @@ CALL reins_dispatch(
 
 -- name: step
 CALL reins_step(
-    :id, :version, :topic, :body, :updated_at, :transitions, :cost_units,
-    :status, :step, :error_type, :queue, :subject, :now, NULL
+    :id, :version, :topic, :body, :second_topic, :second_body,
+    :updated_at, :transitions, :cost_units, :status, :step, :error_type, :queue,
+    :done_slot, :slot, :due_at, :priority, :seat, :ended_slot, :subject, :now, NULL
 )
 
 -- name: last_position
@@ -75,7 +76,7 @@ WITH taken AS (
     INSERT INTO reins_work
     SELECT stream_id, 0, NULL, CAST(:priority AS int), concat('inbox-', number), '', CAST(:seat AS bigint) FROM posted
 )
-SELECT number, CAST(pg_notify('reins_work', '') AS text) FROM posted
+SELECT number FROM posted
 
 -- name: oldest_commands
 SELECT CAST(stream_id AS text), number, letter

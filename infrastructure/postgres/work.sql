@@ -190,6 +190,43 @@ BEGIN
 END $$;
 
 
+-- What `reins_take` would answer, at half the cost, when the queue is as an idle worker finds it:
+-- nothing is parked, no time has come, and one task at most is ready. Otherwise it is null.
+CREATE OR REPLACE FUNCTION reins_take_the_only(wanted jsonb, now float8, until float8) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    ready tid[];
+    next_due_at float8;
+    paused jsonb;
+    answer jsonb;
+BEGIN
+    SELECT ARRAY(SELECT ctid FROM reins_work WHERE due_at IS NULL ORDER BY lane LIMIT 2),
+        (SELECT due_at FROM reins_work WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
+        to_jsonb(ARRAY(SELECT queue FROM reins_paused_queues))
+    INTO ready, next_due_at, paused
+    WHERE (SELECT meter FROM reins_waitlists ORDER BY meter LIMIT 1) IS NULL;
+    IF NOT FOUND OR next_due_at <= now OR cardinality(ready) > 1 THEN
+        RETURN NULL;
+    ELSIF ready = '{}' THEN
+        RETURN jsonb_build_array(ready, ready, NULL, paused, next_due_at, NULL, NULL, ready, NULL, ready);
+    END IF;
+    UPDATE reins_work SET due_at = until WHERE ctid = (
+        SELECT ctid FROM reins_work
+        WHERE ctid = ready[1] AND due_at IS NULL AND meter IS NULL AND wanted -> 'lanes' ? lane
+        FOR UPDATE SKIP LOCKED
+    ) RETURNING jsonb_build_array(
+        ARRAY[jsonb_build_array(stream_id, slot, 1, priority, seat, width > 1, NULL)], '[]'::jsonb,
+        NULL, paused, least(next_due_at, until), NULL, NULL, '[]'::jsonb, NULL, ARRAY(
+            SELECT jsonb_build_array(stream_id, topic, encode(state, 'hex')) FROM (
+                SELECT originator_version, topic, state FROM reins_events
+                WHERE originator_id = stream_id ORDER BY originator_version DESC LIMIT 1
+            ) latest WHERE originator_version = 1 AND length(state) <= 4096
+        )
+    ) INTO answer;
+    RETURN answer;
+END $$;
+
+
 CREATE OR REPLACE FUNCTION reins_take(wanted jsonb, now float8, until float8) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -208,6 +245,11 @@ DECLARE
     waiting jsonb;
     ignored text;
 BEGIN
+    IF (wanted -> 'is_quiet')::boolean THEN
+        tasks := reins_take_the_only(wanted, now, until);
+        IF tasks IS NOT NULL THEN RETURN tasks; END IF;
+    END IF;
+
     SELECT ARRAY(SELECT jsonb_array_elements_text(wanted -> 'lanes')),
         (SELECT due_at <= now FROM reins_work WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
         (SELECT true FROM reins_work WHERE lane = '' AND due_at IS NULL ORDER BY priority DESC LIMIT 1),

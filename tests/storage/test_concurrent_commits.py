@@ -9,6 +9,7 @@ import pytest
 from reins import Reins, RunStateError, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.event_log import paging
+from reins.workers.engine import claims
 from support.sql import execute
 from support.waiting import eventually
 
@@ -120,3 +121,19 @@ def test_of_two_imports_of_one_run_the_second_is_refused(app, other, url, sqlite
         second = behind(lambda: other.import_run(history))
     assert isinstance(second.exception(), RunStateError)
     assert len(list(app.list_workflows())) == 2
+
+
+def test_of_users_transactions_that_commit_together_one_notifies_and_all_are_served(
+    app, url, noop, calls, monkeypatch
+):
+    monkeypatch.setattr(claims, "POLL_SECONDS", 3600)
+    flow = app.register(app.workflow("w").then(noop))
+    committing = "SELECT pg_advisory_xact_lock(1919248750, 'reins_inbox'::regclass::oid::int)"
+    with Worker(app), psycopg.connect(url) as first, psycopg.connect(url) as second:
+        flow.dispatch(connection=first)
+        flow.dispatch(connection=second)
+        first.commit()
+        eventually(lambda: len(calls) == 1)
+        first.execute(committing)
+        second.commit()
+        eventually(lambda: len(calls) == 2)

@@ -21,6 +21,7 @@ POLL_SECONDS = 1.0
 
 _CROWDED_PAUSE_SECONDS = 0.02
 _ISOLATION_PAUSE_SECONDS = 0.1
+_SECOND_LOOK_SECONDS = 0.005
 _MOST_CHORES_IN_HAND = 64
 _LANES_REMEMBERED = 32
 
@@ -41,6 +42,8 @@ class Claims:
         self._front: Front | None = None
         self._lanes: dict[str, None] = {}
         self._with_wakes: Claim | None = None
+        self._is_quiet = False
+        self._had_commands_at = float("-inf")
         self._looked_at = self._look_again_at = 0.0
 
     def due_at(self, free: int, *, is_busy: bool) -> float:
@@ -71,14 +74,19 @@ class Claims:
             max(_MOST_CHORES_IN_HAND - chores_in_hand, 0),
             _crew(capabilities),
             self._settings.id,
+            self._is_quiet,
             *(waitlist_looks.look(self._with_wakes, readings, now) if self._with_wakes else ()),
         )
         claim = self._database.claim(wanted, now, now + self._settings.lease_seconds)
         self._with_wakes = claim if claim.woken else None
         self.paused_queues = set(claim.paused_queues)
         self.contested = {meter: Front(level, seat) for meter, level, seat in claim.contested}
+        self._is_quiet = len(claim.taken) <= 1 and not (claim.ready_lanes or claim.woken)
 
-        pause = POLL_SECONDS
+        # Of users' transactions that commit together, only the first notifies: see `inbox.sql`.
+        if any(each.slot.startswith(lanes.INBOX) for each in claim.taken):
+            self._had_commands_at = self._looked_at
+        pause = min(self._looked_at - self._had_commands_at + _SECOND_LOOK_SECONDS, POLL_SECONDS)
         if claim.next_due_at is not None:
             pause = min(pause, claim.next_due_at - now)
         if claim.is_looking:
