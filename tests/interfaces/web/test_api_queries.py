@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from reins import RunEndedError
+from reins import RunEndedError, RunNotFoundError
 from reins.interfaces.web import asgi_app
 
 from .desk import Desk, answer, every_item, problem
@@ -158,7 +158,7 @@ def test_the_api_keeps_to_its_description_whatever_it_is_sent(local):
                 if case.path.endswith(ending):
                     case.query = {**(case.query or {}), **query}
             if case.path.endswith("{run_id}/stream"):  # It lasts as long as its run does.
-                with suppress(RunEndedError):
+                with suppress(RunEndedError, RunNotFoundError):
                     local.cancel(case.path_parameters["run_id"])
             statuses.append(case.call_and_validate(checks=wanted).status_code)
 
