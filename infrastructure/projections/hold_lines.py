@@ -13,6 +13,7 @@ from ...domain.values import ids
 from ..database import wakeups
 from ..database.base import Database
 from ..database.writes import Write
+from . import work_queue
 from .footprint import Footprint
 
 _FIRST_PAGE = 8
@@ -51,7 +52,7 @@ def keep_places(write: Write, run: Run, before: Footprint, after: Footprint) -> 
         for number in ended:
             write.rows["ended_waits"].append({"run_id": run.id, "number": number, "meter": meter})
         if ended:
-            write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
+            work_queue.wake(write, meter)  # What was kept free for them may have held steps back.
 
 
 def standing(database: Database, meter: str, taken: int) -> Iterator[Place]:

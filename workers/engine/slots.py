@@ -49,7 +49,8 @@ class Slots:
     @property
     def unused(self) -> int:
         """A handler that has waited may go on, even when no new one may start."""
-        return self._settings.concurrency - self._used - self.lent
+        # A waiting handler that is cancelled does not wait for a slot to unwind in.
+        return max(self._settings.concurrency - self._used - self.lent, 0)
 
     @property
     def has_room_to_lend(self) -> bool:

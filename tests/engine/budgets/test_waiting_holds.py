@@ -137,6 +137,15 @@ def test_steps_with_declared_costs_do_not_use_up_what_a_hold_waits_for(app, desk
     assert balance(app) == (55, 0)
 
 
+def test_a_step_that_a_waiting_hold_kept_out_starts_when_it_leaves_the_line(app, desk):
+    desk.hold("holder", 50)
+    large, step = desk.queue("large", 96), desk.send("step", 0, cost_units=20)
+    eventually(lambda: count(app, step, "HeldBack"), PATIENCE)
+    let_the_worker_go_round(app)
+    app.cancel(large)
+    app.result(step, 10)
+
+
 def test_a_hold_that_can_no_longer_fit_is_refused_and_blocks_nobody(app, desk):
     desk.hold("spender", 30, settles=30)
     desk.hold("slow", 30)

@@ -52,6 +52,7 @@ class Observer:
         if changed:
             self._check_limits_across_runs()
         if rows and self.is_checking:
+            self._world.turns.see_commit()
             try:
                 self.budgets.check_commit()
             except Breach as breach:
@@ -78,6 +79,8 @@ class Observer:
                 if task.token == event.version:
                     self._see_start(run, visit, index, task)
         self._check_own_limits(run)
+        if self.is_checking:
+            self._world.turns.see_event(run, event)
 
     def _see_start(self, run, visit, index, task):
         self._unlaunched[run.id, task.token] = task.worker

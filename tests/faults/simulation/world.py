@@ -11,7 +11,7 @@ from reins.infrastructure.store import Store
 from reins.workers.engine.settings import Settings
 from reins.workers.engine.worker_loop import WorkerLoop
 
-from . import real_spending, reckoning, shared_budgets
+from . import real_spending, reckoning, shared_budgets, turns
 from .clients import Client
 from .faults import Faults, FaultyDatabase, PlainDatabase
 from .handlers import Launcher
@@ -32,6 +32,7 @@ class World:
         self.faults = Faults(chance)
         self.ledger = Ledger()
         self.observer = Observer(self)
+        self.turns = turns.Turns(self)
         self.lease = chance.choice((0.6, 1.2))
         self.code = Reins(f"sqlite:///{disk.path}")
         """Holds the handlers and workflows, which every process has."""
@@ -49,7 +50,11 @@ class World:
         self.workflows = [new_workflow(self, name) for name in "pq"[: chance.randint(1, 2)]]
         if chance.random() < 0.2:
             self.workflows[-1] = real_spending.new_stubborn_workflow(self, "s")
+        if is_crowded := chance.random() < 0.15:
+            self.workflows[0] = turns.new_crowded_workflow(self, "c")
         shared_budgets.set_up(self)
+        for name in shared_budgets.NAMES[:2] if is_crowded else ():
+            shared_budgets.raise_a_limit(app, name, 16)
         if chance.random() < 0.15:
             app.schedule("nightly", self.workflows[0], "0 0 * * *", state={"items": []})
         self.observer.see_commit()
@@ -147,6 +152,8 @@ class World:
         while self.observer.unfinished() or self._work_left():
             for run in self.observer.unfinished():
                 client.help_along(run)
+            if self.observer.is_checking:
+                self.turns.check_woken()
             if self.scheduler.now > give_up_at:
                 stuck = {r.id: str(status_of(r).pending) for r in self.observer.unfinished()}
                 raise Breach(reckoning.FINISHES, stuck or self._work_left())
