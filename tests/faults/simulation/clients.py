@@ -93,7 +93,10 @@ class Client:
             with suppress(ArgumentError):  # Another caller has raised it further.
                 app.raise_budget(run.id, **{failure.limit: failure.needed + chance.randint(0, 4)})
         elif (stack := run.progress.origin.shared_budgets) and chance.random() < 0.4:
-            shared_budgets.top_up(self._world, app, (failure and failure.owner) or stack[-1])
+            is_stopped_by_one = failure and failure.owner in stack
+            shared_budgets.top_up(
+                self._world, app, failure.owner if is_stopped_by_one else stack[-1]
+            )
         elif run.has_ended and chance.random() < 0.8:
             app.retry(run.id)
         elif (luck := chance.random()) < 0.25:

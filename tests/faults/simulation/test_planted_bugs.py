@@ -4,8 +4,10 @@ import pytest
 
 from reins import DatabaseUnavailableError
 from reins.application.commands import topping_up
+from reins.domain.budgets import deadlocks
 from reins.domain.budgets.budget import Budget
 from reins.domain.budgets.ledger import run_and_number
+from reins.domain.budgets.lines import Line
 from reins.domain.commands import attempts, charges, corrections
 from reins.domain.definitions.steps.gathering import Gathering
 from reins.domain.events import EVENT_TYPES
@@ -17,6 +19,7 @@ from reins.infrastructure.ledger.postings import Book
 from reins.infrastructure.maintenance import budget_periods
 from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite.database import SQLiteDatabase
+from reins.workers.engine.line_watch import LineWatch
 
 from .invoices import BALANCED, CORRECTED
 from .observer import DURABLE, ONCE
@@ -25,6 +28,7 @@ from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
 from .seeds import simulate
 from .shared_budgets import ALL_OR_NONE, BUDGETS, TOPPED_UP, WARNED
 from .streams import RESUMES, TEXT
+from .turns import IN_TURN, WOKEN
 
 _MOST_SEEDS = 1000
 
@@ -165,6 +169,22 @@ def a_failure_takes_its_checkpoint_with_it(patch):
     patch(chunk_writer.ChunkWriter, "end", end)
 
 
+def a_hold_ignores_the_line(patch):
+    patch(Line, "admits", lambda line, amount, room, asked_at, run_id: amount <= room.now)
+
+
+def a_waiting_hold_is_not_called(patch):
+    patch(LineWatch, "_can_go", lambda watch, name, outline: [])
+
+
+def nobody_gives_way_in_a_deadlock(patch):
+    patch(deadlocks, "way_out", lambda meter, crowd_at: None)
+
+
+def a_hold_stays_in_line_after_its_wait(patch):
+    _alter_batches(patch, "ended_waits", lambda rows: [])
+
+
 def _alter_batches(patch, section, alter):
     real = SQLiteDatabase.commit
 
@@ -199,6 +219,10 @@ def _alter_batches(patch, section, alter):
         (a_correction_forgets_the_one_before, CORRECTED),
         (a_correction_reopens_a_closed_period, CORRECTED),
         (the_ledger_misses_estimates, BALANCED),
+        (a_hold_ignores_the_line, IN_TURN),
+        (a_waiting_hold_is_not_called, WOKEN),
+        (nobody_gives_way_in_a_deadlock, FINISHES),
+        (a_hold_stays_in_line_after_its_wait, PROJECTIONS),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
