@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from ..cached import cached_property
 from .lines import Line, Place, Room
+from .meters import OWN_COST
 
 _PATIENCE_SECONDS = 2.0
 
@@ -72,8 +73,9 @@ def way_out(meter: str, crowd_at: Callable[[str], Crowd | None]) -> WayOut | Non
         if place.waits_for == name
     )
     spenders = [place for place in waiting if place.has_spent]
-    firsts = sorted({place.waits_for: place for place in reversed(waiting)}.values())
-    for winner in firsts + spenders:
+    # Other workers may not see the runs' own lines, and must be able to count on the same victims.
+    seen_by_all = [place for place in waiting if not place.waits_for.startswith(OWN_COST)]
+    for winner in waiting[:1] + seen_by_all[:1] + spenders:
         if found := _making_room(winner, deadlocked[winner.waits_for]):
             return found
     # A deadlock among fewer budgets may be the cause of this one, so it is broken first.

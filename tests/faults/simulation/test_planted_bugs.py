@@ -29,6 +29,7 @@ from .seeds import simulate
 from .shared_budgets import ALL_OR_NONE, BUDGETS, TOPPED_UP, WARNED
 from .streams import RESUMES, TEXT
 from .turns import IN_TURN, WOKEN
+from .world import World
 
 _MOST_SEEDS = 1000
 
@@ -170,18 +171,22 @@ def a_failure_takes_its_checkpoint_with_it(patch):
 
 
 def a_hold_ignores_the_line(patch):
+    patch(World, "crowded_share", 1)
     patch(Line, "admits", lambda line, amount, room, asked_at, run_id: amount <= room.now)
 
 
 def a_waiting_hold_is_not_called(patch):
+    patch(World, "crowded_share", 1)
     patch(LineWatch, "_can_go", lambda watch, name, outline: [])
 
 
 def nobody_gives_way_in_a_deadlock(patch):
+    patch(World, "crowded_share", 1)
     patch(deadlocks, "way_out", lambda meter, crowd_at: None)
 
 
 def a_hold_stays_in_line_after_its_wait(patch):
+    patch(World, "crowded_share", 1)
     _alter_batches(patch, "ended_waits", lambda rows: [])
 
 

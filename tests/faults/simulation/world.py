@@ -25,6 +25,8 @@ _MOST_CALM_SECONDS = 80  # A cleanup that cannot end is cut short only after a m
 
 
 class World:
+    crowded_share = 0.15
+
     def __init__(self, chance, scheduler, disk, trace):
         self.chance = chance
         self.scheduler = scheduler
@@ -50,7 +52,7 @@ class World:
         self.workflows = [new_workflow(self, name) for name in "pq"[: chance.randint(1, 2)]]
         if chance.random() < 0.2:
             self.workflows[-1] = real_spending.new_stubborn_workflow(self, "s")
-        if is_crowded := chance.random() < 0.15:
+        if is_crowded := chance.random() < self.crowded_share:
             self.workflows[0] = turns.new_crowded_workflow(self, "c")
         shared_budgets.set_up(self)
         for name in shared_budgets.NAMES[:2] if is_crowded else ():
