@@ -99,7 +99,7 @@ class CommitPipeline:
     def read_meters(self, names: Collection[str]) -> dict[str, Reading]:
         """Near a limit, this waits to see the worker's own small writes. Any thread may call it."""
         drawn = Counter[str]()
-        commits: set[Future[Verdicts]] = set()
+        commits: dict[Future[Verdicts], None] = {}
         for commit in self._small:
             for decision in () if commit.verdicts.done() else commit.decisions:
                 for row in decision.write.rows.get("draws", ()):
