@@ -11,7 +11,14 @@ from reins.infrastructure.statistics import counting
 from support.sql import execute
 
 KEPT_BY_WORKERS = ("reins_workers", "reins_turns", "reins_waitlists", "reins_rotations")
-NOT_PROJECTIONS = ("reins_events", "reins_format", "reins_inbox", *KEPT_BY_WORKERS)
+KEPT_BY_HANDLERS = ("reins_chunks", "reins_emitters", "reins_chunk_locks")
+NOT_PROJECTIONS = (
+    "reins_events",
+    "reins_format",
+    "reins_inbox",
+    *KEPT_BY_WORKERS,
+    *KEPT_BY_HANDLERS,
+)
 
 
 def populate(app, sandbox):
@@ -19,6 +26,8 @@ def populate(app, sandbox):
     def ask(ctx):
         with ctx.spend(up_to=10, labels={"model": "small"}) as hold:
             hold.settle(3, quantities={"tokens": 7})
+        ctx.emit("yes")
+        ctx.checkpoint("asked")
         return {"answer": "yes"}
 
     @app.step
