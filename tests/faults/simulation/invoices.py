@@ -24,7 +24,9 @@ def correct_a_hold(world, app):
 def correct_at_leisure(world):
     """Nothing else moves now, so what each budget does about it can be told exactly."""
     app, holds = world.app, _holds(world)
-    for placed in world.chance.sample(holds, min(len(holds), 2)):
+    runs = world.observer.runs
+    shared = [each for each in holds if runs[each.originator_id].progress.origin.shared_budgets]
+    for placed in shared[:6] + world.chance.sample(holds, min(len(holds), 1)):
         run_id = placed.originator_id
         charge = next(each for each in app.charges(run_id=run_id) if each.id == _id(placed))
         cost, before = _cost(world, run_id), [*map(app.shared_budget, charge.shared_budgets)]
