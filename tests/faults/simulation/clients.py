@@ -8,6 +8,7 @@ from reins.infrastructure.database.wakeups import WORK
 
 from . import invoices, shared_budgets
 from .ledger import Command
+from .tenants import TENANTS
 from .workflows import SIGNALS
 
 _REFUSALS = (RunStateError, BudgetExceededError)
@@ -58,8 +59,11 @@ class Client:
         items = [{"id": f"child-{at}"} for at in range(chance.choice((0, 1, 2, 2, 2, 3, 3, 4)))]
         state = {"command": self._world.ledger.note_command(command), "items": items}
         workflow = chance.choice(self._world.workflows)
+        whose = {"tenant": chance.choice(TENANTS), "priority": int(chance.random() < 0.1)}
         with self._sending(command, may_post=True) as connection:
-            command.run_id = self._app.dispatch(workflow, state, command.key, connection=connection)
+            command.run_id = self._app.dispatch(
+                workflow, state, command.key, connection=connection, **whose
+            )
 
     def _signal(self, run_id, name, *, may_post=True):
         key = self._chance.choice((None, None, "first", "second")) if may_post else None

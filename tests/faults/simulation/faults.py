@@ -105,8 +105,9 @@ class FaultyDatabase(PlainDatabase):
             raise DatabaseUnavailableError("The connection was lost.")
         return refused
 
-    def claim(self, *args, **kwargs):
-        claim = super().claim(*args, **kwargs)
+    def claim(self, wanted, now, until):
+        self._travel()
+        claim = self._world.claim(wanted, now, until)
         if claim.taken and self._strikes("crash after a claim"):
             self._world.crash(self._process)
         return claim

@@ -51,6 +51,12 @@ def new_handler(world, name, *, role="step", failure_share=_FAILURE_SHARE):
             return {"receipt": receipt, "log": log, "done": chance.random() < 0.5}
         return {name: receipt}
 
+    options = _options(chance)
+    world.code.step(handler, name=name, cost_units=cost_units, **options)
+    return name
+
+
+def _options(chance):
     options = {"max_attempts": chance.choice((1, 2, 3, 5)), "backoff": [chance.choice((0, 0.2))]}
     if chance.random() < 0.25:
         options["timeout"] = 0.3
@@ -58,8 +64,11 @@ def new_handler(world, name, *, role="step", failure_share=_FAILURE_SHARE):
         options |= {"concurrency_group": "group", "concurrency_limit": GROUP_LIMIT}
     if chance.random() < 0.05:
         options["rate_limit"] = (2, 0.5)
-    world.code.step(handler, name=name, cost_units=cost_units, **options)
-    return name
+    if chance.random() < 0.12:
+        options["tenant_concurrency_limit"] = 1
+    if chance.random() < 0.04:
+        options["tenant_rate_limit"] = (1, 0.3)
+    return options
 
 
 @contextmanager

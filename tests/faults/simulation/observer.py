@@ -84,6 +84,7 @@ class Observer:
 
     def _see_start(self, run, visit, index, task):
         self._unlaunched[run.id, task.token] = task.worker
+        self._world.tenants.see_start(run, visit.call(index), task.worker)
         if f"{run.id}:{visit.number}:{index}" in self._results:
             self._breach(ONCE, f"{run.id} runs {visit.step.name} again after its result")
         widest = run.progress.budget.limits.get("max_for_each_items", visit.size)

@@ -9,6 +9,7 @@ from reins.domain.budgets.budget import Budget
 from reins.domain.budgets.ledger import run_and_number
 from reins.domain.budgets.lines import Line
 from reins.domain.commands import attempts, charges, corrections
+from reins.domain.definitions.call import Call
 from reins.domain.definitions.steps.gathering import Gathering
 from reins.domain.events import EVENT_TYPES
 from reins.domain.values import ids
@@ -18,7 +19,9 @@ from reins.infrastructure.event_log import snapshots
 from reins.infrastructure.ledger.postings import Book
 from reins.infrastructure.maintenance import budget_periods
 from reins.infrastructure.projections import work_queue
+from reins.infrastructure.sqlite import batches, claims
 from reins.infrastructure.sqlite.database import SQLiteDatabase
+from reins.workers.engine.claims import Claims
 from reins.workers.engine.line_watch import LineWatch
 
 from .invoices import BALANCED, CORRECTED
@@ -28,6 +31,7 @@ from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
 from .seeds import simulate
 from .shared_budgets import ALL_OR_NONE, BUDGETS, TOPPED_UP, WARNED
 from .streams import RESUMES, TEXT
+from .tenants import LIMITS, RELEASED, SERVED_IN_TURN
 from .turns import IN_TURN, WOKEN
 from .world import World
 
@@ -190,6 +194,36 @@ def a_hold_stays_in_line_after_its_wait(patch):
     _alter_batches(patch, "ended_waits", lambda rows: [])
 
 
+def claims_forget_whom_they_served_last(patch):
+    patch(World, "fan_out_share", 1)
+    patch(claims, "_STATEMENTS", claims._STATEMENTS | {"rotate": "SELECT 1"})
+
+
+def a_run_keeps_its_slots_from_other_tenants(patch):
+    patch(World, "fan_out_share", 1)
+    patch(Claims, "has_rival", lambda claims, routing: False)
+
+
+def freed_room_wakes_nobody(patch):
+    kept = [each for each in batches._APPLY if each[0] != "draws" or "waitlists" not in each[1]]
+    patch(batches, "_APPLY", kept)
+
+
+def a_look_overwrites_a_later_wake_up(patch):
+    blind = claims._STATEMENTS["end_look"].replace("WHEN looker = :worker", "WHEN true")
+    patch(claims, "_STATEMENTS", claims._STATEMENTS | {"end_look": blind})
+
+
+def a_tenants_limit_is_one_too_high(patch):
+    real = Call.gates
+
+    def gates(call, tenant):
+        limit = call.tenant_concurrency_limit
+        return real(call.model_copy(update={"tenant_concurrency_limit": limit and 2}), tenant)
+
+    patch(Call, "gates", gates)
+
+
 def _alter_batches(patch, section, alter):
     real = SQLiteDatabase.commit
 
@@ -228,6 +262,11 @@ def _alter_batches(patch, section, alter):
         (a_waiting_hold_is_not_called, WOKEN),
         (nobody_gives_way_in_a_deadlock, FINISHES),
         (a_hold_stays_in_line_after_its_wait, PROJECTIONS),
+        (claims_forget_whom_they_served_last, SERVED_IN_TURN),
+        (a_run_keeps_its_slots_from_other_tenants, SERVED_IN_TURN),
+        (freed_room_wakes_nobody, RELEASED),
+        (a_look_overwrites_a_later_wake_up, RELEASED),
+        (a_tenants_limit_is_one_too_high, LIMITS),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -19,12 +19,14 @@ from .ledger import Ledger
 from .observer import Observer
 from .scheduler import Breach, Process
 from .streams import Streams
+from .tenants import Tenants, new_fan_out
 from .workflows import new_workflow
 
 _MOST_CALM_SECONDS = 80  # A cleanup that cannot end is cut short only after a minute.
 
 
 class World:
+    fan_out_share = 0.12
     crowded_share = 0.15
 
     def __init__(self, chance, scheduler, disk, trace):
@@ -35,6 +37,7 @@ class World:
         self.ledger = Ledger()
         self.observer = Observer(self)
         self.turns = turns.Turns(self)
+        self.tenants = Tenants(self)
         self.lease = chance.choice((0.6, 1.2))
         self.code = Reins(f"sqlite:///{disk.path}")
         """Holds the handlers and workflows, which every process has."""
@@ -45,6 +48,7 @@ class World:
         self._outside = Process("outside")
         self._names = Counter()
         self._workers = {}
+        self._concurrencies = (1, 2, 8)
         runtime_of(self.app).database.wakeups.publish = self.broadcast
 
     def play(self):
@@ -52,6 +56,8 @@ class World:
         self.workflows = [new_workflow(self, name) for name in "pq"[: chance.randint(1, 2)]]
         if chance.random() < 0.2:
             self.workflows[-1] = real_spending.new_stubborn_workflow(self, "s")
+        elif chance.random() < self.fan_out_share:
+            self.workflows, self._concurrencies = [new_fan_out(self, "f")], (1,)
         if is_crowded := chance.random() < self.crowded_share:
             self.workflows[0] = turns.new_crowded_workflow(self, "c")
         shared_budgets.set_up(self)
@@ -74,7 +80,13 @@ class World:
     def commit(self, batch, now):
         objections = runtime_of(self.app).database.commit(batch, now)
         self.observer.see_commit()
+        self.tenants.check_parked_work()
         return objections
+
+    def claim(self, wanted, now, until):
+        claim = runtime_of(self.app).database.claim(wanted, now, until)
+        self.tenants.see_claim(wanted, claim)
+        return claim
 
     def broadcast(self, channel, text):
         text = None if text is None else " ".join(sorted(text.split(" ")))
@@ -183,9 +195,11 @@ class World:
     def _start_worker(self):
         process = self._new_process("worker")
         line = FaultyDatabase(self, process)
-        settings = Settings(self.chance.choice((1, 2, 8)), self.lease, 0, None, None, process.name)
+        concurrency = self.chance.choice(self._concurrencies)
+        settings = Settings(concurrency, self.lease, 0, None, None, process.name)
         loop = WorkerLoop(runtime_of(self._app_on(line)), settings, Launcher(self, process.name))
         self._workers[process] = loop, line.wakeups
+        self.tenants.slots[process.name] = settings.concurrency
 
         def work():
             with suppress(DatabaseUnavailableError):  # It exits, and is started again.
