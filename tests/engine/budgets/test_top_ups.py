@@ -1,5 +1,6 @@
 """A top-up raises a limit, and the runs that the budget stopped or holds back go on."""
 
+import threading
 from datetime import timedelta
 
 import pytest
@@ -12,8 +13,9 @@ from reins.infrastructure.database.writes import Write
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.projections import stopped_runs
 from support.sql import execute
+from support.waiting import eventually
 
-from .ledgers import balance, finish, outcomes, work_on
+from .ledgers import PATIENCE, balance, count, finish, outcomes, work_on
 
 
 @pytest.fixture
@@ -161,3 +163,24 @@ def test_a_stopped_session_goes_on_unless_it_was_ended(app):
     Worker(app).run_until_idle()
     assert (app.wait_for_reply(kept, 0), balance(app)) == ("Hello", (3, 0))
     assert verifying.verify(runtime_of(app).store) == []
+
+
+@pytest.mark.parametrize("by_template", [False, True])
+def test_a_hold_that_waits_for_another_gets_the_new_room(app, by_template):
+    both = threading.Barrier(2, timeout=PATIENCE)
+
+    @app.step(max_attempts=1)
+    def ask(ctx):
+        with ctx.spend(up_to=6):
+            both.wait()
+
+    app.set_budget_template("user:*", 10)
+    flow = app.workflow("flow").then(ask, cost_units=0).charge_to("user:7")
+    run_ids = app.dispatch_many(flow, [{}] * 2)
+    with Worker(app):
+        eventually(lambda: any(count(app, run_id, "HoldQueued") for run_id in run_ids))
+        if by_template:
+            app.set_budget_template("user:*", 12)
+        else:
+            app.top_up("user:7", 2)
+        assert [app.result(run_id, PATIENCE) for run_id in run_ids] == [{}, {}]
