@@ -102,6 +102,10 @@ class CommitPipeline:
         commits: dict[Future[Verdicts], None] = {}
         for commit in self._small:
             for decision in () if commit.verdicts.done() else commit.decisions:
+                if any(
+                    row["meter"] in names for row in decision.write.rows.get("waiting_holds", ())
+                ):
+                    commit.verdicts.result()  # Or a later hold would not see this one in the line.
                 for row in decision.write.rows.get("draws", ()):
                     if row["meter"] in names:
                         drawn[row["meter"]] += (
