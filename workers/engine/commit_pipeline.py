@@ -98,14 +98,11 @@ class CommitPipeline:
 
     def read_meters(self, names: Collection[str]) -> dict[str, Reading]:
         """Near a limit, this waits to see the worker's own small writes. Any thread may call it."""
+        self._wait_for_lines(names)
         drawn = Counter[str]()
         commits: dict[Future[Verdicts], None] = {}
         for commit in self._small:
             for decision in () if commit.verdicts.done() else commit.decisions:
-                if any(
-                    row["meter"] in names for row in decision.write.rows.get("waiting_holds", ())
-                ):
-                    commit.verdicts.result()  # Or a later hold would not see this one in the line.
                 for row in decision.write.rows.get("draws", ()):
                     if row["meter"] in names:
                         drawn[row["meter"]] += (
@@ -132,6 +129,14 @@ class CommitPipeline:
     def wait_for_all(self) -> None:
         for commit in filter(None, (*self._small, self._large)):
             commit.verdicts.result()
+
+    def _wait_for_lines(self, names: Collection[str]) -> None:
+        """Or a later hold would not see those that this worker is putting in line."""
+        for commit in self._small:
+            for decision in () if commit.verdicts.done() else commit.decisions:
+                rows = decision.write.rows.get("waiting_holds")
+                if rows and any(row["meter"] in names for row in rows):
+                    commit.verdicts.result()
 
     def _next_large(self) -> list[Decision]:
         waiting = self._unsent_large
