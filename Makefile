@@ -4,7 +4,7 @@ ARGS ?=
 SEEDS ?= 1000
 
 BIN := $(VENV)/bin
-LAYERS := domain infrastructure application workers interfaces testing
+LAYERS := domain infrastructure application workers integrations interfaces testing
 SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -type f ! -name '*.pyc'))
 MODULE_COUNT := $(words $(filter %.py,$(SOURCES)))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \

@@ -8,7 +8,7 @@ import pytest
 from reins.domain.events import EVENT_TYPES
 
 ROOT = Path(__file__).parents[2]
-OUTER_LAYERS = ("infrastructure", "application", "workers", "interfaces", "testing")
+OUTER_LAYERS = ("infrastructure", "application", "workers", "integrations", "interfaces", "testing")
 EVENTS = {kind.__name__ for kind in EVENT_TYPES}
 
 
