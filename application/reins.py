@@ -188,9 +188,16 @@ class Reins:
         *,
         step: str | None = None,
         idempotency_key: str | None = None,
+        if_version: int | None = None,
     ) -> None:
-        """Decide the open `wait_for_decision`. Give `step` to be sure of which one it is."""
-        signalling.decide(self._runtime, run_id, "approved", data, step, idempotency_key)
+        """Decide the open `wait_for_decision` that `step` names, or else the oldest.
+
+        `if_version` is the `event_version` of the status that the person read. If the gate opened
+        later, this raises `RunStateError`.
+        """
+        signalling.decide(
+            self._runtime, run_id, "approved", data, step, idempotency_key, if_version
+        )
 
     def reject(
         self,
@@ -199,9 +206,12 @@ class Reins:
         *,
         step: str | None = None,
         idempotency_key: str | None = None,
+        if_version: int | None = None,
     ) -> None:
         """Like `approve`, with the outcome "rejected". The run goes on either way."""
-        signalling.decide(self._runtime, run_id, "rejected", data, step, idempotency_key)
+        signalling.decide(
+            self._runtime, run_id, "rejected", data, step, idempotency_key, if_version
+        )
 
     def cancel(self, run_id: RunId, reason: str = "") -> None:
         """Stop a run and all its descendants. Steps that have a compensation are undone first."""

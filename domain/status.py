@@ -54,6 +54,14 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
+class Decision:
+    """A gate that waits for `approve` or `reject`, which take its name as `step`."""
+
+    name: str
+    about: Any = None
+
+
+@dataclass(frozen=True, slots=True)
 class RunSummary:
     """A row of the run list."""
 
@@ -101,3 +109,5 @@ class WorkflowStatus:
     shared_budgets: list[str] = field(default_factory=list)
     """All that the run draws on. `shared_budget` is the first."""
     tenant: str | None = None
+    decisions: list[Decision] = field(default_factory=list)
+    """The open gates, oldest first."""

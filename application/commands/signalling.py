@@ -11,6 +11,7 @@ from ...infrastructure.event_log.reader import LogReader
 from ...infrastructure.event_log.run_repository import not_found
 from ...infrastructure.inbox import inbox_commands
 from ..builder import steps
+from ..history.run_history import require_event
 from ..registry import signal_models
 from ..runtime import Runtime
 from . import sessions
@@ -56,16 +57,27 @@ def decide(
     data: object,
     step: str | None,
     idempotency_key: str | None,
+    if_version: int | None,
 ) -> None:
     key = arguments.idempotency_key(idempotency_key)
+    version = None if if_version is None else arguments.count(if_version, "if_version", least=0)
     decision = codec.encode({"outcome": outcome, "data": data}, "The decision")
     nonce = signal_models.nonce()
 
     def send(run: Run) -> None:
         if not signals.is_repeat(run, key):
-            signals.decide(run, decision, step, key, nonce)
+            seen = None if version is None else _steps_open_at(runtime, run, version)
+            signals.decide(run, decision, step, key, nonce, seen)
 
     runtime.change(run_id, send)
+
+
+def _steps_open_at(runtime: Runtime, run: Run, version: int) -> set[int]:
+    require_event(run.id, run.version, version)
+    if version == 0:
+        return set()
+    then = run if version == run.version else runtime.store.runs.replay(run.id, version)
+    return set(then.progress.step_runs)
 
 
 def _post_signal(

@@ -79,11 +79,13 @@ def exact_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
 
 def record(value: Any) -> dict[str, Any]:
     """A status, a list row or any other of our dataclasses."""
-    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return {
-        name: record(inner) if dataclasses.is_dataclass(inner) else plain_json(inner)
-        for name, inner in fields.items()
-    }
+    return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    return record(value) if dataclasses.is_dataclass(value) else plain_json(value)
 
 
 def _definition_record(definition: Definition) -> dict[str, Any]:

@@ -4,6 +4,8 @@ A sender is there to be told, so a signal whose own transition would break a bud
 caller throws this run away unsaved.
 """
 
+from collections.abc import Container
+
 from ..definitions.steps.base import Done
 from ..definitions.steps.flow import Delay
 from ..definitions.steps.handlers import ForEach
@@ -32,14 +34,27 @@ def signal(run: Run, name: str, payload: bytes, idempotency_key: str | None, non
 
 
 def decide(
-    run: Run, decision: bytes, step: str | None, idempotency_key: str | None, nonce: int
+    run: Run,
+    decision: bytes,
+    step: str | None,
+    idempotency_key: str | None,
+    nonce: int,
+    seen: Container[int] | None = None,
 ) -> None:
-    """A decision belongs to one open gate, or a double click would decide the next gate too."""
+    """A decision belongs to one open gate, or a double click would decide the next gate too.
+
+    `seen` has the numbers of the steps that were open in the status that the person read.
+    """
     require_listening(run)
     gate = next((each for each in open_gates(run) if step in (None, each.step.name)), None)
     if gate is None:
         what = "a decision" if step is None else f"a decision at {step!r}"
         raise RunStateError(f"Run {run.id} is not waiting for {what}: it is {_whereabouts(run)}.")
+    if seen is not None and gate.number not in seen:
+        raise RunStateError(
+            f"The decision {gate.step.name!r} of run {run.id} opened after the status that was "
+            "read. Read the status again, and decide on what it shows."
+        )
     fields = {"encoded_payload": decision, "idempotency_key": idempotency_key, "nonce": nonce}
     run.record(Signaled, name=DECISION, visit=gate.number, **fields)
     _pass_on(run, gate, decision)

@@ -4,7 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..budgets.meters import Gate
-from ..status import Pending, WorkflowStatus
+from ..definitions.steps.signals import ABOUT, WaitForDecision
+from ..status import Decision, Pending, WorkflowStatus
+from ..values import codec
 from .aggregate import Run
 from .step_run import StepRun
 
@@ -34,7 +36,21 @@ def status_of(run: Run) -> WorkflowStatus:
         event_version=run.version,
         tenant=origin.routing.tenant,
         shared_budgets=list(origin.shared_budgets),
+        decisions=[] if run.has_ended else _decisions(run),
     )
+
+
+def _decisions(run: Run) -> list[Decision]:
+    return [
+        decision_at(run, step_run)
+        for step_run in run.progress.step_runs.values()
+        if isinstance(step_run.step, WaitForDecision) and not step_run.outputs
+    ]
+
+
+def decision_at(run: Run, gate: StepRun) -> Decision:
+    about = gate.input.entries.get(ABOUT) if run.definition.code else None
+    return Decision(gate.step.name, None if about is None else codec.decode(about))
 
 
 def budget_of(run: Run) -> dict[str, int]:

@@ -110,7 +110,7 @@ def described(step: AnyStep, given: dict[str, bytes]) -> str:
     call = {"then": "step", "delay": "sleep"}.get(step.kind, step.kind)
     *_, handler = _identity(step)
     subject = repr(step.name) if handler == step.name else f"{handler!r} as {step.name!r}"
-    return f"{call}({subject})" + (f" of {_size(given)}" if given else "")
+    return f"{call}({subject})" + (f" of {_size(given)}" if ITEMS in given else "")
 
 
 def _identity(step: AnyStep) -> tuple[str, str, str]:

@@ -20,7 +20,7 @@ from ...domain import arguments
 from ...domain.arguments import Duration
 from ...domain.definitions.steps.base import RESULT
 from ...domain.definitions.steps.gathering import Mode
-from ...domain.definitions.steps.signals import WaitForSignal
+from ...domain.definitions.steps.signals import ABOUT, WaitForSignal
 from ...domain.run.aggregate import Run
 from ...domain.values import codec, ids
 from ...domain.values.ids import RunId
@@ -86,11 +86,12 @@ class WorkflowRun(StepCalls):
         return Message(_payload(await outcome, step.signal, model), reply)
 
     async def wait_for_decision(
-        self, name: str = "decision", timeout: Duration | None = None
+        self, name: str = "decision", timeout: Duration | None = None, *, about: object = None
     ) -> dict[str, Any]:
-        """`{"outcome", "data"}`, from `app.approve` or `app.reject`."""
+        """`{"outcome", "data"}`, from `app.approve` or `app.reject`. The status shows `about`."""
         step = steps.wait_for_decision(RESULT, timeout, name=name)
-        return dict(codec.decode(await self._execution.ask(Request(step))))
+        given = {} if about is None else {ABOUT: codec.encode_data(about, "A decision's `about`")}
+        return dict(codec.decode(await self._execution.ask(Request(step, given))))
 
     async def start_workflows(
         self,

@@ -12,6 +12,9 @@ from .view import RunView, Signal, StepProgress
 DECISION = "reins:decision"
 """The name of the signal that carries a decision. Only `approve` and `reject` send it."""
 
+ABOUT = "about"
+"""In code, the key under which a gate's input has what is to be decided."""
+
 
 class SignalWait(Step):
     status: ClassVar[Status] = Status.WAITING_FOR_SIGNAL

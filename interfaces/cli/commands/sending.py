@@ -29,7 +29,13 @@ from ..views.status_view import show_status
 from .sessions import ForReply, SignalName, print_reply
 
 Gate = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Refuse unless the open decision is this step.")
+    str | None, typer.Option(metavar="NAME", help="The decision to answer. By default, the oldest.")
+]
+IfVersion = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Refuse a decision that opened after the status that showed N events."
+    ),
 ]
 
 
@@ -107,19 +113,31 @@ def signal(
             terminal.say(f"Run {receipt.run_id} has the signal {name!r}.")
 
 
-def approve(run: RunEnding, data: Json = None, step: Gate = None, db: Db = None) -> None:
+def approve(
+    run: RunEnding,
+    data: Json = None,
+    step: Gate = None,
+    if_version: IfVersion = None,
+    db: Db = None,
+) -> None:
     """Approve the decision that a run is waiting for."""
     value = read_json(data, "--data")
     with connect(db) as app:
-        app.approve(run_id := full_id(app, run), value, step=step)
+        app.approve(run_id := full_id(app, run), value, step=step, if_version=if_version)
     terminal.say(f"Approved run {run_id}.")
 
 
-def reject(run: RunEnding, data: Json = None, step: Gate = None, db: Db = None) -> None:
+def reject(
+    run: RunEnding,
+    data: Json = None,
+    step: Gate = None,
+    if_version: IfVersion = None,
+    db: Db = None,
+) -> None:
     """Reject the decision that a run is waiting for."""
     value = read_json(data, "--data")
     with connect(db) as app:
-        app.reject(run_id := full_id(app, run), value, step=step)
+        app.reject(run_id := full_id(app, run), value, step=step, if_version=if_version)
     terminal.say(f"Rejected run {run_id}.")
 
 

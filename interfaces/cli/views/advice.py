@@ -15,8 +15,10 @@ def next_commands(app: Reins, status: WorkflowStatus) -> list[str]:
     pending, failure = status.pending, status.failure
     if status.status is Status.PAUSED:
         return [f"reins workflow resume {status.id}"]
-    if pending and pending.kind == "decision":
-        return [f"reins workflow {verb} {status.id}" for verb in ("approve", "reject")]
+    if status.decisions:
+        name, version = shlex.quote(status.decisions[0].name), status.event_version
+        which = f"{status.id} --step {name} --if-version {version}"
+        return [f"reins workflow {verb} {which}" for verb in ("approve", "reject")]
     if pending:
         return [f"reins workflow signal {status.id} {shlex.quote(s)}" for s in pending.signals]
     if failure and failure.limit and WAY_OUT in failure.message:

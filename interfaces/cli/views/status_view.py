@@ -8,7 +8,7 @@ from ....domain import arguments
 from ....domain.budgets.budget import LIMITS
 from ....domain.budgets.units import CostUnit
 from ....domain.failure import Failure
-from ....domain.status import Status, WorkflowStatus
+from ....domain.status import Decision, Status, WorkflowStatus
 from ....domain.values.plain_json import plain_json
 from ...text import counted, moment
 from .. import terminal
@@ -36,6 +36,9 @@ def show_status(status: WorkflowStatus, unit: CostUnit, commands: Sequence[str] 
         terminal.say("  ", Styled(status.pending.message, "yellow"))
         if (checkpoint := status.pending.checkpoint) is not None:
             terminal.say("  ", Styled("Checkpoint: ", "dim"), arguments.shown(checkpoint))
+    if len(status.decisions) > 1 or any(each.about is not None for each in status.decisions):
+        _heading("Decisions")
+        terminal.table(map(_decision_row, status.decisions), indent="  ")
     if status.failure:
         _heading("Cancelled" if status.failure.kind == "cancelled" else "Failure")
         show_failure(unit.told(status.failure))
@@ -115,6 +118,12 @@ def _facts(status: WorkflowStatus) -> Iterator[tuple[str, str | None]]:
     else:
         yield "updated", moment(status.updated_at)
     yield "events", str(status.event_version)
+
+
+def _decision_row(decision: Decision) -> Row:
+    """All of it, since a person should see all that they approve."""
+    about = json.dumps(plain_json(decision.about), ensure_ascii=False)
+    return [decision.name, "" if decision.about is None else about]
 
 
 def _state_rows(state: Mapping[str, object]) -> Iterator[Row]:

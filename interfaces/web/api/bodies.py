@@ -55,7 +55,9 @@ class Signal(Body):
 class Decision(Body):
     data: Any = None
     step: Name | None = None
-    """Decide only if this is the gate that is open."""
+    """The open gate to answer. By default, the oldest."""
+    if_version: Annotated[int, Field(ge=0)] | None = None
+    """The `event_version` of the status that was read. A gate that opened later is refused."""
 
 
 class Reason(Body):

@@ -67,13 +67,15 @@ def signal(
 @router.post("/runs/{run_id}/approve", status_code=204)
 def approve(app: App, run_id: RunId, body: Decision = _NO_DATA, key: Key = None) -> None:
     """Approve the decision that the run is waiting for."""
-    app.approve(run_id, body.data, step=body.step, idempotency_key=for_signal(app, run_id, key))
+    key = for_signal(app, run_id, key)
+    app.approve(run_id, body.data, step=body.step, idempotency_key=key, if_version=body.if_version)
 
 
 @router.post("/runs/{run_id}/reject", status_code=204)
 def reject(app: App, run_id: RunId, body: Decision = _NO_DATA, key: Key = None) -> None:
     """Reject the decision that the run is waiting for. The run goes on."""
-    app.reject(run_id, body.data, step=body.step, idempotency_key=for_signal(app, run_id, key))
+    key = for_signal(app, run_id, key)
+    app.reject(run_id, body.data, step=body.step, idempotency_key=key, if_version=body.if_version)
 
 
 @router.post("/runs/{run_id}/pause", status_code=204)

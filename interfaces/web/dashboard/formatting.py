@@ -93,4 +93,4 @@ def _more(whole: Any, kept: Any) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (number, cost, brief_cost, dollars, compact, counted, duration, ago, moment, words)
-}
+} | {"as_json": as_json}

@@ -13,7 +13,7 @@ from ....domain.commands import controls, signals
 from ....domain.errors import ArgumentError, RunStateError
 from ....domain.run import status_report
 from ....domain.run.aggregate import Run
-from ....domain.status import RunSummary, Status, WorkflowStatus
+from ....domain.status import Decision, RunSummary, Status, WorkflowStatus
 from . import event_lines, formatting, gauges, graph, run_tree, timeline
 from .history_cache import HistoryCache
 
@@ -36,7 +36,7 @@ class RunPage:
     events_read: int
     """Of a long history, the graph and the timeline show only so much yet."""
     actions: list[str]
-    gate: str | None
+    gate: Decision | None
     forked_from: str
     gauges: list[gauges.Gauge]
     graph: graph.Graph
@@ -98,8 +98,8 @@ def _shared(app: Reins, status: WorkflowStatus) -> list[SharedBudget]:
     return found
 
 
-def _open_gate(run: Run) -> str | None:
-    return next((gate.step.name for gate in signals.open_gates(run)), None)
+def _open_gate(run: Run) -> Decision | None:
+    return next((status_report.decision_at(run, gate) for gate in signals.open_gates(run)), None)
 
 
 def _actions(run: Run) -> list[str]:

@@ -81,6 +81,10 @@ def test_a_decision_is_taken_only_at_the_named_gate(bare, local, verb, outcome):
     run_id = local.workflow("gated").wait_for_decision(name="review").dispatch()
 
     assert bare("workflow", verb, run_id, "--step", "another").reason()
+    assert "opened after" in bare("workflow", verb, run_id, "--if-version", "0").reason()
+    assert (
+        f"{verb} {run_id} --step review --if-version 1" in bare("workflow", "status", run_id).text
+    )
     assert bare("workflow", verb, run_id, "--step", "review", "--data", '"fine"').text
     assert local.result(run_id, timeout=0) == {"decision": {"outcome": outcome, "data": "fine"}}
 

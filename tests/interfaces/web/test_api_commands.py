@@ -52,7 +52,12 @@ def test_a_run_goes_from_dispatch_to_result(app, client):
         *options.values()
     ]
 
-    answer(client.post(f"{path}/approve", json={"data": [1], "step": "review"}), 204)
+    read = answer(client.get(path))
+    assert read["decisions"] == [{"name": "review", "about": None}]
+    early = client.post(f"{path}/reject", json={"if_version": 1})
+    assert "opened after" in problem(early, 409, "RunStateError")
+    decision = {"data": [1], "step": "review", "if_version": read["event_version"]}
+    answer(client.post(f"{path}/approve", json=decision), 204)
     desk.work()
     state = answer(client.get(f"{path}/result?timeout=30"))
     assert (state["n"], state["decision"]) == (2**70, {"outcome": "approved", "data": [1]})

@@ -125,7 +125,7 @@ def test_every_event_of_every_kind_of_run_can_be_shown(local, client_of):
     async def agent(run, state):
         await run.for_each((await run.step(desk.plan, state))["topics"], desk.research, state=state)
         await run.wait_for_workflows(await run.start_workflows([{}], desk.note))
-        await run.wait_for_decision("verdict")
+        await run.wait_for_decision("verdict", about={"refund": "<b>all</b>"})
 
     mixed = (
         local.workflow("mixed")
@@ -137,6 +137,10 @@ def test_every_event_of_every_kind_of_run_can_be_shown(local, client_of):
     )
     code, looped, stopped = desk.worked(agent), desk.worked(mixed), desk.stopped()
     assert "Approve verdict" in text_of(client, f"/runs/{code}")
+    assert (
+        "&lt;b&gt;all&lt;/b&gt;"
+        in client.get(f"/runs/{code}").text.partition('<nav class="trail')[0]
+    )
     local.approve(code)
     local.raise_budget(stopped, max_cost_units=13)
     fork = local.fork(looped, at=3)
