@@ -33,13 +33,13 @@ from .domain.errors import (
 )
 from .domain.failure import Failure
 from .domain.model import Event
-from .domain.retries import NonRetryableError, RetryLater
+from .domain.retries import CallRefusedError, NonRetryableError, RetryLater
 from .domain.status import Decision, Pending, RunSummary, Status, WorkflowStatus
 from .domain.values.receipts import Receipt
 from .domain.values.state import END
 from .workers.code.messages import Message
 from .workers.code.workflow_run import WorkflowRun
-from .workers.handlers.context import Context, Hold
+from .workers.handlers.context import Context, Hold, current_context
 from .workers.telemetry.logs import RunIdFilter
 from .workers.worker import Worker
 
@@ -47,6 +47,7 @@ __all__ = [
     "END",
     "ArgumentError",
     "BudgetExceededError",
+    "CallRefusedError",
     "Charge",
     "Chunk",
     "Context",
@@ -90,5 +91,6 @@ __all__ = [
     "WorkflowNotFoundError",
     "WorkflowRun",
     "WorkflowStatus",
+    "current_context",
     "usd",
 ]

@@ -9,6 +9,10 @@ class NonRetryableError(ReinsError):
     """Raise this from a handler when another attempt could not help."""
 
 
+class CallRefusedError(NonRetryableError):
+    """A call was not made, since it could not be metered. It is final even as another's cause."""
+
+
 class RetryLater(ReinsError):
     """Raise this from a handler to be called again `after` a while, using up no attempt."""
 

@@ -1,10 +1,12 @@
-"""The rules of the layout that import-linter cannot hold, since they are not about imports."""
+"""The rules of the layout that import-linter cannot hold."""
 
 import ast
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
+import reins
 from reins.domain.events import EVENT_TYPES
 
 ROOT = Path(__file__).parents[2]
@@ -39,3 +41,36 @@ def test_only_the_domain_records_events_and_folds_them():
 )
 def test_a_recording_is_noticed(line):
     assert [*recordings(line)] == [1]
+
+
+def private_names(source, package):
+    """What it takes from Reins, beyond the public names and the other integrations."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "reins":
+            names = [f"reins.{node.attr}"]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for top, *inner in (name.split(".") for name in names):
+            if top == "reins" and inner and inner[0] not in ("integrations", *reins.__all__):
+                yield ".".join(inner)
+
+
+def test_integrations_use_public_names_alone():
+    found = {
+        file.name: [*private_names(file.read_text("utf-8"), ".".join(("reins", *folders)))]
+        for file in (ROOT / "integrations").rglob("*.py")
+        for folders in [file.parent.relative_to(ROOT).parts]
+    }
+
+    assert "clients.py" in found
+    assert {name: private for name, private in found.items() if private} == {}
+
+
+@pytest.mark.parametrize(
+    "line", ["from ..domain import errors", "import reins.workers", "reins.domain.errors"]
+)
+def test_a_private_name_is_noticed(line):
+    assert [*private_names(line, "reins.integrations")]

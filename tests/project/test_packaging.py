@@ -89,4 +89,4 @@ def test_importing_reins_loads_no_command_line_web_or_postgres_module(tmp_path):
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
 
     assert HEAVY_MODULES.intersection(loaded) == set()
-    assert "reins.interfaces" not in loaded
+    assert {"reins.interfaces", "reins.integrations", "httpx2", "genai_prices"}.isdisjoint(loaded)

@@ -19,7 +19,7 @@ from ...domain.commands.attempts import Ticket
 from ...domain.definitions.steps.handlers import Undo
 from ...domain.errors import PayloadError, ReinsError
 from ...domain.failure import Failure
-from ...domain.retries import NonRetryableError, RetryLater
+from ...domain.retries import CallRefusedError, NonRetryableError, RetryLater
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
@@ -28,7 +28,7 @@ from ...infrastructure.chunks.writer import ChunkWriter, Emitter
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
 from . import reports
-from .context import Context
+from .context import Context, context_source, current_context
 from .invocations import Invocation
 from .large_values import LARGE_BYTES, in_turn, off_the_loop, size_of
 from .output import StoredOutput
@@ -63,17 +63,17 @@ class Attempt(AttemptState):
         self._result_sizes = result_sizes
         self._process = os.getpid()
         self._span = AttemptSpan(run, step_run, ticket.task) if tracing.is_on() else None
-        self._identity: tuple[int, str, str | None] | None = None
-        self._output: StoredOutput | None = None
-        if "ctx" in handler.parameters:
-            self._output = StoredOutput(chunks, Emitter(run.id, ticket, self.step))
-            self.budget = status_report.budget_of(run)
-            step, number = step_run.step, step_run.running[ticket.task].failures + 1
-            original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
-            self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
+        self.budget = status_report.budget_of(run)
+        step, number = step_run.step, step_run.running[ticket.task].failures + 1
+        original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
+        self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
+        self._chunks = chunks
+        self._outputs: list[StoredOutput] = []
+        """Empty until a context is asked for. If threads race to add one, the first counts."""
+        self._is_closed = False
 
     def run(self, deps: object, loop: asyncio.AbstractEventLoop) -> None:
-        self._begin()
+        self._begin(deps)
         is_large = self._invocation.has_large_arguments(self.handler)
         if not (call := in_turn(self._prepare, deps) if is_large else self._prepare(deps)):
             return
@@ -89,7 +89,7 @@ class Attempt(AttemptState):
             self._end(in_turn(self._success, result) if is_large else self._success(result))
 
     async def run_async(self, deps: object) -> None:
-        self._begin()
+        self._begin(deps)
         is_large = self._invocation.has_large_arguments(self.handler)
         if call := await off_the_loop(self._prepare, deps) if is_large else self._prepare(deps):
             await self._await(self._call(*call))
@@ -100,11 +100,12 @@ class Attempt(AttemptState):
 
     def close_with(self, report: Report) -> None:
         """Send it once the attempt's chunks and checkpoint are stored. It can add no more."""
-        if self._output is None:
+        self._is_closed = True
+        if not self._outputs:
             self._send(report)
         else:
             has_succeeded = isinstance(report, reports.Success)
-            self._output.end(partial(self._send_stored, report), has_succeeded=has_succeeded)
+            self._outputs[0].end(partial(self._send_stored, report), has_succeeded=has_succeeded)
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
         (asked_at, queued, way_out), self.kept_place = self.kept_place or KeptPlace(), None
@@ -157,8 +158,17 @@ class Attempt(AttemptState):
             self._result_sizes[self.handler.name] = size
         return is_large
 
-    def _begin(self) -> None:
+    def _new_context(self, deps: object) -> Context:
+        if not self._outputs:
+            output = StoredOutput(self._chunks, Emitter(self.run_id, self.ticket, self.step))
+            self._outputs.append(output)
+            if self._is_closed:
+                self._outputs[0].end(lambda loss: None, has_succeeded=False)
+        return Context(self.run_id, self.step, *self._identity, deps, self, self._outputs[0])
+
+    def _begin(self, deps: object) -> None:
         logs.current_run_id.set(self.run_id)
+        context_source.set(_LazyContext(self._new_context, deps))
         if self._span:
             self._span.begin()
 
@@ -168,9 +178,7 @@ class Attempt(AttemptState):
         if self.is_cancelled or (lacks_room and not self.is_charged):
             self._end(reports.Deferral(self, 0))
             return None
-        ctx = None
-        if self._identity and self._output:
-            ctx = Context(self.run_id, self.step, *self._identity, deps, self, self._output)
+        ctx = current_context() if "ctx" in self.handler.parameters else None
         try:
             return self._invocation.arguments(self.handler, self.ticket.task, ctx)
         except BaseException as error:  # noqa: BLE001 (a validator is the user's code too)
@@ -214,7 +222,9 @@ class Attempt(AttemptState):
         if len(delays) == len(raised):
             return reports.Deferral(self, arguments.seconds(max(delays), "RetryLater's delay"))
         failure = Failure.of_exception(error.with_traceback(_below_us(error)), self.step)
-        final = next((each for each in raised if isinstance(each, NonRetryableError)), None)
+        finals = [each for each in raised if isinstance(each, NonRetryableError)]
+        finals += [each for each in errors if isinstance(each, CallRefusedError)]
+        final = finals[0] if finals else None
         if final is not None and final is not error:
             failure = replace(Failure.of_exception(final, self.step), traceback=failure.traceback)
         return reports.FailedAttempt(self, failure, may_retry=final is None)
@@ -223,6 +233,21 @@ class Attempt(AttemptState):
         if isinstance(error, PayloadError):
             error = error.with_traceback(None)
         return reports.FailedAttempt(self, Failure.of_exception(error, self.step), may_retry=False)
+
+
+class _LazyContext:
+    """The attempt does not keep its context, as that cycle would outlive the handler."""
+
+    __slots__ = ("_context", "_deps", "_make")
+
+    def __init__(self, make: Callable[[object], Context], deps: object) -> None:
+        self._make = make
+        self._deps = deps
+        self._context: Context | None = None
+
+    def __call__(self) -> Context:
+        self._context = self._context or self._make(self._deps)
+        return self._context
 
 
 def _outcome_of(report: Report) -> tuple[str, Failure | None]:

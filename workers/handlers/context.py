@@ -1,8 +1,9 @@
 """What a handler is told of its attempt, and how it spends."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
@@ -79,6 +80,16 @@ class Context:
         `labels` are what `app.usage` can sum by. They outlive a purge: put no personal data there.
         """
         return Hold(self._account, arguments.count(up_to, "up_to", least=0), labels)
+
+
+context_source = ContextVar[Callable[[], Context] | None]("reins_context", default=None)
+"""A function, since most handlers never ask for theirs."""
+
+
+def current_context() -> Context | None:
+    """The running handler's `Context`, whether or not it declares `ctx`. Elsewhere, None."""
+    source = context_source.get()
+    return source() if source else None
 
 
 class Hold:

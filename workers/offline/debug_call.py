@@ -1,6 +1,7 @@
 """Calling a handler again with the input that it had, outside any worker. Nothing is recorded."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack
@@ -22,7 +23,7 @@ from ...domain.run.step_run import StepRun
 from ...domain.values import codec
 from ..code.execution import Mismatch
 from ..code.workflow_run import new_execution
-from ..handlers.context import Context, LocalAccount
+from ..handlers.context import Context, LocalAccount, context_source
 from ..handlers.invocations import Arguments, Invocation, StepInvocation
 from ..handlers.output import LocalOutput
 
@@ -60,11 +61,15 @@ class DebugCall:
             stack = AsyncExitStack()
             deps = loop.run(stack.enter_async_context(lifespan())) if lifespan else None
             try:
-                ctx = self._context(deps) if "ctx" in handler.parameters else None
-                args, kwargs = given = self.invocation.arguments(handler, self.index, ctx)
+                ctx = self._context(deps)
+                declared = ctx if "ctx" in handler.parameters else None
+                args, kwargs = given = self.invocation.arguments(handler, self.index, declared)
+                inside = contextvars.copy_context()
+                inside.run(context_source.set, lambda: ctx)
                 with watch(handler, given):
-                    result = handler.function(*args, **kwargs)
-                    result = loop.run(_awaited(result)) if inspect.isawaitable(result) else result
+                    result = inside.run(handler.function, *args, **kwargs)
+                    if inspect.isawaitable(result):
+                        result = loop.run(_awaited(result), context=inside)
             finally:
                 loop.run(stack.aclose())
         self.invocation.output(handler, self.index, result)

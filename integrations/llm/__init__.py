@@ -1,0 +1,6 @@
+"""HTTP clients for the `openai` and `anthropic` packages that put each request under a hold."""
+
+from .clients import AsyncMeteredClient, MeteredClient
+from .prices import Price
+
+__all__ = ["AsyncMeteredClient", "MeteredClient", "Price"]

@@ -1,0 +1,1 @@
+"""Metered clients, driven by the real SDKs."""
