@@ -11,7 +11,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from ..arguments import path_step, shown
 from ..errors import PayloadError
-from . import notes, piecemeal, records
+from . import notes, piecemeal, plain_lists, records
 from .notes import Notes
 from .noting import Noting
 from .scalars import SCALAR_TYPES, TAGGED_TYPES, tagged, untagged
@@ -115,6 +115,8 @@ class _UnstorableError(Exception):
 class _Walk:
     """One pass that converts a value, and stops as soon as it must be too large."""
 
+    _shortest_skimmed = plain_lists.SHORTEST_WORTH_IT
+
     def __init__(self, what: str) -> None:
         self.is_plain = True
         """Whether every part was of the type in which it is stored."""
@@ -207,6 +209,12 @@ class _Walk:
             self.is_plain = False
         if isinstance(value, dict):
             return self._mapping(value, depth)
+        if (
+            type(value) is list
+            and len(value) >= self._shortest_skimmed
+            and self._skim(value, depth)
+        ):
+            return value
         if isinstance(value, list | tuple):
             return self._sequence(value, depth)
         if type(value) is set:
@@ -222,6 +230,16 @@ class _Walk:
         if isinstance(value, Mapping):
             return self._mapping(value, depth)
         raise _UnstorableError(_unsupported(value))
+
+    def _skim(self, values: list[Any], depth: int) -> bool:
+        """After one failure it is not tried again, or each list inside would fail in its turn."""
+        most = plain_lists.Extent(MAX_VALUE_BYTES - self._least_bytes, MAX_DEPTH + 1 - depth)
+        if (found := plain_lists.extent(values, most)) is None:
+            self._shortest_skimmed = MAX_VALUE_BYTES
+            return False
+        self._grow(found.least_bytes)
+        self._reach(depth - 1 + found.height)
+        return True
 
     def _sequence(self, values: Collection[Any], depth: int) -> list[Any]:
         self._grow(len(values))

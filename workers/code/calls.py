@@ -6,12 +6,14 @@ runs an attempt has replayed the function, and so has them.
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from ...application.registry.handlers import Handler
 from ...domain.definitions.steps.base import RESULT
 from ...domain.errors import PayloadError
 from ...domain.values import codec
+from ...domain.values.plain_lists import SHORTEST_WORTH_IT
 from ...domain.values.scalars import SCALAR_TYPES
 from ...domain.values.state import Update
 from ..handlers.context import Context
@@ -100,7 +102,7 @@ def _convert(handler: Handler, positional: list[Any], named: dict[str, Any]) -> 
 def _copied(value: Any) -> Any:
     """A deep copy. The elements of a list share nothing, even if they did."""
     if type(value) is list:
-        return [_copied_whole(element, {}) for element in value]
+        return _flat_copies(value) or [_copied_whole(element, {}) for element in value]
     return _copied_whole(value, {})
 
 
@@ -113,10 +115,20 @@ def _copied_whole(value: Any, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(value, memo)
     if id(value) not in memo:
         twin = memo[id(value)] = value.copy()
-        if not SCALAR_TYPES.issuperset(map(type, value.values() if kind is dict else value)):
+        if kind is list and (copies := _flat_copies(value)):
+            twin[:] = map(memo.setdefault, map(id, value), copies)
+        elif not SCALAR_TYPES.issuperset(map(type, value.values() if kind is dict else value)):
             for key, member in value.items() if kind is dict else enumerate(value):
                 twin[key] = _copied_whole(member, memo)
     return memo[id(value)]
+
+
+def _flat_copies(values: list[Any]) -> list[dict[Any, Any]] | None:
+    """For a long list of dicts that hold only scalars, such as messages, this is far quicker."""
+    if len(values) < SHORTEST_WORTH_IT or set(map(type, values)) != {dict}:
+        return None
+    is_flat = SCALAR_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, values))))
+    return [*map(dict.copy, values)] if is_flat else None
 
 
 def _is_large_dict(value: object, copies: int) -> bool:

@@ -61,3 +61,19 @@ def test_a_small_dict_is_a_plain_dict_for_any_number_of_items(app):
     run_id = flow.dispatch()
     Worker(app).run_until_idle()
     assert app.result(run_id, 0)["seen"] == [[True, [item]] for item in range(40)]
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_messages_are_copied_alike_however_many_there_are(app, run, count):
+    @app.step
+    def edit(chat, messages):
+        chat["pinned"]["text"] = messages[1]["text"] = "edited"
+        return [chat["all"][0]["text"], messages[0]["text"]]
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        said = [{"text": "first"}] * count
+        seen = await run.step(edit, {"pinned": said[0], "all": said}, said)
+        return {"seen": seen, "kept": said[0]["text"]}
+
+    assert run(flow).state == {"seen": ["edited", "first"], "kept": "first"}

@@ -49,6 +49,42 @@ def test_shared_parts_count_each_time_without_being_walked_again():
         stored(reduce(lambda inner, _: [inner, inner], range(60), 0))
 
 
+def messages(last):
+    return [{"role": "user", "parts": [{"text": "é", "n": n}, 1.5, None]} for n in range(20)] + [
+        last
+    ]
+
+
+@pytest.mark.parametrize("last", ["plain", (1, 2), {3}, START, True], ids=repr)
+def test_a_long_list_is_stored_as_its_members_would_be(last):
+    assert repr(stored(messages(last))) == repr([*map(stored, messages(last))])
+
+
+@pytest.mark.parametrize(
+    ("last", "reason"),
+    [
+        ({"text": "\ud800"}, r"\[20\]\.text is not valid Unicode"),
+        ({"\ud800": 1}, r"\[20\] has a key that is not valid Unicode"),
+        ({(1, 2): 1}, "has a tuple as a key"),
+        ([{"k" * 2**20: 0}] * 2**15, "larger than the limit"),
+        ([1 << 2**23] * 2**15, "larger than the limit"),
+        (reduce(lambda inner, _: [inner] * 20, range(60), 0), "larger than the limit"),
+    ],
+    ids=range(6),
+)
+def test_a_long_list_is_refused_for_the_same_reasons(last, reason):
+    with pytest.raises(PayloadError, match=reason):
+        stored(messages(last))
+
+
+def test_a_long_list_counts_towards_the_depth_wherever_it_is_reached():
+    deepest = messages(reduce(lambda inner, _: [inner], range(codec.MAX_DEPTH - 2), 0))
+    assert stored([deepest]) == [deepest]
+    for too_deep in ([[deepest]], [deepest, [deepest]]):
+        with pytest.raises(PayloadError, match="nested deeper"):
+            stored(too_deep)
+
+
 def test_values_are_the_same_in_any_order_of_keys_but_not_across_types():
     encode = partial(codec.encode, what="The value")
     assert codec.is_same(encode({"a": 1, "b": 2}), encode({"b": 2, "a": 1}))
