@@ -11,7 +11,7 @@ from ..domain.budgets.units import CostUnit
 from ..domain.run.aggregate import Run
 from ..domain.values import ids
 from ..domain.values.ids import RunId
-from ..infrastructure.database.cipher import Cipher
+from ..infrastructure.database import keys
 from ..infrastructure.database.writes import turn_after
 from ..infrastructure.projections import meter_table
 from ..infrastructure.store import Store, open_database
@@ -41,7 +41,7 @@ class Runtime:
         url: str | None = None,
         lifespan: Lifespan | None = None,
         default_limits: Mapping[str, int] | None = None,
-        encryption_key: str | None = None,
+        encryption_key: keys.GivenKeys = None,
     ) -> None:
         with options.defining("Reins()"):
             self.lifespan: Lifespan | None = options.lifespan(lifespan)
@@ -49,12 +49,12 @@ class Runtime:
         self.registry = Registry()
         self.run_factories = RunFactories(self.default_limits)
         self.url = (os.environ.get(URL_VARIABLE) or DEFAULT_URL) if url is None else url
-        self._cipher = Cipher(encryption_key)
+        self._keys = keys.read(encryption_key)
         self.use(self.open(redirected_url.get() or self.url))
 
     def open(self, url: str, *, may_create: bool = True) -> Store:
         """Nothing connects until first use."""
-        return Store(open_database(url, self._cipher, may_create=may_create))
+        return Store(open_database(url, self._keys, may_create=may_create))
 
     def use(self, store: Store) -> None:
         """Work on this database from now on."""

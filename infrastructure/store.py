@@ -1,6 +1,6 @@
 """One database, with everything that reads and writes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..domain.commands.settings import Setting
 from ..domain.model import Event
@@ -9,7 +9,7 @@ from .commit.same_process import SameProcess
 from .commit.writer import Writer
 from .database import platforms, urls
 from .database.base import Database
-from .database.cipher import Cipher
+from .database.keys import Key
 from .database.writes import Write
 from .event_log import mapper
 from .event_log.reader import LogReader
@@ -47,7 +47,7 @@ class Store(LogReader):
             self.save_setting(setting, write)
 
 
-def open_database(url: str, cipher: Cipher, *, may_create: bool) -> Database:
+def open_database(url: str, keys: Sequence[Key], *, may_create: bool) -> Database:
     platforms.require_posix()
     dialect, rest = urls.read(url)
     if dialect == "sqlite":
@@ -55,7 +55,7 @@ def open_database(url: str, cipher: Cipher, *, may_create: bool) -> Database:
         from .sqlite.database import SQLiteDatabase
 
         path, options = read_url(rest, url)
-        return SQLiteDatabase(path, cipher, options, may_create=may_create)
+        return SQLiteDatabase(path, keys, options, may_create=may_create)
     from .postgres.database import PostgresDatabase
 
-    return PostgresDatabase(f"postgresql://{rest}", cipher, may_create=may_create)
+    return PostgresDatabase(f"postgresql://{rest}", keys, may_create=may_create)

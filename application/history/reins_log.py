@@ -8,7 +8,7 @@ from eventsourcing.popo import POPOFactory
 from eventsourcing.utils import Environment
 
 from ...domain.run.aggregate import RunEvent
-from ...infrastructure.database.cipher import KEY_VARIABLE
+from ...infrastructure.database.keys import KEY_VARIABLE
 from ...infrastructure.event_log.mapper import Mapper
 from ...infrastructure.event_log.recorder import Recorder
 from ...infrastructure.event_log.whole_events import WholeEvents

@@ -11,6 +11,8 @@ from . import migrations, platforms, sql
 from .cipher import Cipher
 from .claims import Claim, Wanted
 from .clock import Clock
+from .keys import Key
+from .sealed_columns import Replacement, SealedColumn
 from .wakeups import Wakeups
 from .writes import Conflict, Row, Write
 
@@ -27,6 +29,7 @@ _PATIENCE_SECONDS = 15.0
 
 class Reader(ABC):
     statements: dict[str, str]
+    cipher: Cipher
 
     def fetch(self, statement: str, **parameters: object) -> list[Any]:
         return self.query(self.statements[statement], parameters)
@@ -48,12 +51,12 @@ class Database(Reader):
     """How many small commits of one process are worth having in flight."""
 
     def __init__(
-        self, package: str, location: str, clock: Clock, cipher: Cipher, *, may_create: bool
+        self, package: str, location: str, clock: Clock, keys: Sequence[Key], *, may_create: bool
     ) -> None:
         self.location = location
         """Names the database in messages. It holds no password."""
         self.clock = clock
-        self.cipher = cipher
+        self.cipher = Cipher(keys, location, self.fetch)
         self.package = package
         self.may_create = may_create
         self.keeps_format = False
@@ -97,14 +100,18 @@ class Database(Reader):
             self._upgrade()
 
     def check_key(self, fetch: Fetch) -> None:
-        """The first key that a database meets is its key for good."""
-        ((check,),) = fetch(self.statements["key_check"], {})
-        if check is None and self.cipher.is_on and self.may_create:
-            ((check,),) = fetch(
-                self.statements["set_key_check"], {"key_check": self.cipher.check()}
+        """A database that has no key gets ours at once, so that no process joins it without."""
+        if self._is_ready and self.cipher.is_on:
+            return  # The cipher finds out about later keys by itself.
+        cipher = self.cipher_through(fetch)
+        if cipher.is_on and self.may_create:
+            cipher.change_record(
+                lambda found: found if found.checks else found.adding(cipher.keys[0])
             )
-        if check is not None:
-            self.cipher.require_match(check, self.location)
+        cipher.require_keys()
+
+    def cipher_through(self, fetch: Fetch) -> Cipher:
+        return self.cipher.through(lambda name, **given: fetch(self.statements[name], given))
 
     def patiently(self, action: Callable[[], Result]) -> Result:
         """Ride out a restart. A database that was never reached is reported at once."""
@@ -155,6 +162,18 @@ class Database(Reader):
     @abstractmethod
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
         """Run a routine of `maintenance.sql`. False if its condition failed: nothing changed."""
+
+    @abstractmethod
+    def replace_bodies(self, column: SealedColumn, replacements: Sequence[Replacement]) -> int:
+        """How many were replaced. Any that has changed, or is being changed, is passed over."""
+
+    @abstractmethod
+    def open_writers(self) -> set[str]:
+        """Names the transactions that may store a body yet, and that no write would wait for."""
+
+    @abstractmethod
+    def drop_old_pages(self) -> None:
+        """As far as that can be done without holding anyone up."""
 
     @abstractmethod
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:

@@ -1,59 +1,134 @@
-"""Optional encryption of the bodies of events, snapshots and inbox commands, with AES-GCM."""
+"""Optional encryption of a database's bodies, and its record of which keys they need.
 
-import base64
-import os
-from typing import Any
+A body does not name its key. Instead a key goes on record before it seals anything, and a process
+must have every key on record. `reins rekey` retires the others, and takes them off the record once
+they open nothing. A process seals with its first key that has not been retired.
+"""
 
-from eventsourcing.utils import Environment
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from ...domain.errors import ArgumentError, DatabaseError
+from ...domain.errors import DatabaseError
+from .keys import KEY_VARIABLE, SEALED, Key
 
-KEY_VARIABLE = "REINS_ENCRYPTION_KEY"
+TRUSTED_SECONDS = 1.0
+"""For how long a process seals without reading the record again."""
 
-SEALED = b"\0"  # A plain body is a CBOR array, so a database can hold both kinds.
+_RETIRED = "retired:"
 _HOW = f"Give it as Reins(encryption_key=), or in ${KEY_VARIABLE}."
 
 
-class Cipher:
-    def __init__(self, key: str | None) -> None:
-        key = os.environ.get(KEY_VARIABLE) or None if key is None else key
-        self.is_on = key is not None
-        if key is None:
-            return
-        try:
-            from eventsourcing.cryptography import AESCipher
+class Locked(bytes):
+    """A body that none of the keys opens, while the database needs another."""
 
-            self._cipher = AESCipher(Environment(env={AESCipher.CIPHER_KEY: key}))
-        except ImportError:
-            raise ArgumentError(
-                'Encryption needs an extra. In the folder of Reins, run: pip install ".[crypto]"'
-            ) from None
-        except (ValueError, TypeError, OSError, AttributeError):
-            raise ArgumentError(
-                "The encryption key must be 16, 24 or 32 bytes in base64, "
-                "such as `openssl rand -base64 32` makes."
-            ) from None
+    reason: str
+
+
+class KeyRecord(NamedTuple):
+    checks: tuple[str, ...]
+    """One for each key that some body may need."""
+    retired: tuple[str, ...]
+    """The fingerprints of the keys that may seal no more."""
+
+    @property
+    def text(self) -> str:
+        return ",".join([*self.checks, *(_RETIRED + each for each in self.retired)])
+
+    def has(self, key: Key) -> bool:
+        return any(map(key.passes, self.checks))
+
+    def adding(self, key: Key) -> "KeyRecord":
+        return self if self.has(key) else self._replace(checks=(*self.checks, key.check()))
+
+
+def _parsed(text: str | None) -> KeyRecord:
+    entries = text.split(",") if text else []
+    return KeyRecord(
+        tuple(each for each in entries if not each.startswith(_RETIRED)),
+        tuple(each.removeprefix(_RETIRED) for each in entries if each.startswith(_RETIRED)),
+    )
+
+
+class Cipher:
+    def __init__(self, keys: Sequence[Key], location: str, fetch: Callable[..., list[Any]]) -> None:
+        """`fetch` runs a named statement."""
+        self.keys = keys
+        self.is_on = bool(keys)
+        self.refusal: DatabaseError | None = None
+        """Set while the database is known to need a key that this process lacks."""
+        self._location = location
+        self._fetch = fetch
+        self._sealing: tuple[Key, float] | None = None
 
     def seal(self, body: bytes) -> bytes:
-        return SEALED + self._cipher.encrypt(body) if self.is_on else body
+        if not self.is_on:
+            return body
+        if not (sealing := self._sealing) or time.monotonic() >= sealing[1]:
+            until = time.monotonic() + TRUSTED_SECONDS
+            sealing = self._sealing = self._choose(), until
+        return sealing[0].seal(body)
 
     def opened(self, rows: list[Any]) -> list[Any]:
         return [tuple(map(self._open, row)) for row in rows] if self.is_on else rows
 
-    def check(self) -> str:
-        """Text that only this key can open."""
-        return base64.b64encode(self.seal(b"reins")).decode()
+    def record(self) -> KeyRecord:
+        return _parsed(self._fetch("key_check")[0][0])
 
-    def require_match(self, check: str, location: str) -> None:
-        if not self.is_on:
-            raise DatabaseError(f"{location} is encrypted, and no key was given. {_HOW}")
-        if self._open(base64.b64decode(check)) != b"reins":
-            raise DatabaseError(f"{location} is encrypted with another key than this one. {_HOW}")
+    def change_record(self, change: Callable[[KeyRecord], KeyRecord]) -> KeyRecord:
+        while (wanted := change(found := self.record())) != found:
+            if self._fetch("set_key_check", found=found.text, wanted=wanted.text):
+                break
+        return wanted
+
+    def require_keys(self, record: KeyRecord | None = None) -> None:
+        if refusal := self._refusal_by(record or self.record()):
+            raise refusal
+
+    def through(self, fetch: Callable[..., list[Any]]) -> "Cipher":
+        """One that reads and changes the record on a given connection."""
+        return Cipher(self.keys, self._location, fetch)
+
+    def _choose(self) -> Key:
+        """One that lacks a key may go on with its own, so that work in flight can end."""
+
+        def usable(record: KeyRecord) -> Key:
+            refusal = self._refusal_by(record)
+            key = next((key for key in self.keys if key.fingerprint not in record.retired), None)
+            if key is None or (refusal and not record.has(key)):
+                raise refusal or DatabaseError(f"{self._location} has retired every key given.")
+            return key
+
+        return usable(self.change_record(lambda record: record.adding(usable(record))))
 
     def _open(self, value: Any) -> Any:
         if type(value) is not bytes or not value.startswith(SEALED):
             return value
-        try:
-            return self._cipher.decrypt(value[1:])
-        except ValueError:
-            return value  # It is damaged, which its reader will report of that one run.
+        for key in self.keys:
+            if (body := key.open(value)) is not None:
+                return body
+        if refusal := self._refusal_by(self.record()):
+            value = Locked(value)
+            value.reason = str(refusal).removesuffix(".")
+        return value  # Locked or damaged, its reader will report it of that one run.
+
+    def _refusal_by(self, record: KeyRecord) -> DatabaseError | None:
+        lacking = [each for each in record.checks if not any(key.passes(each) for key in self.keys)]
+        if not lacking:
+            self.refusal = None
+            return None
+        if not self.is_on:
+            return DatabaseError(f"{self._location} is encrypted, and no key was given. {_HOW}")
+        given = "this one" if len(self.keys) == 1 else "these"
+        if len(record.checks) > 1:
+            cause = (
+                f"is encrypted with {len(record.checks)} keys, and needs another key than {given}. "
+                "Until `reins rekey` has ended, give them all, the new one first: as "
+                f"Reins(encryption_key=[new, old]), or in ${KEY_VARIABLE} with commas between."
+            )
+        else:
+            is_retired = any(key.fingerprint in record.retired for key in self.keys)
+            since = ", since `reins rekey` replaced it" * is_retired
+            cause = f"is encrypted with another key than {given}{since}. {_HOW}"
+        self.refusal = DatabaseError(f"{self._location} {cause}")
+        return self.refusal

@@ -7,7 +7,7 @@ SELECT version FROM reins_format
 SELECT key_check FROM reins_format
 
 -- name: set_key_check
-UPDATE reins_format SET key_check = coalesce(key_check, :key_check) RETURNING key_check
+UPDATE reins_format SET key_check = :wanted WHERE coalesce(key_check, '') = :found RETURNING 1
 
 -- name: streams_in_inbox
 SELECT DISTINCT CAST(stream_id AS text) FROM reins_inbox

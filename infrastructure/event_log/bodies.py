@@ -12,6 +12,7 @@ from typing import Any
 import cbor2
 
 from ...domain.values import piecemeal
+from ..database.cipher import Locked
 
 _CHECKSUM = struct.Struct(">BI")
 _FOUR_BYTE_INTEGER = 0x1A
@@ -25,6 +26,8 @@ def pack(parts: Sequence[object], dumps: Callable[[object], bytes] = cbor2.dumps
 
 def unpack(body: bytes) -> Any:
     """Raises `ValueError` if the body is not as it was packed."""
+    if isinstance(body, Locked):
+        raise ValueError(body.reason)
     contents = body[: -_CHECKSUM.size] if type(body) is bytes else b""
     if not contents or not body.endswith(_CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))):
         raise ValueError("its bytes do not match their checksum")

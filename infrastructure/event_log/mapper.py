@@ -10,7 +10,7 @@ from ...domain.errors import DamagedStreamError
 from ...domain.events import EVENT_TYPES
 from ...domain.model import Event
 from ...domain.values import ids
-from ..database.cipher import SEALED
+from ..database.keys import SEALED
 from ..database.writes import Stored
 from . import bodies
 
@@ -47,7 +47,7 @@ def to_event(stream_id: str, version: int, topic: str, stored: bytes) -> Any:
         fields["timestamp"] = ids.from_microseconds(microseconds)
         return _TYPES[topic].__pydantic_validator__.validate_python(fields)
     except (ValueError, TypeError, OverflowError) as error:
-        is_sealed = isinstance(stored, bytes) and stored.startswith(SEALED)
+        is_sealed = type(stored) is bytes and stored.startswith(SEALED)
         raise DamagedStreamError(stream_id, version, _SEALED if is_sealed else error) from error
 
 

@@ -69,7 +69,7 @@ def post(reader: Reader, cipher: Cipher, run_id: str, command: InboxCommand) -> 
     if isinstance(command, InboxMail) and command.mail.start:
         routing = command.mail.start.routing
     place = {"priority": max(routing.priority, _LEAST_PRIORITY), "seat": seat_of(routing)}
-    body = cipher.seal(bodies.pack([command.model_dump(exclude_defaults=True)]))
+    body = reader.cipher.seal(bodies.pack([command.model_dump(exclude_defaults=True)]))
     return bool(reader.fetch("post", id=run_id, key=key, body=body, **place))
 
 

@@ -24,16 +24,17 @@ _Driver = Callable[[Any, str, _Parameters], Any]
 class UserConnection(Reader):
     def __init__(self, own: Database, connection: object) -> None:
         self.statements = own.statements
-        self._cipher = own.cipher
         dialect, self._fetch = _adapted(connection)
         if dialect != own.dialect or not own.admit(self._fetch):
             schema = " Its search_path must find the same tables." * (dialect == "postgresql")
             raise ArgumentError(
                 f"connection= must be on the app's database, {own.location}.{schema}"
             )
+        # On SQLite it holds the write lock, which another connection would wait for in vain.
+        self.cipher = own.cipher_through(self._fetch) if dialect == "sqlite" else own.cipher
 
     def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
-        return self._cipher.opened(self._fetch(text, parameters))
+        return self.cipher.opened(self._fetch(text, parameters))
 
 
 def _adapted(connection: Any) -> tuple[str, Fetch]:

@@ -69,6 +69,7 @@ class Terms:
                 bodies = dict(rows)
                 self._known |= {digest: json.loads(bodies[digest]) for digest in wanted}
             except (KeyError, ValueError):
+                self._database.cipher.require_keys()
                 raise DamagedLedgerError("an account or a set of labels cannot be read") from None
 
     def account(self, digest: str) -> Account:

@@ -49,7 +49,7 @@ class Removal:
     def add_damaged(self, run_id: str, changed_at: float) -> bool:
         """Those that wait for it are told. False if it has gone, or has changed since then."""
         database, sections = self._store.database, self._sections
-        database.check_key(database.query)  # Or it was encrypted since we connected, and is sound.
+        database.cipher.require_keys()  # Or it was encrypted since we connected, and is sound.
         if not (remains := read(database, "remains", id=run_id)):
             return False
         ((key, tags, updated_at, version, events),) = remains

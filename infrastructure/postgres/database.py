@@ -17,13 +17,14 @@ from pydantic_core import to_json
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
 from ..database.base import Database, Fetch, Reader, Result, Scan
-from ..database.cipher import Cipher
 from ..database.claims import Claim, Taken, WaitingLane, Wanted
 from ..database.clock import ServerClock
+from ..database.keys import Key
 from ..database.pool import Pool
+from ..database.sealed_columns import Replacement, SealedColumn
 from ..database.wakeups import CHUNKS, WORK
 from ..database.writes import Conflict, Row, Write, notice_rows
-from . import chunks, connecting, locking, lone_commits, maintenance
+from . import chunks, connecting, locking, lone_commits, maintenance, rekeying
 from .connection import Connection
 
 _ROUTINES = (
@@ -50,10 +51,10 @@ _SLOWEST_POLL_SECONDS = 0.2
 class PostgresDatabase(Database):
     dialect = "postgresql"
 
-    def __init__(self, url: str, cipher: Cipher, *, may_create: bool) -> None:
+    def __init__(self, url: str, keys: Sequence[Key], *, may_create: bool) -> None:
         self._settings, location = connecting.read_url(url)
         super().__init__(
-            __package__, location, ServerClock(self._server_time), cipher, may_create=may_create
+            __package__, location, ServerClock(self._server_time), keys, may_create=may_create
         )
         self._pool = Pool(self._connect, close_before_fork=False)
         self._identity: list[Any] = []
@@ -146,6 +147,15 @@ class PostgresDatabase(Database):
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
         self.before_write()
         return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
+
+    def replace_bodies(self, column: SealedColumn, replacements: Sequence[Replacement]) -> int:
+        return self._use(lambda connection: rekeying.replace(connection, column, replacements))
+
+    def open_writers(self) -> set[str]:
+        return self.patiently(lambda: self._use(rekeying.open_writers))
+
+    def drop_old_pages(self) -> None:
+        """The server vacuums by itself."""
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))

@@ -12,10 +12,11 @@ from typing import Any
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
 from ..database.base import Database, Fetch, Reader, Result, Scan
-from ..database.cipher import Cipher
 from ..database.claims import Claim, Wanted
 from ..database.clock import Clock
+from ..database.keys import Key
 from ..database.pool import Pool
+from ..database.sealed_columns import Replacement, SealedColumn
 from ..database.wakeups import CHUNKS, NEW_WORK, WORK
 from ..database.writes import Conflict, Row, Write, announcing, notice_rows
 from . import batches, chunks, claims, connecting, maintenance
@@ -30,11 +31,11 @@ class SQLiteDatabase(Database):
     commits_at_once = 1
 
     def __init__(
-        self, path: Path, cipher: Cipher, options: Options = USUAL, *, may_create: bool
+        self, path: Path, keys: Sequence[Key], options: Options = USUAL, *, may_create: bool
     ) -> None:
         self._path = Path(path).absolute()  # The process may change directory before first use.
         self._options = options
-        super().__init__(__package__, str(self._path), Clock(), cipher, may_create=may_create)
+        super().__init__(__package__, str(self._path), Clock(), keys, may_create=may_create)
         self._pool = Pool(self._connect, close_before_fork=True)
 
     def admit(self, fetch: Fetch) -> bool:
@@ -105,6 +106,15 @@ class SQLiteDatabase(Database):
     def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
         self.before_write()
         return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
+
+    def replace_bodies(self, column: SealedColumn, replacements: Sequence[Replacement]) -> int:
+        return self._use(lambda connection: maintenance.replace(connection, column, replacements))
+
+    def open_writers(self) -> set[str]:
+        return set()
+
+    def drop_old_pages(self) -> None:
+        self._use(maintenance.empty_the_write_ahead_log)
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))

@@ -1,10 +1,11 @@
 """Maintenance on SQLite. Each routine is a group of statements in `maintenance.sql`."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..database import sql
 from ..database.base import Result, Scan
+from ..database.sealed_columns import Replacement, SealedColumn
 from ..database.writes import Row
 
 _STATEMENTS = sql.statements(__package__, "maintenance.sql")
@@ -26,8 +27,22 @@ def maintain(connection: sqlite3.Connection, routine: str, sections: dict[str, l
             return False
     connection.execute("COMMIT")
     if routine == "purge":
-        _empty_the_write_ahead_log(connection)
+        empty_the_write_ahead_log(connection)
     return True
+
+
+def replace(
+    connection: sqlite3.Connection, column: SealedColumn, replacements: Sequence[Replacement]
+) -> int:
+    where = " AND ".join(f"{name} = ?" for name in (*column.key, column.name))
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("BEGIN IMMEDIATE")
+    replaced = connection.executemany(
+        f"UPDATE {column.table} SET {column.name} = ? WHERE {where}",
+        [(new, *key, old) for key, old, new in replacements],
+    ).rowcount
+    connection.execute("COMMIT")
+    return replaced
 
 
 def at_one_moment(connection: sqlite3.Connection, action: Callable[[Scan], Result]) -> Result:
@@ -37,7 +52,7 @@ def at_one_moment(connection: sqlite3.Connection, action: Callable[[Scan], Resul
     return result
 
 
-def _empty_the_write_ahead_log(connection: sqlite3.Connection) -> None:
+def empty_the_write_ahead_log(connection: sqlite3.Connection) -> None:
     """It holds old pages. Writers wait while this waits for readers, so it soon gives up."""
     ((patience,),) = connection.execute("PRAGMA busy_timeout")
     connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")

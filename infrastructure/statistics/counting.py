@@ -179,7 +179,7 @@ def _event(store: Store, entry: Entry) -> Event | None:
         if isinstance(event, Dispatched):
             store.definition(event.definition_hash)
     except (DamagedStreamError, WorkflowNotFoundError) as error:
-        store.database.check_key(store.database.query)  # Or it was encrypted since we connected.
+        store.database.cipher.require_keys()  # Or it was encrypted since we connected.
         logger.error("An event of run %s is left out of the tallies: %s", entry.stream_id, error)
         return None
     return event

@@ -41,6 +41,7 @@ REINS = Group(
         "check": deploys.check,
         "verify": maintenance.verify,
         "purge": maintenance.purge,
+        "rekey": maintenance.rekey,
         "usage": ledger.usage,
         "charges": ledger.charges,
         "correct-charge": ledger.correct_charge,

@@ -79,6 +79,8 @@ class WorkerLoop:
             if not until_idle:
                 stack.enter_context(self._runtime.store.same_process.starting_with(self._start))
             self._watched(partial(self._work_in_rounds, until_idle=until_idle))
+        if database.cipher.refusal:
+            database.cipher.require_keys()
 
     def _start(self, routing: Routing, make: Callable[[], Tracked]) -> str | None:
         if self._is_cut_off or self._blockage or self._heartbeat.is_truce:
@@ -90,6 +92,8 @@ class WorkerLoop:
 
     def _look(self) -> None:
         self._engine.stragglers.look()
+        if self._runtime.database.cipher.refusal:  # It would claim work that it cannot read.
+            self.stop(self._settings.grace_seconds)
         if self._loop_watch:
             self._loop_watch.look()
 

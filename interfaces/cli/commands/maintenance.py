@@ -1,4 +1,4 @@
-"""`reins verify`, `reins projections rebuild` and `reins purge`."""
+"""`reins verify`, `reins projections rebuild`, `reins rekey` and `reins purge`."""
 
 from collections import Counter
 from datetime import datetime
@@ -10,6 +10,7 @@ from ....application.reins import Reins, runtime_of
 from ....domain.errors import DatabaseError, ReinsError
 from ....infrastructure.maintenance import purging, rebuilding, verifying
 from ....infrastructure.maintenance.findings import LOG, Difference, Finding
+from ....infrastructure.maintenance.rekeying import Rekeying
 from ....infrastructure.statistics import counting
 from ...text import counted
 from .. import terminal
@@ -64,6 +65,24 @@ def rebuild(db: Db = None) -> None:
         raise ReinsError(f"{counted(outcome.left, 'difference')} could not be put right.")
     repaired = counted(outcome.repaired.total(), "row")
     terminal.say(f"Rebuilt the tables: {repaired} had to be changed.")
+
+
+def rekey(db: Db = None) -> None:
+    """Encrypt all that is stored with the first key of $REINS_ENCRYPTION_KEY, as in NEW,OLD.
+
+    Workers can carry on meanwhile. If it is interrupted, run it again.
+    """
+
+    def explain() -> None:
+        terminal.note("Waiting for a transaction that was open before the other keys were retired.")
+
+    with connect(db) as app, terminal.progress_bar("rekey") as show:
+        outcome = Rekeying(runtime_of(app).database, lambda done: show(done, None)).run(explain)
+    terminal.table([table, counted(n, "row")] for table, n in sorted((+outcome.rewritten).items()))
+    for table, n in sorted((+outcome.unreadable).items()):
+        terminal.note(f"No key opens {counted(n, 'row')} of {table}. Look with: reins verify")
+    rewritten = counted(outcome.rewritten.total(), "row")
+    terminal.say(f"Rewrote {rewritten}. Only the first key is needed from now on.")
 
 
 def purge(

@@ -6,7 +6,6 @@ from functools import partial
 
 from reins import DatabaseUnavailableError
 from reins.application.reins import runtime_of
-from reins.infrastructure.database.cipher import Cipher
 from reins.infrastructure.database.wakeups import Wakeups
 from reins.infrastructure.sqlite.database import SQLiteDatabase
 
@@ -53,7 +52,7 @@ class PlainDatabase(SQLiteDatabase):
     """It takes no time and never fails, so whoever uses it sees one moment."""
 
     def __init__(self, disk):
-        super().__init__(disk.path, Cipher(None), may_create=False)
+        super().__init__(disk.path, (), may_create=False)
         self._connection, self._is_ready = disk.connection, True
 
     def _use(self, action):
