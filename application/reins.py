@@ -273,6 +273,10 @@ class Reins:
         """
         return run_search.list_workflows(self._runtime, limit, filters)
 
+    def count_workflows(self, **filters: Unpack[Filters]) -> int:
+        """How many runs `list_workflows` would give."""
+        return run_search.count_workflows(self._runtime, filters)
+
     def history(self, run_id: RunId) -> list[RunEvent]:
         """The run's events, in order."""
         return run_status.history(self._runtime, run_id)
@@ -467,6 +471,7 @@ class AsyncCalls:
     retry = _threaded(Reins.retry)
     raise_budget = _threaded(Reins.raise_budget)
     workflow_status = _threaded(Reins.workflow_status)
+    count_workflows = _threaded(Reins.count_workflows)
     history = _threaded(Reins.history)
     replay = _threaded(Reins.replay)
     export = _threaded(Reins.export)

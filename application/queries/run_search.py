@@ -1,16 +1,18 @@
 """Finding runs: by their key, or by filters."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from typing import Any, TypedDict
 
 from ...domain import arguments
 from ...domain.arguments import shown
+from ...domain.budgets import meters
 from ...domain.errors import ArgumentError
 from ...domain.status import RunSummary, Status
 from ...domain.values import ids
 from ...domain.values.ids import RunId
 from ...infrastructure.projections import run_list
+from ...infrastructure.statistics import counting
 from ..runtime import Runtime
 
 _TEXT_FILTERS = ("name", "version", "definition_hash", "step", "error_type", "tenant")
@@ -20,7 +22,7 @@ _EARLIEST, _LATEST = datetime(1970, 1, 3), datetime(3000, 1, 1)  # noqa: DTZ001 
 
 class Filters(TypedDict, total=False):
     name: str | None
-    status: Status | str | None
+    status: Status | str | Collection[Status | str] | None
     version: str | None
     definition_hash: str | None
     step: str | None
@@ -32,6 +34,7 @@ class Filters(TypedDict, total=False):
     idempotency_key: str | None
     before: RunId | None
     tenant: str | None
+    shared_budget: str | None
 
 
 def find_run(runtime: Runtime, idempotency_key: str) -> str | None:
@@ -52,9 +55,20 @@ def ids_ending_in(runtime: Runtime, ending: str) -> list[str]:
 
 def list_workflows(runtime: Runtime, limit: int | None, filters: Filters) -> Iterator[RunSummary]:
     limit = None if limit is None else arguments.count(limit, "limit", least=0)
+    return run_list.newest_first(runtime.database, _prepared(runtime, filters), limit)
+
+
+def count_workflows(runtime: Runtime, filters: Filters) -> int:
+    return run_list.count(runtime.database, _prepared(runtime, filters))
+
+
+def _prepared(runtime: Runtime, filters: Filters) -> run_list.Filter:
     wanted = _filter(filters)
     runtime.inbox.process_all()
-    return run_list.newest_first(runtime.database, wanted, limit)
+    if run_list.BUDGET_TAG in wanted.tags:
+        runtime.database.before_write()  # An older format has no such tags.
+        counting.catch_up(runtime.store)
+    return wanted
 
 
 def _filter(filters: Mapping[str, Any]) -> run_list.Filter:
@@ -62,19 +76,26 @@ def _filter(filters: Mapping[str, Any]) -> run_list.Filter:
     columns = {
         name: arguments.name(given.pop(name), name) for name in _TEXT_FILTERS if name in given
     }
-    if "status" in given:
-        statuses = tuple(status.value for status in Status)
-        columns["status"] = arguments.choice(given.pop("status"), "status", statuses)
+    statuses = _statuses(given.pop("status")) if "status" in given else None
     if "parent_id" in given:
         columns["parent_id"] = ids.run_id(given.pop("parent_id"))
     tags = arguments.tags(given.pop("tags", {}))
+    if "shared_budget" in given:
+        budget = arguments.name(given.pop("shared_budget"), "shared_budget")
+        tags[run_list.BUDGET_TAG] = meters.meter(meters.SHARED, budget)
     since, until = (_moment(given.pop(name, None), name) for name in ("since", "until"))
     key = arguments.name(given.pop(_KEY), "The idempotency key") if _KEY in given else None
     before = ids.run_id(given.pop("before")) if "before" in given else None
     for name in given:
         known = ", ".join(Filters.__annotations__)
         raise ArgumentError(f"There is no filter {name!r}. The filters are {known}.")
-    return run_list.Filter(columns, tags, since, until, key, before)
+    return run_list.Filter(columns, tags, since, until, key, before, statuses)
+
+
+def _statuses(given: object) -> tuple[str, ...]:
+    known = tuple(status.value for status in Status)
+    listed = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    return tuple(sorted({arguments.choice(status, "status", known) for status in listed}))
 
 
 def _moment(value: object, what: str) -> datetime | None:

@@ -21,7 +21,7 @@ from ..database.writes import Row, Write
 from ..event_log import paging
 from ..event_log.reader import LogReader
 from ..ledger.postings import Book
-from ..projections import receipt_table, work_queue
+from ..projections import receipt_table, run_list, work_queue
 from ..projections.footprint import Footprint
 from ..statistics.tallies import Tallies, Trail
 
@@ -46,6 +46,7 @@ class Replay:
         self.trail = Trail.before(first, definition)
         self.tallies = Tallies()
         self.book = Book()
+        self.budget_tags = run_list.budget_tags(first)
         self.receipts: dict[str, Row] = {}
         self.cancellations: list[Row] = []
         self.permits: list[Row] = []

@@ -174,6 +174,9 @@ SELECT idempotency_key, tags, updated_at,
     (SELECT count(*) FROM reins_events WHERE originator_id = :id)
 FROM reins_runs WHERE id = :id
 
+-- name: tag_values
+SELECT value FROM reins_run_tags WHERE tag = :tag AND run_id = :id
+
 -- name: watched_by
 SELECT CAST(run_id AS text) FROM reins_watches WHERE watcher_id = :id
 

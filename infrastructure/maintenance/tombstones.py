@@ -15,6 +15,7 @@ from ..event_log import mapper
 from ..ledger import purged, reading
 from ..ledger.postings import Book, DamagedLedgerError
 from ..projections import lanes
+from ..projections.run_list import BUDGET_TAG
 from ..statistics import counting
 from ..statistics.tallies import storable
 from ..store import Store
@@ -36,6 +37,7 @@ class Removal:
     def add(self, replay: Replay) -> None:
         run, sums, origin = replay.run, self._sums, replay.run.progress.origin
         self._add_rows(run.id, origin.idempotency_key, origin.tags, run.version, run.version)
+        self._sections["stray_tags"] += replay.budget_tags
         sums.tallies.update(replay.tallies)
         for meter, minute, amounts in replay.meter_shares():
             sums.spent[meter, minute] += amounts.spent
@@ -73,6 +75,10 @@ class Removal:
         if self._damaged:
             write_off(store, self._damaged, self._sums, sections)
         for run_id in self._damaged:
+            sections["stray_tags"] += [
+                {"tag": BUDGET_TAG, "value": meter, "run_id": run_id}
+                for (meter,) in read(database, "tag_values", tag=BUDGET_TAG, id=run_id)
+            ]
             with suppress(DamagedLedgerError):  # Or nothing could ever erase it.
                 self._book.add(reading.stored_book(database, run_id))
         run_ids = {row["id"] for row in sections["streams"]}

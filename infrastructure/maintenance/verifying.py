@@ -143,6 +143,7 @@ class Streams:
         tallied, now = self._moment.positions.tallied, self._moment.now
         recount_end = self._moment.recount_end
         followed = (Book(), list[Row]()) if position > tallied else None
+        has_budget_tags = position <= tallied and not self._moment.is_behind
         tallies = Tallies() if position > max(tallied, recount_end) else None
         if tallied < position <= recount_end:
             stored["trails"] = []  # That of the earlier release stays until the recount comes by.
@@ -173,6 +174,8 @@ class Streams:
             "snapshots": sound_snapshots,
             "watches": stored["watches"],  # One too many does no harm.
         }
+        if has_budget_tags:
+            due["tags"] = due.get("tags", []) + replay.budget_tags
         for_mail = mailboxes.missing_work(self._moment, run, stored["work"])
         due["work"] = due.get("work", []) + for_mail
         _set_aside(stored, due, run, is_behind=self._moment.is_behind)

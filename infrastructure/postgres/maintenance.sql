@@ -94,6 +94,9 @@ BEGIN
         UPDATE reins_tally_position SET position = (document #>> '{position,0,up_to}')::bigint;
         PERFORM reins_add_tallies(document -> 'tallies'), reins_put_trails(document -> 'trails');
         PERFORM reins_add_to_ledger(document);
+        INSERT INTO reins_run_tags
+        SELECT * FROM jsonb_to_recordset(document -> 'tags') t(tag text, value text, run_id uuid)
+        ON CONFLICT DO NOTHING;
         DELETE FROM reins_trails t
         USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid) WHERE t.run_id = s.run_id;
     END IF;

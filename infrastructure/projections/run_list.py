@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from ...domain.budgets import meters
+from ...domain.events.lifecycle import Dispatched
 from ...domain.run.aggregate import Run
 from ...domain.status import RunSummary, Status
 from ...domain.values import ids
 from ..database.base import Database
 from ..database.writes import Row, Write
 from .footprint import Footprint
+
+BUDGET_TAG = ""
+"""No user's tag has this name. Its values are the names of meters."""
 
 _PAGE_SIZE = 500
 _HAS_KEY = "r.id = (SELECT run_id FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)"
@@ -55,6 +60,17 @@ def introduce(write: Write, summary: Row, key: str | None, tags: dict[str, str])
         write.claims.add(("key", key))
 
 
+def budget_tags(first: Dispatched) -> list[Row]:
+    """What finds a run by its shared budgets, and a fork by the trees that it stays under.
+
+    No commit waits for these: whoever follows the log writes them.
+    """
+    names = [meters.meter(meters.SHARED, name) for name in first.routing.shared_budgets]
+    if first.lineage:
+        names += [meters.meter(meters.TREE_COST, head) for head in first.ancestor_trees]
+    return [{"tag": BUDGET_TAG, "value": name, "run_id": first.originator_id} for name in names]
+
+
 @dataclass(frozen=True)
 class Filter:
     columns: dict[str, str] = field(default_factory=dict)
@@ -64,24 +80,55 @@ class Filter:
     until: datetime | None = None
     idempotency_key: str | None = None
     before: str | None = None
+    statuses: tuple[str, ...] | None = None
+
+    @property
+    def below(self) -> str:
+        """An id holds its run's time, so the order and the time filters need no index."""
+        latest = ids.new_run_id(self.until, 0) if self.until else ids.HIGHEST
+        return min(latest, self.before or ids.HIGHEST)
 
 
 def newest_first(database: Database, chosen: Filter, limit: int | None) -> Iterator[RunSummary]:
-    # An id holds its run's time, so the order and the time filters need no index of their own.
-    below = ids.new_run_id(chosen.until, 0) if chosen.until else ids.HIGHEST
-    below = min(below, chosen.before or ids.HIGHEST)
-    text, parameters = _query(chosen, _FIRST_FORMAT if database.is_old() else "reins_runs")
+    if chosen.statuses == ():
+        return
+    text, parameters = page_query(database, chosen)
     while limit is None or limit > 0:
         size = _PAGE_SIZE if limit is None else min(limit, _PAGE_SIZE)
-        rows = database.query(text, parameters | {"below": below, "size": size})
+        rows = database.query(text, parameters | {"size": size})
         yield from map(_summary, rows)
         if len(rows) < size:
             return
-        below, limit = rows[-1][0], None if limit is None else limit - size
+        parameters["below"], limit = rows[-1][0], None if limit is None else limit - size
 
 
-def _query(chosen: Filter, table: str) -> tuple[str, dict[str, object]]:
-    parameters: dict[str, object] = dict(chosen.columns)
+def count(database: Database, chosen: Filter) -> int:
+    return 0 if chosen.statuses == () else int(database.query(*count_query(database, chosen))[0][0])
+
+
+def page_query(database: Database, chosen: Filter) -> tuple[str, Row]:
+    """An index has the runs of one status in order, so several are read apart and merged."""
+    matches, order, parameters = _matching(database, chosen)
+    page, statuses = f"ORDER BY {order} DESC LIMIT :size", chosen.statuses or ()
+    if len(statuses) < 2 or chosen.tags or chosen.idempotency_key:
+        return f"{_SELECT} {matches}{_has_status(chosen)} {page}", parameters
+    parts = " UNION ALL ".join(
+        f"SELECT * FROM (SELECT r.* {matches} AND r.status = :status{at} {page}) s{at}"
+        for at in range(len(statuses))
+    )
+    return f"{_SELECT} FROM ({parts}) r ORDER BY r.id DESC LIMIT :size", parameters
+
+
+def count_query(database: Database, chosen: Filter) -> tuple[str, Row]:
+    matches, _, parameters = _matching(database, chosen)
+    return f"SELECT count(*) {matches}{_has_status(chosen)}", parameters
+
+
+def _matching(database: Database, chosen: Filter) -> tuple[str, str, Row]:
+    """All of a query from its FROM on, but for the statuses; its order; and its parameters."""
+    parameters: Row = {"below": chosen.below, **chosen.columns}
+    parameters |= {f"status{at}": status for at, status in enumerate(chosen.statuses or ())}
+    table = _FIRST_FORMAT if database.is_old() else "reins_runs"
     source, order = f"{table} r", "t0.run_id" if chosen.tags else "r.id"
     conditions = [f"{order} < :below", *(f"r.{column} = :{column}" for column in chosen.columns)]
     for at, (tag, value) in enumerate(chosen.tags.items()):
@@ -94,8 +141,12 @@ def _query(chosen: Filter, table: str) -> tuple[str, dict[str, object]]:
     if chosen.since:
         conditions.append(f"{order} >= :since")
         parameters["since"] = ids.new_run_id(chosen.since, 0)
-    where = " AND ".join(conditions)
-    return f"{_SELECT} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT :size", parameters
+    return f"FROM {source} WHERE {' AND '.join(conditions)}", order, parameters
+
+
+def _has_status(chosen: Filter) -> str:
+    listed = ", ".join(f":status{at}" for at in range(len(chosen.statuses or ())))
+    return listed and f" AND r.status IN ({listed})"
 
 
 def _summary(row: tuple[Any, ...]) -> RunSummary:

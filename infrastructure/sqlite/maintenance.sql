@@ -119,7 +119,7 @@ INSERT OR REPLACE INTO reins_workflow_dispatch_keys VALUES (:key, :run_id)
 -- name: repair+purge.stray_tags.delete
 DELETE FROM reins_run_tags WHERE tag = :tag AND value = :value AND run_id = :run_id
 
--- name: repair.tags.put
+-- name: tally+repair.tags.put
 INSERT OR IGNORE INTO reins_run_tags VALUES (:tag, :value, :run_id)
 
 -- name: repair.stray_work.delete

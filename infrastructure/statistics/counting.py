@@ -26,6 +26,7 @@ from ..event_log.paging import Entry
 from ..ledger import postings, purged
 from ..ledger.postings import Book
 from ..logger import logger
+from ..projections import run_list
 from ..store import Store
 from .tallies import Tallies, Trail, from_rows, storable
 
@@ -108,6 +109,7 @@ def _count_page(store: Store, after: int) -> int | None:
     span = {"after": after, "up_to": pager.position}
     stored = dict(database.fetch("trails", **span))
     trails: dict[str, Trail | None] = {}
+    tags: list[Row] = []
     book, tombstones, tallied = (
         Book(),
         list[Row](),
@@ -122,6 +124,8 @@ def _count_page(store: Store, after: int) -> int | None:
             trails[run_id] = _follow(
                 store, trail, entry, tallies if entry.position > tallied else Tallies(), book
             )
+            if entry.version == 1 and (begun := trails[run_id]):
+                tags += _budget_tags(store, entry, begun)
         elif entry.topic in _PURGE_TOPICS:
             event = _event(store, entry)
             if isinstance(event, RunsPurged | PurgeReversed) and purged.is_followed(event):
@@ -141,12 +145,18 @@ def _count_page(store: Store, after: int) -> int | None:
         ],
         "accounts": book.facets(),
         "tombstones": tombstones,
+        "tags": tags,
         "trails": [trail_row(run_id, trail) for run_id, trail in open_trails.items()],
         # Not only those that were read: a crash may have undone the page before, till just now.
         "stray_trails": [{"run_id": run_id} for run_id in trails.keys() - open_trails.keys()],
     }
     is_done = database.patiently(lambda: database.maintain("tally", sections))
     return span["up_to"] if is_done else None
+
+
+def _budget_tags(store: Store, first: Entry, trail: Trail) -> list[Row]:
+    event = _event(store, first) if trail.shared_budgets or trail.copied_up_to else None
+    return run_list.budget_tags(event) if isinstance(event, Dispatched) else []
 
 
 def _recall(store: Store, entry: Entry, stored: str | None) -> Trail | None:

@@ -51,6 +51,7 @@ REINS = Group(
                 "dispatch": sending.dispatch,
                 "status": queries.status,
                 "list": queries.list_runs,
+                "count": queries.count_runs,
                 "timeline": queries.timeline,
                 "stream": streams.stream,
                 "replay": histories.replay,

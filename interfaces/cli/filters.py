@@ -39,7 +39,8 @@ def _option(flag: str, metavar: str, text: str, **more: Any) -> Any:
 class Filters:
     name: Annotated[str | None, _option("--name", "NAME", "Runs of this workflow.")] = None
     status: Annotated[
-        Status | None, _option("--status", "STATUS", f"One of: {', '.join(Status)}.")
+        list[Status] | None,
+        _option("--status", "STATUS", f"One of: {', '.join(Status)}. Repeat it for any of several."),
     ] = None
     version: Annotated[str | None, _option("--version", "VERSION", "Runs of this version.")] = None
     definition_hash: Annotated[
@@ -51,6 +52,9 @@ class Filters:
     ] = None
     parent_id: Annotated[str | None, _option("--parent-id", "ID", "This run's children.")] = None
     tenant: Annotated[str | None, _option("--tenant", "NAME", "This tenant's runs.")] = None
+    shared_budget: Annotated[
+        str | None, _option("--shared-budget", "NAME", "Runs that are charged to this budget.")
+    ] = None
     tags: Tags = None
     since: Annotated[
         datetime | None,
@@ -67,9 +71,15 @@ class Filters:
         return self == Filters()
 
     def runs(self, app: Reins, limit: int | None = None) -> Iterator[RunSummary]:
+        return app.list_workflows(limit=limit, **self._read(app))
+
+    def count(self, app: Reins) -> int:
+        return app.count_workflows(**self._read(app))
+
+    def _read(self, app: Reins) -> dict[str, Any]:
         parent_id = None if self.parent_id is None else full_id(app, self.parent_id)
-        read: dict[str, Any] = {"parent_id": parent_id, "tags": read_tags(self.tags)}
-        return app.list_workflows(limit=limit, **(vars(self) | read))
+        read = {"parent_id": parent_id, "tags": read_tags(self.tags), "status": self.status or None}
+        return vars(self) | read
 
 
 def takes_filters(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,17 +15,16 @@ from .site_state import path_of, prefix_of
 
 MAX_PAGE_SIZE = 1000
 
-_OWN = {"tag", "limit"}
-
 Moment = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
 
 
-class Listing(BaseModel):
+class Filters(BaseModel):
     # A misspelt filter must not quietly choose every run.
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     name: str | None = None
-    status: Status | None = None
+    status: list[Status] = []
+    """It may be repeated, for any of several."""
     version: str | None = None
     definition_hash: str | None = None
     step: str | None = None
@@ -33,6 +32,7 @@ class Listing(BaseModel):
     parent_id: UUID | None = None
     idempotency_key: str | None = None
     tenant: str | None = None
+    shared_budget: str | None = None
     tag: list[str] = []
     """`KEY=VALUE`. It may be repeated."""
     since: Moment | None = None
@@ -40,13 +40,10 @@ class Listing(BaseModel):
     until: Moment | None = None
     before: UUID | None = None
     """Only runs older than this one. The link to the next page sets it."""
-    limit: int = Field(50, ge=1, le=MAX_PAGE_SIZE)
 
-    def page(self, app: Reins) -> tuple[list[RunSummary], bool]:
-        """The runs, and whether there are more."""
-        filters: dict[str, Any] = self.model_dump(include=Listing.model_fields.keys() - _OWN)
-        runs = list(app.list_workflows(limit=self.limit + 1, tags=self._tags(), **filters))
-        return runs[: self.limit], len(runs) > self.limit
+    def keywords(self) -> dict[str, Any]:
+        given = self.model_dump(include=Filters.model_fields.keys() - {"tag"})
+        return given | {"tags": self._tags(), "status": self.status or None}
 
     def _tags(self) -> dict[str, str]:
         tags: dict[str, str] = {}
@@ -56,6 +53,15 @@ class Listing(BaseModel):
             if tags.setdefault(key, value) != value:
                 raise ArgumentError(f"The tag {key!r} is given two values.")
         return tags
+
+
+class Listing(Filters):
+    limit: int = Field(50, ge=1, le=MAX_PAGE_SIZE)
+
+    def page(self, app: Reins) -> tuple[list[RunSummary], bool]:
+        """The runs, and whether there are more."""
+        runs = list(app.list_workflows(limit=self.limit + 1, **self.keywords()))
+        return runs[: self.limit], len(runs) > self.limit
 
 
 def link_with(request: Request, **changes: object) -> str:

@@ -52,6 +52,17 @@ def list_runs(
             _show_list(runs, most, cost_unit(app))
 
 
+@takes_filters
+def count_runs(filters: Filters, as_json: AsJson = False, db: Db = None) -> None:
+    """Count the runs that `list` would show."""
+    with connect(db) as app:
+        count = filters.count(app)
+    if as_json:
+        terminal.as_json({"count": count})
+    else:
+        terminal.say(str(count))
+
+
 def timeline(run: RunEnding, as_json: AsJson = False, db: Db = None) -> None:
     """Show a run's events, in order."""
     with connect(db) as app:

@@ -13,14 +13,18 @@ from ....domain.arguments import MAX_COUNT
 from ....domain.errors import ResultTimeoutError
 from ....domain.status import RunSummary, WorkflowStatus
 from ....domain.values.plain_json import plain_json
-from ..listing import MAX_PAGE_SIZE, Listing, link_with
+from ..listing import MAX_PAGE_SIZE, Filters, Listing, link_with
 from ..site_state import App
-from .answers import Event, Page
+from .answers import Answer, Event, Page
 from .reading import RunId, new_router
 
 MAX_WAIT_SECONDS = 60
 
 router = new_router("Queries")
+
+
+class RunCount(Answer):
+    count: int
 
 
 @router.get("/runs", response_model=Page[RunSummary])
@@ -29,6 +33,12 @@ def list_runs(app: App, listing: Annotated[Listing, Query()], request: Request) 
     runs, has_more = listing.page(app)
     following = link_with(request, before=runs[-1].id) if has_more else None
     return JSONResponse({"items": [exports.record(run) for run in runs], "next": following})
+
+
+@router.get("/runs/count")
+def count_runs(app: App, filters: Annotated[Filters, Query()]) -> RunCount:
+    """How many runs match every filter."""
+    return RunCount(count=app.count_workflows(**filters.keywords()))
 
 
 @router.get("/runs/{run_id}", response_model=WorkflowStatus)

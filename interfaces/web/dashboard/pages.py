@@ -33,8 +33,8 @@ class _Form(Listing):
     @classmethod
     def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
         """A form sends the fields that were left empty too."""
-        tags = [tag for tag in given.get("tag", ()) if tag]
-        return {name: value for name, value in given.items() if value != ""} | {"tag": tags}
+        lists = {name: [*filter(None, given.get(name, ()))] for name in ("tag", "status")}
+        return {name: value for name, value in given.items() if value != ""} | lists
 
 
 @router.get("/")
