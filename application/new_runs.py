@@ -42,18 +42,30 @@ class RunFactory:
             )
 
     def write(
-        self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
+        self,
+        state: dict[str, bytes],
+        now: datetime,
+        key: str | None,
+        tags: dict[str, str],
+        start_at: datetime | None,
     ) -> Write:
-        if self._template:
+        if self._template and not start_at:
             return self._template.fill(state, now, key, tags, tracing.current())
-        self.run(state, now, key, tags).save(write := Write())
+        self.run(state, now, key, tags, start_at).save(write := Write())
         return write
 
     def run(
-        self, state: dict[str, bytes], now: datetime, key: str | None, tags: dict[str, str]
+        self,
+        state: dict[str, bytes],
+        now: datetime,
+        key: str | None,
+        tags: dict[str, str],
+        start_at: datetime | None,
     ) -> Tracked:
         origin = {"idempotency_key": key, "tags": tags, "default_limits": self._default_limits}
-        return new_run(self._entry, state, now, trace_context=tracing.current(), **origin)
+        return new_run(
+            self._entry, state, now, start_at=start_at, trace_context=tracing.current(), **origin
+        )
 
 
 class RunFactories:

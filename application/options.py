@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict
 
@@ -47,6 +48,7 @@ class RunOptions(TypedDict, total=False):
     priority: int | None
     charge_to: str | Sequence[str] | None
     tenant: str | None
+    start_at: datetime | None
 
 
 class DispatchOptions(RunOptions, total=False):

@@ -13,7 +13,7 @@ from ..domain.budgets.ledger import Charge, Usage
 from ..domain.cached import cached_property
 from ..domain.definitions.definition import Definition
 from ..domain.errors import ArgumentError
-from ..domain.events.settings import Period
+from ..domain.events.settings import Overlap, Period
 from ..domain.run.aggregate import RunEvent
 from ..domain.status import RunSummary, WorkflowStatus
 from ..domain.values.ids import RunId
@@ -28,6 +28,7 @@ from .commands import (
     copying,
     correcting,
     dispatching,
+    scheduling,
     sessions,
     signalling,
     topping_up,
@@ -385,16 +386,22 @@ class Reins:
         cron: str,
         timezone: str | tzinfo = "UTC",
         state: object = None,
+        *,
+        overlap: Overlap = "allow",
+        **options: Unpack[RunOptions],
     ) -> None:
         """Start one run per tick. Ticks that were missed while no worker ran start one in all.
 
-        Calling it again with the same arguments changes nothing.
+        With `overlap="skip"`, a tick starts nothing while the last run is unfinished. Calling it
+        again with the same arguments changes nothing.
         """
-        administering.schedule(self._runtime, name, target_of(workflow), cron, timezone, state)
+        scheduling.schedule(
+            self._runtime, name, target_of(workflow), cron, timezone, state, overlap, options
+        )
 
     def unschedule(self, name: str) -> None:
         """Start no more runs. Those that were started go on."""
-        administering.unschedule(self._runtime, name)
+        scheduling.unschedule(self._runtime, name)
 
     def purge(self, run_id: RunId) -> None:
         """Erase an ended run and its descendants, all or nothing. What they spent stays counted.

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from types import FunctionType
 from typing import TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -17,6 +17,8 @@ MAX_SECONDS = timedelta(days=100 * 365).total_seconds()
 MAX_COUNT = 2**53  # JSON and both databases hold every integer up to here exactly.
 MAX_TAGS = 64
 MAX_REASON_LENGTH = 2000
+
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class _Short(reprlib.Repr):
@@ -89,6 +91,21 @@ def positive_seconds(value: object, what: str) -> float:
     if amount == 0:
         raise ArgumentError(f"{what} must be longer than 0.")
     return amount
+
+
+def moment(value: object, what: str) -> datetime:
+    if not isinstance(value, datetime):
+        raise ArgumentError(f"{what} must be a datetime, not {shown(value)}.")
+    if value.utcoffset() is None:
+        raise ArgumentError(f"{what} must have a time zone, and {value} is naive. Give it tzinfo=.")
+    return value
+
+
+def due_time(value: object, what: str) -> datetime:
+    """A time to wait for, as a plain datetime in UTC, so that no clock change can move it."""
+    if (at := moment(value, what)) > _LATEST:
+        raise ArgumentError(f"{what} must be before the year {_LATEST.year}, not {at}.")
+    return _EARLIEST + timedelta(microseconds=max((at - _EARLIEST) // timedelta.resolution, 0))
 
 
 def choice(value: object, what: str, choices: tuple[str, ...]) -> str:

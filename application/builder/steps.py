@@ -51,6 +51,11 @@ def delay(duration: object, name: str = "delay") -> Delay:
     return Delay(kind="delay", name=name, seconds=arguments.seconds(duration, "The duration"))
 
 
+def sleep_until(when: object) -> Delay:
+    until = arguments.due_time(when, "The time to sleep until")
+    return Delay(kind="delay", name="sleep_until", seconds=0, until=until)
+
+
 def repeat_until(step_name: object, key: object, max_iterations: object) -> RepeatUntil:
     return RepeatUntil(
         kind="repeat_until",

@@ -85,14 +85,16 @@ class Request:
         self.is_strict = bool(options.get("strict", blueprint and blueprint.is_strict))
         self.version = arguments.optional(arguments.name, options.get("version"), "version")
         self.tags = {} if options.get("tags") is None else arguments.tags(options["tags"])
-        self._routing: dict[str, object] = {}
+        self.start_at = arguments.optional(arguments.due_time, options.get("start_at"), "start_at")
+        self.routing: dict[str, object] = {}
+        """The fields of the workflow's own `Routing` that it replaces."""
         for option in ("queue", "tenant"):
             if (value := options.get(option)) is not None:
-                self._routing[option] = arguments.name(value, option)
+                self.routing[option] = arguments.name(value, option)
         if options.get("charge_to") is not None:
-            self._routing["charge_to"] = stacks.checked(options["charge_to"], "charge_to")
+            self.routing["charge_to"] = stacks.checked(options["charge_to"], "charge_to")
         if options.get("priority") is not None:
-            self._routing["priority"] = checks.priority(options["priority"])
+            self.routing["priority"] = checks.priority(options["priority"])
         if blueprint and self.version not in (None, version := blueprint.definition.version):
             raise ArgumentError(f"{self.name!r} has the version {version!r}, not {self.version!r}.")
 
@@ -108,10 +110,12 @@ class Request:
         try:
             encoded, factory = initial(state), self._factory()
             for starter in store.same_process.starters:
-                make = partial(factory.run, encoded, store.clock.now(), key, self.tags)
+                make = partial(
+                    factory.run, encoded, store.clock.now(), key, self.tags, self.start_at
+                )
                 if run_id := starter(factory.routing, make):
                     return run_id
-            write = factory.write(encoded, store.clock.now(), key, self.tags)
+            write = factory.write(encoded, store.clock.now(), key, self.tags, self.start_at)
         except _REFUSALS:
             # A repeat gets the original, whatever has become of its input or its workflow.
             if original := self._original(self._runtime.store, key, state):
@@ -126,7 +130,7 @@ class Request:
     def start_many(self, keys: Sequence[str | None], states: list[object]) -> list[str]:
         encoded, factory, clock = _initials(states), self._factory(), self._runtime.clock
         writes = [
-            factory.write(state, clock.now(), key, self.tags)
+            factory.write(state, clock.now(), key, self.tags, self.start_at)
             for state, key in zip(encoded, keys, strict=True)
         ]
         # Of those that share a key only the first is sent, or each would need a commit of its own.
@@ -199,14 +203,14 @@ class Request:
     def first_event(self, entry: Entry, key: str | None, state: dict[str, bytes]) -> Dispatched:
         clock = self._runtime.clock
         factory = self._runtime.run_factories.of(entry, clock)
-        (event, *_) = factory.run(state, clock.now(), key, self.tags).run.new_events
+        (event, *_) = factory.run(state, clock.now(), key, self.tags, self.start_at).run.new_events
         assert isinstance(event, Dispatched)
         return event
 
     def _routed(self, entry: Entry) -> Entry:
-        if not self._routing:
+        if not self.routing:
             return entry
-        return entry._replace(routing=entry.routing.model_copy(update=self._routing))
+        return entry._replace(routing=entry.routing.model_copy(update=self.routing))
 
     def _original(self, log: LogReader, key: str | None, state: object) -> str | None:
         """The run that has the key. If this request is strict, it must be a true repeat."""

@@ -13,7 +13,7 @@ from ...domain.commands.demands import Demand, Demands
 from ...domain.errors import RunNotFoundError
 from ..history.run_history import History
 from ..runtime import Runtime
-from . import ledger, run_search
+from . import run_search
 
 SPENT = "cost_units"
 
@@ -32,7 +32,7 @@ def forecast(
 ) -> tuple[Forecast, dict[str, list[int]]]:
     """Also gives what each run cost and, for each limit, the least that it needed."""
     name = arguments.name(workflow_name, "The workflow's name")
-    since = arguments.optional(ledger.moment, since, "since")
+    since = arguments.optional(arguments.moment, since, "since")
     allowed = {
         arguments.choice(limit, "A limit", LIMITS): arguments.count(amount, limit)
         for limit, amount in limits.items()

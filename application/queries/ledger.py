@@ -72,14 +72,6 @@ def usage(
     return sums.grouped(rows, keys, zone, Terms(database))
 
 
-def moment(value: object, what: str) -> datetime:
-    if not isinstance(value, datetime):
-        raise ArgumentError(f"{what} must be a datetime, not {shown(value)}.")
-    if value.utcoffset() is None:
-        raise ArgumentError(f"{what} must have a time zone, and {value} is naive. Give it tzinfo=.")
-    return value
-
-
 def _catch_up(runtime: Runtime) -> None:
     runtime.database.before_write()  # An older format has no ledger.
     counting.catch_up(runtime.store)
@@ -106,7 +98,7 @@ def _selection(filters: Mapping[str, Any], earliest: int = 0) -> Selection:
     if not isinstance(estimated := given.get("estimated"), bool | None):
         raise ArgumentError(f"estimated must be True or False, not {shown(estimated)}.")
     since, until = (
-        min(max(ids.to_microseconds(moment(given[name], name)), 0), FOREVER)
+        min(max(ids.to_microseconds(arguments.moment(given[name], name)), 0), FOREVER)
         if name in given
         else end
         for name, end in (("since", 0), ("until", FOREVER))

@@ -19,6 +19,7 @@ from ..events.lifecycle import (
     Completed,
     Dispatched,
     Failed,
+    Started,
 )
 from ..events.messages import SignalTaken
 from ..events.steps import StepCompleted, StepUndone
@@ -74,10 +75,11 @@ def advance(run: Run, heard_until: datetime | None = None) -> None:
     caller has told it of all that came before that time.
     """
     progress = run.progress
+    heard_until = None if progress.starts_at and _starts(run, progress.starts_at) else heard_until
     for rounds in count():
         if not run.is_active or progress.mismatch:
             expire(run)
-        if not run.is_active or progress.unread_since:
+        if not run.is_active or progress.unread_since or progress.starts_at:
             return
         deadline = timeline.passed_deadline(run)
         is_through = not (progress.step_runs or run.definition.code)
@@ -96,6 +98,13 @@ def advance(run: Run, heard_until: datetime | None = None) -> None:
             expire(run)
         for step_run in step_runs:
             advance_step(run, step_run, timeline.ending_as_of(run, step_run, at))
+
+
+def _starts(run: Run, at: datetime) -> bool:
+    """If so, its caller has told it nothing for the wait that it may have begun."""
+    if is_due := run.is_active and at <= run.now:
+        run.record(Started, as_of=timeline.if_late(run, at))
+    return is_due
 
 
 def _is_left_to_a_worker(run: Run, at: datetime, rounds: int, heard_until: datetime | None) -> bool:

@@ -145,17 +145,28 @@ def _publish(setting: Setting, definition: Definition, routing: Routing, reason:
 
 def schedule(setting: Setting, **rules: Any) -> None:
     """`rules` are the fields of `ScheduleSet`. An unchanged rhythm keeps its tick, if overdue."""
-    standing = setting.latest.rules() if isinstance(setting.latest, ScheduleSet) else {}
-    is_same_rhythm = all(standing.get(part) == rules[part] for part in ("cron", "timezone"))
-    if is_same_rhythm and standing["next_tick_at"]:
-        rules["next_tick_at"] = standing["next_tick_at"]
-    setting.declare(ScheduleSet, **rules)
+    if not isinstance(latest := setting.latest, ScheduleSet):
+        setting.record(ScheduleSet, **rules)
+        return
+    standing = latest.rules()
+    is_same_rhythm = all(standing[part] == rules[part] for part in ("cron", "timezone"))
+    if is_same_rhythm and (due_at := latest.next_tick_at):
+        is_put_off = rules["start_at"] and due_at < rules["start_at"]
+        is_brought_on = rules["start_at"] != latest.start_at and due_at > rules["next_tick_at"]
+        rules["next_tick_at"] = rules["next_tick_at"] if is_put_off or is_brought_on else due_at
+    _reschedule(setting, latest, rules)
 
 
 def unschedule(setting: Setting, name: str) -> None:
     if not isinstance(setting.latest, ScheduleSet):
         raise ArgumentError(f"There is no schedule {name!r}.")
-    setting.declare(ScheduleSet, **setting.latest.rules() | {"next_tick_at": None})
+    _reschedule(setting, setting.latest, setting.latest.rules() | {"next_tick_at": None})
+
+
+def _reschedule(setting: Setting, standing: ScheduleSet, rules: dict[str, Any]) -> None:
+    changed = ScheduleSet(**dict(standing) | rules)
+    if changed != standing:
+        setting.record(ScheduleSet, earlier_run_id=standing.last_run_id, **changed.rules())
 
 
 def tick(
@@ -163,8 +174,14 @@ def tick(
 ) -> None:
     """The next tick is the first from now, so ticks that were missed start one run in all."""
     next_tick_at = cron.next_tick(standing.cron, standing.timezone, setting.now)
-    rules = standing.rules() | {"next_tick_at": next_tick_at}
-    setting.record(ScheduleSet, started_run_id=started_run_id, refusal=refusal, **rules)
+    setting.record(
+        ScheduleSet,
+        started_run_id=started_run_id,
+        refusal=refusal,
+        is_skipped=not (started_run_id or refusal),
+        earlier_run_id=None if started_run_id else standing.last_run_id,
+        **standing.rules() | {"next_tick_at": next_tick_at},
+    )
 
 
 def leave_tombstone(setting: Setting, **sums: Any) -> RunsPurged:

@@ -45,6 +45,8 @@ class Dispatched(RunEvent):
     """The W3C headers of the dispatch's span, if its process was tracing."""
     session: str | None = None
     """The key of the session that it was started for."""
+    start_at: datetime | None = None
+    """If this is later than the event, the run does nothing until `Started`."""
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -61,6 +63,10 @@ class Dispatched(RunEvent):
     @property
     def state(self) -> dict[str, Any]:
         return State(self.encoded_state | self.changed_input).decoded()
+
+    @property
+    def begins_at(self) -> datetime:
+        return max(self.start_at, self.timestamp) if self.start_at else self.timestamp
 
     def begin(self, definition: Definition) -> Run:
         """The run as of this, its first event."""
@@ -87,11 +93,18 @@ class Dispatched(RunEvent):
         return run
 
     def apply(self, run: Run) -> None:
-        _set_deadline(run, self)
-        if run.definition.code:
-            run.progress.unread_since = self.originator_version
+        if self.start_at and self.start_at > self.timestamp:
+            run.progress.starts_at = self.start_at
         else:
-            run.progress.open(run.definition.steps[0], run.progress.state, self.timestamp)
+            _set_off(run, self.timestamp)
+
+
+class Started(Dated):
+    """The run's `start_at` has come. It goes on as if it had been dispatched then."""
+
+    def apply(self, run: Run) -> None:
+        run.progress.starts_at, run.progress.as_of = None, self.as_of
+        _set_off(run, self.happened_at)
 
 
 class Signaled(RunEvent):
@@ -272,14 +285,22 @@ def cancellation(step: str | None, reason: str) -> Failure:
     return Failure("cancelled", step, reason or "No reason was given.")
 
 
-def _set_deadline(run: Run, event: RunEvent) -> None:
-    if (seconds := run.definition.deadline_seconds) is not None:
-        run.progress.deadline_at = event.timestamp + timedelta(seconds=seconds)
+def _set_off(run: Run, at: datetime) -> None:
+    _set_deadline(run, at)
+    if run.definition.code:
+        run.progress.unread_since = 1
+    else:
+        run.progress.open(run.definition.steps[0], run.progress.state, at)
+
+
+def _set_deadline(run: Run, since: datetime) -> None:
+    if (seconds := run.definition.deadline_seconds) is not None and not run.progress.starts_at:
+        run.progress.deadline_at = since + timedelta(seconds=seconds)
 
 
 def _restart_clock(run: Run, event: RunEvent) -> None:
     run.progress.restarted_at = event.timestamp
-    _set_deadline(run, event)
+    _set_deadline(run, event.timestamp)
 
 
 def revive(run: Run, event: RunEvent) -> None:
@@ -287,5 +308,5 @@ def revive(run: Run, event: RunEvent) -> None:
     progress.phase, progress.failure, progress.ended_at = Status.RUNNING, None, None
     progress.revivals += 1
     _restart_clock(run, event)
-    if run.definition.code:
+    if run.definition.code and not progress.starts_at:
         progress.unread_since = progress.unread_since or event.originator_version

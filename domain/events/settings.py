@@ -12,6 +12,7 @@ from ..model import Event
 from .base import Encoded
 
 Period = Literal["hour", "day", "month"]
+Overlap = Literal["allow", "skip"]
 
 TallyRow = tuple[str, int, str, str, str, str, int]
 """The fields of a `Tally`, and an amount."""
@@ -23,6 +24,8 @@ PurgedCharges = tuple[
     list[tuple[int, int, str, int, Kind, str, dict[str, int], bool, int, int]],
 ]
 """The fields of an `Account`, and those of each of its `Posting`s."""
+
+_OF_ONE_TICK = {"started_run_id", "refusal", "is_skipped", "earlier_run_id"}
 
 
 class DefinitionRecorded(Event):
@@ -56,16 +59,29 @@ class ScheduleSet(Event):
     timezone: str
     state: dict[str, Encoded] = Field(default={})
     default_limits: dict[str, int] = Field(default={})
+    overlap: Overlap = "allow"
+    tags: dict[str, str] = Field(default={})
+    pinned_version: str | None = None
+    rerouted: dict[str, int | str | tuple[str, ...]] = Field(default={})
+    """For a workflow that is given by name: the fields of its `Routing` that are replaced."""
+    start_at: datetime | None = None
     next_tick_at: datetime | None = None
     """Absent once the schedule has been removed."""
     started_run_id: str | None = None
     refusal: str | None = None
-    """Why this tick started no run."""
+    """Why this tick could start no run."""
+    is_skipped: bool = False
+    earlier_run_id: str | None = None
+    """The last run that was started, if this event started none."""
+
+    @property
+    def last_run_id(self) -> str | None:
+        return self.started_run_id or self.earlier_run_id
 
     def rules(self) -> dict[str, Any]:
         """The fields that carry over to the next event."""
         own = type(self).model_fields.keys() - Event.model_fields.keys()
-        return {name: getattr(self, name) for name in own - {"started_run_id", "refusal"}}
+        return {name: getattr(self, name) for name in own - _OF_ONE_TICK}
 
 
 class SharedBudgetSet(Event):

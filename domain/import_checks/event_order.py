@@ -29,12 +29,20 @@ _ONLY_BEFORE_THE_END = (
     code.StatePublished,
     messages.Replied,
     copies.Imported,
+    lifecycle.Started,
     lifecycle.Paused,
     lifecycle.BudgetExceeded,
     lifecycle.CompensationStarted,
     lifecycle.Completed,
     lifecycle.Failed,
     lifecycle.Cancelled,
+)
+_ONLY_AFTER_THE_START = (
+    code.CodeEvent,
+    code.StatePublished,
+    code.Blocked,
+    lifecycle.CompensationStarted,
+    lifecycle.Completed,
 )
 
 
@@ -94,6 +102,10 @@ def _check_next(event: RunEvent, run: Run) -> None:
     if isinstance(event, Dated):
         _require(event.happened_at <= event.timestamp, "it was recorded before it happened")
     _require(not (run.has_ended and isinstance(event, _ONLY_BEFORE_THE_END)), "the run had ended")
+    _require(
+        not (run.progress.starts_at and isinstance(event, _ONLY_AFTER_THE_START)),
+        "the run had not started",
+    )
     if isinstance(event, code.CodeEvent | code.StatePublished | code.StepFailed | code.Blocked):
         _require(run.definition.code, "the workflow is not written as code")
     if isinstance(event, StepEvent) and not isinstance(event, code.StepAbandoned):
@@ -168,6 +180,12 @@ def _admit(event: RunEvent, run: Run) -> None:
 @_admit.register
 def _(event: lifecycle.Dispatched, run: Run) -> None:
     raise ValueError("a run is dispatched once")
+
+
+@_admit.register
+def _(event: lifecycle.Started, run: Run) -> None:
+    due_at = run.progress.starts_at
+    _require(due_at and due_at <= event.happened_at, "no start was due")
 
 
 @_admit.register

@@ -105,6 +105,8 @@ class Progress:
     """In code: the version of the event from which the function is replayed, if not the first."""
 
     session: SessionTie | None = None
+    starts_at: datetime | None = None
+    """Set until the run's `start_at` has come. No step is open, and its function is not called."""
 
     def open(self, step: AnyStep, source: State, now: datetime) -> None:
         self.step_run_count += 1

@@ -63,6 +63,8 @@ def _pending(run: Run) -> Pending | None:
         return None
     if progress.is_paused:
         return Pending("paused", "Paused until it is resumed.")
+    if at := progress.starts_at:
+        return Pending("timer", f"Waiting to start, at {at:%F %T} UTC.", until=at)
     if progress.mismatch:
         return Pending("blocked", f"Blocked until fitting code is deployed: {progress.mismatch}.")
     for worker in progress.draining.values():

@@ -74,6 +74,7 @@ def work_due(run: Run) -> dict[str, DueWork]:
     if run.has_ended:
         return found
     chore_at = progress.deadline_at if progress.phase is Status.RUNNING else None
+    chore_at = chore_at or (None if progress.is_paused else progress.starts_at)
     for worker in progress.draining.values():
         found[LEASE + worker] = _LEASED
     if (progress.unread_since or progress.mismatch) and run.is_active:

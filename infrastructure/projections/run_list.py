@@ -21,7 +21,7 @@ BUDGET_TAG = ""
 _PAGE_SIZE = 500
 _HAS_KEY = "r.id = (SELECT run_id FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)"
 _SELECT = """
-SELECT CAST(r.id AS text), name, status, step, version, definition_hash, idempotency_key,
+SELECT CAST(id AS text), name, status, step, version, definition_hash, idempotency_key,
     CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at,
     tenant
 """
@@ -116,7 +116,7 @@ def page_query(database: Database, chosen: Filter) -> tuple[str, Row]:
         f"SELECT * FROM (SELECT r.* {matches} AND r.status = :status{at} {page}) s{at}"
         for at in range(len(statuses))
     )
-    return f"{_SELECT} FROM ({parts}) r ORDER BY r.id DESC LIMIT :size", parameters
+    return f"{_SELECT} FROM ({parts}) pages ORDER BY pages.id DESC LIMIT :size", parameters
 
 
 def count_query(database: Database, chosen: Filter) -> tuple[str, Row]:

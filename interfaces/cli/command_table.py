@@ -18,6 +18,7 @@ from .commands import (
     ledger,
     maintenance,
     queries,
+    schedules,
     sending,
     serve,
     sessions,
@@ -73,6 +74,9 @@ REINS = Group(
         "session": Group(
             "Talk to the run that a key stands for.",
             {"send": sessions.send, "reply": sessions.reply, "end": sessions.end},
+        ),
+        "schedule": Group(
+            "Start runs by the clock.", {"set": schedules.set_schedule, "remove": schedules.remove}
         ),
         "events": Group(
             "Read the log of all runs.", {"export": events.export, "schema": events.schema}

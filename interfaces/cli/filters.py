@@ -40,7 +40,9 @@ class Filters:
     name: Annotated[str | None, _option("--name", "NAME", "Runs of this workflow.")] = None
     status: Annotated[
         list[Status] | None,
-        _option("--status", "STATUS", f"One of: {', '.join(Status)}. Repeat it for any of several."),
+        _option(
+            "--status", "STATUS", f"One of: {', '.join(Status)}. Repeat it for any of several."
+        ),
     ] = None
     version: Annotated[str | None, _option("--version", "VERSION", "Runs of this version.")] = None
     definition_hash: Annotated[

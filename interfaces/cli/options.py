@@ -1,10 +1,19 @@
 """Options that several commands share."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from .json_input import FORMS
+
+
+def _read_start(given: str) -> datetime:
+    try:
+        return datetime.fromisoformat(given)
+    except ValueError:
+        raise typer.BadParameter(f"{given!r} is not a time such as 2030-01-07T09:00Z.") from None
+
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 AlwaysJson = Annotated[bool, typer.Option("--json", help="It is JSON either way.")]
@@ -24,6 +33,12 @@ ChargeTo = Annotated[
     typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
 ]
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")]
+StartAt = Annotated[
+    datetime | None,
+    typer.Option(
+        metavar="TIME", parser=_read_start, help="Start nothing before then: ISO 8601, with offset."
+    ),
+]
 Timeout = Annotated[
     float | None, typer.Option(min=0, metavar="S", help="Wait, but for no longer than this.")
 ]

@@ -7,12 +7,15 @@ from typing import Any
 import psycopg
 
 
+def connect(url: str) -> Any:
+    """A user's own connection, on which each statement commits."""
+    if url.startswith("sqlite:///"):
+        return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=60, isolation_level=None)
+    return psycopg.connect(url, autocommit=True)
+
+
 def execute(url: str, statement: str) -> list[Any]:
     """Commit one statement on either store, and return its rows."""
-    if url.startswith("sqlite:///"):
-        path = url.removeprefix("sqlite:///")
-        with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
-            return connection.execute(statement).fetchall()
-    with psycopg.connect(url, autocommit=True) as connection:
+    with closing(connect(url)) as connection:
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []

@@ -1,5 +1,6 @@
 """A schedule's tick. Its run and the schedule's next event are one write."""
 
+from ...application.commands.scheduling import TAG
 from ...application.runtime import Runtime
 from ...domain.commands import settings
 from ...domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoundError
@@ -7,6 +8,7 @@ from ...domain.events.settings import ScheduleSet
 from ...infrastructure import tracing
 from ...infrastructure.database.writes import Write
 from ...infrastructure.logger import logger
+from ...infrastructure.maintenance.reading import read
 from ...infrastructure.projections.settings import project
 from ..telemetry.spans import DispatchSpans
 
@@ -21,6 +23,14 @@ def tick(stream_id: str, runtime: Runtime) -> None:
     if latest.next_tick_at is None or setting.now < latest.next_tick_at:
         write.expect(stream_id, latest.version)
         project(write, latest)
+    elif _must_skip(latest, runtime):
+        logger.info(
+            "The schedule %r skipped a tick: run %s is unfinished.",
+            latest.schedule,
+            latest.last_run_id,
+        )
+        settings.tick(setting, latest, None)
+        store.save_setting(setting, write)
     else:
         try:
             settings.tick(setting, latest, _start(latest, runtime, write, traced))
@@ -33,10 +43,22 @@ def tick(stream_id: str, runtime: Runtime) -> None:
             tracing.end(span)
 
 
+def _must_skip(schedule: ScheduleSet, runtime: Runtime) -> bool:
+    last = schedule.last_run_id if schedule.overlap == "skip" else None
+    return bool(last and read(runtime.database, "unfinished", id=last))
+
+
 def _start(schedule: ScheduleSet, runtime: Runtime, write: Write, traced: DispatchSpans) -> str:
-    entry = runtime.catalog.resolve(schedule.workflow, schedule.definition_hash, schedule.routing)
+    if schedule.pinned_version:
+        entry = runtime.catalog.current(schedule.workflow, schedule.pinned_version)
+    else:
+        entry = runtime.catalog.resolve(
+            schedule.workflow, schedule.definition_hash, schedule.routing
+        )
+    entry = entry._replace(routing=entry.routing.model_copy(update=schedule.rerouted))
     runtime.catalog.require_shared_budgets(entry.routing.shared_budgets)
-    origin = {"tags": {"schedule": schedule.schedule}, "default_limits": schedule.default_limits}
+    tags = schedule.tags | {TAG: schedule.schedule}
+    origin = {"tags": tags, "default_limits": schedule.default_limits}
     tracked = traced.new_run(entry, schedule.state, runtime.clock.now(), **origin)
     tracked.save(write)
     return tracked.run.id

@@ -116,7 +116,7 @@ class Execution:
                 self.replies.owed[event.visit] = event.token
             elif type(event) in _TOLD and self.version not in undone:
                 at = event.happened_at if isinstance(event, Dated) else event.timestamp
-                self.now = at if self.version == 1 else max(at, self.now)
+                self.now = event.begins_at if type(event) is Dispatched else max(at, self.now)
                 self.loop.now = self.now.timestamp()
                 readings = self.loop.clock_readings
                 self._tell(event, is_new=self.version > run.version - len(run.new_events))

@@ -53,6 +53,10 @@ class WorkflowRun(StepCalls):
         """Wait on a durable timer."""
         await self._execution.sleep(duration)
 
+    async def sleep_until(self, when: datetime) -> None:
+        """Wait for a fixed time, which needs a time zone. One that has passed ends at once."""
+        await self._execution.ask(Request(steps.sleep_until(when)))
+
     @overload
     async def wait_for_signal(
         self, name: str, timeout: Duration | None = ..., *, model: type[R]

@@ -137,7 +137,7 @@ class OutsideNews:
                 continue
             self._seen.add(run.id)
             if not run.at(self.run.now).progress.unread_since:
-                times.append(timeline.next_due(run))
+                times.append(run.progress.starts_at or timeline.next_due(run))
             elif self.will_be_taken(run, at := _news_time(run), is_late):
                 times.append(at)
             else:

@@ -14,9 +14,11 @@ class Delay(Step):
     seconds: float
     is_timeout: bool = False
     """In code: the timer of `asyncio.timeout` or the like, which may cut other steps short."""
+    until: datetime | None = None
+    """In code: a fixed time, in place of `seconds`."""
 
     def due_at(self, progress: StepProgress) -> datetime:
-        return progress.entered_at + timedelta(seconds=self.seconds)
+        return self.until or progress.entered_at + timedelta(seconds=self.seconds)
 
     def outcome(self, progress: StepProgress, run: RunView, now: datetime) -> Done | None:
         return Done() if now >= self.due_at(progress) else None

@@ -18,6 +18,7 @@ from ..options import (
     Key,
     Priority,
     Queue,
+    StartAt,
     Tags,
     Tenant,
     Timeout,
@@ -52,6 +53,7 @@ def dispatch(
     priority: Priority = None,
     charge_to: ChargeTo = None,
     tenant: Tenant = None,
+    start_at: StartAt = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it completes.")
     ] = False,
@@ -75,6 +77,7 @@ def dispatch(
             queue=queue,
             priority=priority,
             tenant=tenant,
+            start_at=start_at,
             charge_to=read_charge_to(charge_to),
         )
         if not as_json:

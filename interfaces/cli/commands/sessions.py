@@ -18,6 +18,7 @@ from ..options import (
     Key,
     Priority,
     Queue,
+    StartAt,
     Tags,
     Tenant,
     Timeout,
@@ -46,6 +47,7 @@ def send(
     priority: Priority = None,
     charge_to: ChargeTo = None,
     tenant: Tenant = None,
+    start_at: StartAt = None,
     wait: ForReply = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
@@ -64,6 +66,7 @@ def send(
             queue=queue,
             priority=priority,
             tenant=tenant,
+            start_at=start_at,
             charge_to=read_charge_to(charge_to),
         )
         receipt = app.signal(session, name, value, idempotency_key)

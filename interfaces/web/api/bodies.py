@@ -1,17 +1,22 @@
 """What requests carry."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from ....domain.arguments import MAX_NAME_LENGTH, MAX_REASON_LENGTH
-from ....domain.events.settings import Period
+from ....domain.events.settings import Overlap, Period
 
 MAX_BATCH = 10_000
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 Count = Annotated[int, Field(ge=1)]
 State = dict[str, Any]
+Time = Annotated[
+    datetime,
+    BeforeValidator(lambda given: datetime.fromisoformat(given) if type(given) is str else given),
+]
 
 
 class Body(BaseModel):
@@ -32,6 +37,8 @@ class Target(Body):
     """A shared budget, or a list of up to 8."""
     tenant: Name | None = None
     """Whose run it is. Tenants are served in turn."""
+    start_at: Time | None = None
+    """Nothing starts before then. It needs an offset, as in `2030-01-07T09:00:00+01:00`."""
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Target.model_fields if name != "workflow"}
@@ -108,8 +115,8 @@ class Capacity(Body):
     """Null lifts the limit."""
 
 
-class Schedule(Body):
-    workflow: Name
+class Schedule(Dispatch):
     cron: Name
     timezone: Name = "UTC"
-    state: State | None = None
+    overlap: Overlap = "allow"
+    """With `skip`, a tick starts nothing while the last run is unfinished."""

@@ -91,7 +91,15 @@ def set_group_capacity(app: App, name: str, body: Capacity) -> None:
 @router.put("/schedules/{name:path}", status_code=204)
 def schedule(app: App, name: str, body: Schedule) -> None:
     """Start one run at each tick of a cron expression."""
-    app.schedule(name, body.workflow, body.cron, body.timezone, body.state)
+    app.schedule(
+        name,
+        body.workflow,
+        body.cron,
+        body.timezone,
+        body.state,
+        overlap=body.overlap,
+        **body.options(),
+    )
 
 
 @router.delete("/schedules/{name:path}", status_code=204)

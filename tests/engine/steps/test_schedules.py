@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from reins import ArgumentError, BudgetExceededError, Worker, WorkflowNotFoundError
+from support.sql import execute
 
 HOUR = 3600
 NEW_YORK = ZoneInfo("America/New_York")
@@ -102,6 +103,12 @@ def test_a_schedule_that_could_not_work_is_refused_at_once(app, report, sandbox)
     for wrong, error, complaint in [
         ({"cron": "every hour"}, ArgumentError, "not a cron expression"),
         ({"cron": "0 0 30 2 *"}, ArgumentError, "cron expression"),
+        ({"overlap": "queue"}, ArgumentError, "overlap must be one of"),
+        ({"idempotency_key": "k"}, ArgumentError, "idempotency key"),
+        ({"connection": object()}, ArgumentError, "no connection"),
+        ({"tags": {"schedule": "other"}}, ArgumentError, "is taken"),
+        ({"charge_to": "misspelt"}, ArgumentError, "misspelt"),
+        ({"colour": "red"}, ArgumentError, "no option 'colour'"),
         ({"timezone": "Mars/Olympus"}, ArgumentError, "timezone"),
         ({"workflow": "unknown"}, WorkflowNotFoundError, "unknown"),
         ({"workflow": report.idempotency_key("k")}, ArgumentError, "idempotency key"),
@@ -112,3 +119,57 @@ def test_a_schedule_that_could_not_work_is_refused_at_once(app, report, sandbox)
 
     with pytest.raises(ArgumentError, match="no schedule 's'"):
         app.unschedule("s")
+
+
+def test_a_tick_is_skipped_while_the_last_run_is_unfinished(app, sandbox):
+    slow = app.workflow("slow").wait_for_signal("done")
+    app.schedule("s", slow, cron="0 * * * *")
+    sandbox.advance(HOUR)
+    app.unschedule("s")
+    for _ in range(2):
+        app.schedule("s", slow, cron="0 * * * *", overlap="skip")
+        sandbox.advance(2 * HOUR)
+    (first,) = runs(app)
+
+    app.signal(first.id, "done")
+    sandbox.advance(2 * HOUR)
+    _, second = runs(app)
+    assert second.created_at.minute == 0
+
+    app.cancel(second.id)
+    app.purge(second.id)
+    sandbox.advance(HOUR)
+    assert len(runs(app)) == 2
+
+
+@pytest.mark.parametrize("is_by_name", [False, True])
+def test_a_schedule_takes_the_options_of_a_dispatch(app, report, sandbox, url, is_by_name):
+    app.set_budget_template("org:*", 100)
+    first = app.register(report.version("v1").on_queue("slow"))
+    app.register(report.version("v2"))
+    sandbox.run_until_idle()
+    options = {"version": "v1", "tags": {"team": "a"}, "priority": 3, "tenant": "acme"}
+    options |= {"charge_to": ["org:1", "org:2"], "start_at": sandbox.now() + timedelta(hours=2)}
+    for _ in range(2):
+        app.schedule("s", "report" if is_by_name else first, "0 * * * *", **options)
+    assert execute(url, "SELECT count(*) FROM reins_events WHERE topic = 'reins:ScheduleSet'") == [
+        (1,)
+    ]
+
+    sandbox.advance(3 * HOUR)
+
+    (status,) = [app.workflow_status(run.id) for run in runs(app)]
+    assert (status.definition_version, status.queue, status.priority) == ("v1", "slow", 3)
+    assert (status.tenant, status.shared_budgets) == ("acme", ["org:1", "org:2"])
+    assert status.tags == {"team": "a", "schedule": "s"}
+
+
+def test_a_schedules_start_can_be_put_off_and_brought_on(app, report, sandbox):
+    app.schedule("s", report, "0 * * * *")
+    app.schedule("s", report, "0 * * * *", start_at=sandbox.now() + timedelta(days=1))
+    sandbox.advance(2 * HOUR)
+    assert runs(app) == []
+
+    app.schedule("s", report, "0 * * * *")
+    sandbox.advance(HOUR)
+    assert len(runs(app)) == 1

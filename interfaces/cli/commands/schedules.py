@@ -1,0 +1,70 @@
+"""The `reins schedule` commands."""
+
+from typing import Annotated, cast
+
+import typer
+
+from ....domain.events.settings import Overlap
+from .. import terminal
+from ..databases import Db, connect
+from ..json_input import read_json
+from ..options import (
+    ChargeTo,
+    Json,
+    Priority,
+    Queue,
+    StartAt,
+    Tags,
+    Tenant,
+    Version,
+    read_charge_to,
+    read_tags,
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
+
+
+def set_schedule(
+    name: Name,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="A registered workflow.")],
+    cron: Annotated[str, typer.Argument(metavar="CRON", help='Such as "30 9 * * MON".')],
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="That of the ticks.")] = "UTC",
+    overlap: Annotated[
+        str, typer.Option(metavar="allow|skip", help="While the last run is unfinished.")
+    ] = "allow",
+    state: Json = None,
+    version: Version = None,
+    tags: Tags = None,
+    queue: Queue = None,
+    priority: Priority = None,
+    charge_to: ChargeTo = None,
+    tenant: Tenant = None,
+    start_at: StartAt = None,
+    db: Db = None,
+) -> None:
+    """Start one run at each tick of a cron expression."""
+    initial = read_json(state, "--state")
+    with connect(db) as app:
+        app.schedule(
+            name,
+            workflow,
+            cron,
+            timezone,
+            initial,
+            overlap=cast("Overlap", overlap),
+            version=version,
+            tags=read_tags(tags),
+            queue=queue,
+            priority=priority,
+            charge_to=read_charge_to(charge_to),
+            tenant=tenant,
+            start_at=start_at,
+        )
+    terminal.say(f"The schedule {name!r} starts {workflow!r} at each tick of {cron!r}.")
+
+
+def remove(name: Name, db: Db = None) -> None:
+    """Start no more runs. Those that were started go on."""
+    with connect(db) as app:
+        app.unschedule(name)
+    terminal.say(f"Removed the schedule {name!r}.")

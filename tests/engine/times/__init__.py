@@ -1,0 +1,1 @@
+"""Start times, fixed timers, and the options of schedules."""
