@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from reins import NonRetryableError, Worker
+from reins.testing import Sandbox
 
 STATE = {"név": "日本語 🙂", "items": [1, 2.5, None]}
 TEXT = json.dumps(STATE, indent=2, ensure_ascii=False)
@@ -130,3 +131,28 @@ def test_a_file_that_cannot_be_read_is_named(bare, local):
     assert "'gone.json': No such file" in state_from(bare, "@gone.json").reason()
     assert "Is a directory" in state_from(bare, "@.").reason()
     assert "write @state.json" in state_from(bare, "state.json").reason()
+
+
+def test_runs_can_be_put_off_scheduled_and_counted(bare, local):
+    local.set_shared_budget("acme", 10)
+    later = ("workflow", "dispatch", "waits", "--charge-to", "acme", "--json", "--start-at")
+    assert (
+        bare(*later, "2090-01-07T09:00+01:00")
+        .json["pending"]["until"]
+        .startswith("2090-01-07T08:00")
+    )
+    assert "naive" in bare(*later, "2090-01-07T09:00").err
+    assert "not a time" in bare(*later, "soon").err
+
+    count = ("workflow", "count", "--status", "running", "--status", "waiting_for_signal")
+    assert (bare(*count).text, bare(*count, "--shared-budget", "acme", "--json").json) == (
+        "2\n",
+        {"count": 1},
+    )
+
+    hourly = ("schedule", "set", "hourly", "waits", "@hourly", "--overlap", "skip", "--tenant", "t")
+    assert "each tick" in bare(*hourly).text
+    with Sandbox(local, "sqlite:///reins.db") as sandbox:
+        sandbox.advance(3 * 3600)
+        assert local.count_workflows(tenant="t") == 1
+    assert bare("schedule", "remove", "hourly").text == "Removed the schedule 'hourly'.\n"

@@ -2,6 +2,8 @@
 
 import json
 import uuid
+from reins.application.reins import runtime_of
+from reins.testing import Sandbox
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -170,3 +172,30 @@ def test_the_api_keeps_to_its_description_whatever_it_is_sent(local):
             check(found.ok(), schemathesis.GenerationMode.NEGATIVE)
 
     assert {200, 201, 202, 204, 404, 409, 422} <= set(statuses)
+
+
+def test_runs_can_be_put_off_scheduled_and_counted(local, client_of):
+    client, target = client_of(local), {"workflow": "waits", "charge_to": "acme"}
+    local.set_shared_budget("acme", 10)
+    local.workflow("waits").wait_for_signal("go").dispatch()
+    later = client.post("/api/runs", json=target | {"start_at": "2090-01-07T09:00:00+01:00"}).json()
+    for wrong, complaint in [
+        ("2090-01-07T09:00:00", "naive"),
+        ("soon", "start_at"),
+        (5, "start_at"),
+    ]:
+        refusal = client.post("/api/runs", json=target | {"start_at": wrong})
+        assert (refusal.status_code, complaint in refusal.text) == (422, True)
+
+    assert local.workflow_status(later["id"]).pending.until.hour == 8
+    either = "status=running&status=waiting_for_signal"
+    assert client.get(f"/api/runs/count?{either}").json() == {"count": 2}
+    (found,) = client.get(f"/api/runs?{either}&shared_budget=acme").json()["items"]
+    assert found["id"] == later["id"]
+    assert later["id"] in client.get(f"/runs?{either}&shared_budget=acme").text
+
+    hourly = target | {"cron": "@hourly", "overlap": "skip", "tenant": "t"}
+    assert client.put("/api/schedules/hourly", json=hourly).status_code == 204
+    with Sandbox(local, runtime_of(local).url) as sandbox:
+        sandbox.advance(3 * 3600)
+        assert local.count_workflows(tenant="t", shared_budget="acme") == 1
