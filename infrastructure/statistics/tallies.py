@@ -162,6 +162,9 @@ class _Moment:
         if not self.trail.is_code:
             self.trail.visits[1] = self.microsecond, False
 
+    def started(self, event: lifecycle.Started) -> None:
+        self.revived(event)  # The first step is timed from here.
+
     def forked(self, event: copies.Forked) -> None:
         self.trail.holds.clear()
         self.trail.resize(event.put, {})
@@ -343,6 +346,7 @@ class _Moment:
 
 _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     lifecycle.Dispatched: _Moment.dispatched,
+    lifecycle.Started: _Moment.started,
     lifecycle.Retried: _Moment.revived,
     lifecycle.BudgetRaised: _Moment.budget_raised,
     lifecycle.BudgetExceeded: _Moment.budget_exceeded,

@@ -2,8 +2,6 @@
 
 import json
 import uuid
-from reins.application.reins import runtime_of
-from reins.testing import Sandbox
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -16,7 +14,9 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from reins import RunEndedError, RunNotFoundError
+from reins.application.reins import runtime_of
 from reins.interfaces.web import asgi_app
+from reins.testing import Sandbox
 
 from .desk import Desk, answer, every_item, problem
 
