@@ -18,6 +18,7 @@ import cbor2
 
 from ...domain.budgets.ledger import Kind
 from ...domain.errors import DatabaseError
+from ...domain.values import cbor
 from ..database.writes import Row
 
 QUARTER = 900 * 10**6
@@ -31,6 +32,7 @@ RARE = MARKS["correction"]
 
 _NUMBERS_PER_BLOCK = 128
 _WINDOW = -10  # A kilobyte, and no header.
+_TERMS = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _UNREADABLE = (cbor2.CBORError, zlib.error, ValueError, TypeError)
 
 
@@ -83,8 +85,8 @@ class Line(NamedTuple):
     measure: str
 
 
-Sums = dict[Line, tuple[int, int]]
-"""The amount, and how many charges made it."""
+Sums = dict[tuple[str, int, str, str, str, str], tuple[int, int]]
+"""By the fields of a `Line`: the amount, and how many charges made it."""
 
 
 class Book:
@@ -101,7 +103,7 @@ class Book:
     def note_labels(self, labels: dict[str, str]) -> str:
         if not labels:
             return ""
-        self.label_sets[digest := _digest(_term(labels))] = labels
+        self.label_sets[digest := _digest_of_labels(*labels.items())] = labels
         return digest
 
     def add(self, other: "Book") -> None:
@@ -122,38 +124,40 @@ class Book:
         for (stream_id, account), postings in self.postings.items():
             accounts[stream_id] += 1
             for posting in postings:
-                part = (
-                    posting.number // _NUMBERS_PER_BLOCK if posting.number else accounts[stream_id]
-                )
-                key = stream_id, posting.at // QUARTER, part
-                blocks.setdefault(key, (account, []))[1].append(posting)
+                number = posting.number
+                part = number // _NUMBERS_PER_BLOCK if number else accounts[stream_id]
+                if (key := (stream_id, posting.at // QUARTER, part)) not in blocks:
+                    blocks[key] = account, []
+                blocks[key][1].append(posting)
         return [_block(*key, *contents) for key, contents in blocks.items()]
 
     def terms(self) -> dict[str, bytes]:
-        accounts = {digest_of(account): _term(account) for _, account in self.postings}
+        accounts = {digest_of(account): _term(account) for account in self._accounts()}
         return accounts | {digest: _term(labels) for digest, labels in self.label_sets.items()}
 
     def facets(self) -> list[Row]:
         return [
             {"facet": facet, "name": name, "account": digest_of(account)}
-            for account in {account for _, account in self.postings}
+            for account in self._accounts()
             for facet, name in account.facets()
         ]
 
+    def _accounts(self) -> set[Account]:
+        return {account for _, account in self.postings}
+
 
 def add_up(sums: Sums, account: str, postings: Iterable[Posting]) -> None:
-    for posting in postings:
-        where = account, posting.at // QUARTER, posting.step, posting.kind, posting.labels
-        for measure, amount in ((COST, posting.cost_units), *posting.quantities.items()):
-            total, charges = sums.get(line := Line(*where, measure), (0, 0))
-            sums[line] = total + amount, charges + posting.charges
+    for _, at, step, cost_units, kind, labels, quantities, _, _, count in postings:
+        total, charges = sums.get(line := (account, at // QUARTER, step, kind, labels, COST), (0, 0))
+        sums[line] = total + cost_units, charges + count
+        for name, amount in quantities.items() if quantities else ():
+            total, charges = sums.get(line := (*line[:-1], name), (0, 0))
+            sums[line] = total + amount, charges + count
 
 
 def sum_rows(sums: Sums) -> list[Row]:
-    return [
-        line._asdict() | {"amount": amount, "charges": charges}
-        for line, (amount, charges) in sums.items()
-    ]
+    columns = (*Line._fields, "amount", "charges")
+    return [dict(zip(columns, line + figures, strict=True)) for line, figures in sums.items()]
 
 
 def unpacked(stream_id: str, quarter: int, body: bytes) -> Iterator[Posting]:
@@ -185,8 +189,13 @@ def digest_of(account: Account) -> str:
     return _digest(_term(account))
 
 
+@lru_cache(maxsize=4096)
+def _digest_of_labels(*labels: tuple[str, str]) -> str:
+    return _digest(_term(dict(labels)))
+
+
 def _term(value: Account | Mapping[str, str]) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _TERMS.encode(value).encode()
 
 
 def _digest(term: bytes) -> str:
@@ -197,18 +206,22 @@ def _digest(term: bytes) -> str:
 def _block(
     stream_id: str, quarter: int, part: int, account: Account, postings: list[Posting]
 ) -> Row:
-    marks, packed = 0 if postings[0].number else MARKS["purged"], []
+    marks, items, times = 0 if postings[0].number else MARKS["purged"], [], []
     for posting in postings:
-        marks |= MARKS[posting.kind] | (MARKS["estimated"] if posting.estimated else 0)
-        fields = posting[2:4] if posting[4:] == _DEFAULTS else posting[2:]
-        packed.append(cbor2.dumps([posting.number, posting.at % QUARTER, *fields]))
+        number, at, step, cost_units, kind, _, _, estimated, _, _ = posting
+        marks |= MARKS[kind] | (MARKS["estimated"] if estimated else 0)
+        item, rest = (number, at % QUARTER, step, cost_units), posting[4:]
+        items.append(item if rest == _DEFAULTS else item + rest)
+        times.append(at)
+    # With no head, so that more can be added to the end.
+    packed = cbor2.dumps(items)[cbor.head_size(len(items)) :]
     return {
         "run_id": stream_id,
         "quarter": quarter,
         "part": part,
         "account": digest_of(account),
-        "first_at": min([posting.at for posting in postings]),
-        "last_at": max([posting.at for posting in postings]),
+        "first_at": min(times),
+        "last_at": max(times),
         "marks": marks,
-        "body": cbor2.dumps(zlib.compress(b"".join(packed), wbits=_WINDOW)),
+        "body": cbor2.dumps(zlib.compress(packed, wbits=_WINDOW)),
     }

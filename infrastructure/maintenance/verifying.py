@@ -301,7 +301,7 @@ def _balance(replay: Replay) -> Finding:
 def _trail_against_run(replay: Replay) -> Finding:
     """The tallies take a short cut through the events, so that too is held against the replay."""
     trail, progress = replay.trail, replay.run.progress
-    cost = sum(amount for tally, amount in replay.tallies.items() if tally.measure == "cost")
+    cost = sum(amount for (measure, *_), amount in replay.tallies.items() if measure == "cost")
     short_cut = {"cost_units": cost, "has_ended": trail.has_ended, "state_bytes": trail.state_bytes}
     replayed = {
         "cost_units": replay.own_cost_units,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -79,6 +79,13 @@ def catch_up(
     return tallied >= end
 
 
+def count_unless_beaten(store: Store, is_stopped: Callable[[], bool]) -> None:
+    """Count up to the log's present end, but leave that to any follower who gets ahead."""
+    tallied, _, end = positions(store.database)
+    while tallied < end and not is_stopped():
+        tallied = _count_page(store, tallied) or end
+
+
 def trail_row(run_id: str, trail: Trail) -> Row:
     return {
         "run_id": run_id,
@@ -110,20 +117,14 @@ def _count_page(store: Store, after: int) -> int | None:
     stored = dict(database.fetch("trails", **span))
     trails: dict[str, Trail | None] = {}
     tags: list[Row] = []
-    book, tombstones, tallied = (
-        Book(),
-        list[Row](),
-        0 if database.is_old() else recount_end(database),
-    )
+    book, tombstones = Book(), list[Row]()
+    recounted = 0 if database.is_old() else recount_end(database)
     for entry in entries:
         if entry.topic in _RUN_TOPICS:
-            run_id = entry.stream_id
-            trail = (
-                trails[run_id] if run_id in trails else _recall(store, entry, stored.get(run_id))
-            )
-            trails[run_id] = _follow(
-                store, trail, entry, tallies if entry.position > tallied else Tallies(), book
-            )
+            if (run_id := entry.stream_id) not in trails:
+                trails[run_id] = _recall(store, entry, stored.get(run_id))
+            new_tallies = tallies if entry.position > recounted else Tallies()
+            trails[run_id] = _follow(store, trails[run_id], entry, new_tallies, book)
             if entry.version == 1 and (begun := trails[run_id]):
                 tags += _budget_tags(store, entry, begun)
         elif entry.topic in _PURGE_TOPICS:
@@ -174,10 +175,11 @@ def _recall(store: Store, entry: Entry, stored: str | None) -> Trail | None:
 def _follow(
     store: Store, trail: Trail | None, entry: Entry, tallies: Tallies, book: Book
 ) -> Trail | None:
-    event = _event(store, entry)
-    if isinstance(event, Dispatched):
+    # The topic says that it is a run's. Pydantic makes a failing `isinstance` slow.
+    event = cast("RunEvent | None", _event(store, entry))
+    if type(event) is Dispatched:
         trail = Trail.before(event, store.definition(event.definition_hash))
-    if trail and isinstance(event, RunEvent):
+    if trail and event:
         trail.follow(event, tallies, book)
     return trail
 
@@ -186,7 +188,7 @@ def _event(store: Store, entry: Entry) -> Event | None:
     """A damaged event is passed over, or it would hold up the figures of every run."""
     try:
         event = entry.event(store.database)
-        if isinstance(event, Dispatched):
+        if type(event) is Dispatched:
             store.definition(event.definition_hash)
     except (DamagedStreamError, WorkflowNotFoundError) as error:
         store.database.cipher.require_keys()  # Or it was encrypted since we connected.

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
@@ -43,24 +44,33 @@ class Tally(NamedTuple):
     label: str = ""
 
 
-Tallies = Counter[Tally]
+Tallies = Counter[tuple[str, int, str, str, str, str]]
+"""By the fields of a `Tally`. A step adds to five, and a plain tuple is much quicker to make."""
 
 
 def from_rows(rows: Iterable[TallyRow]) -> Tallies:
     return Tallies({Tally(*row[:-1]): row[-1] for row in rows})
 
 
-def storable(tallies: Tallies) -> Tallies:
-    found = Tallies()
+def storable(tallies: Tallies) -> dict[Tally, int]:
+    found = Counter[Tally]()
     for (measure, since, *texts), amount in tallies.items():
-        cut = (text.replace("\0", "").encode()[:_MAX_TEXT_BYTES] for text in texts)
-        found[Tally(measure, since, *(text.decode(errors="ignore") for text in cut))] += amount
-    return Tallies({tally: amount for tally, amount in found.items() if amount})
+        found[Tally(measure, since, *map(_indexable, texts))] += amount
+    return {tally: amount for tally, amount in found.items() if amount}
 
 
+@lru_cache(maxsize=1024)
+def _indexable(text: str) -> str:
+    return text.replace("\0", "").encode()[:_MAX_TEXT_BYTES].decode(errors="ignore")
+
+
+@lru_cache(maxsize=1024)
 def _digest(key: str) -> str:
     """It is long enough that no two keys share one."""
     return blake2b(key.encode(), digest_size=16).hexdigest()
+
+
+_account = lru_cache(maxsize=1024)(Account)
 
 
 class _Hold(NamedTuple):
@@ -110,11 +120,12 @@ class Trail:
             if self.version <= self.copied_up_to:
                 tallies, book = Tallies(), Book()
             now = ids.to_microseconds(event.timestamp)
-            rule(_Moment(self, event.originator_id, tallies, book, now), event)
+            hour = now // 3_600_000_000 * 3600
+            rule(_Moment(self, event.originator_id, tallies, book, now, hour), event)
 
     @property
     def account(self) -> Account:
-        return Account(self.workflow, self.tenant, self.shared_budgets)
+        return _account(self.workflow, self.tenant, self.shared_budgets)
 
     @property
     def state_bytes(self) -> int | None:
@@ -135,7 +146,7 @@ class Trail:
             has_length = cbor.BYTES <= cbor.major_type(value) <= cbor.MAP
             length = cbor.split(value)[0] if has_length else 0
             self.sizes[_digest(key)] = cbor.key_size(key) + notes.size(value), length
-        for key, delta in (deltas or {}).items():
+        for key, delta in deltas.items() if deltas else ():
             self.sizes[_digest(key)] = cbor.key_size(key) + delta.size, delta.length
         for key, tail in extend.items():
             size, length = self.sizes.get(digest := _digest(key), (0, 0))
@@ -155,6 +166,7 @@ class _Moment:
     tallies: Tallies
     book: Book
     microsecond: int
+    hour: int
 
     def dispatched(self, event: lifecycle.Dispatched) -> None:
         self.trail.resize(event.encoded_state, {})
@@ -191,7 +203,7 @@ class _Moment:
         self._charge(event.step, event.cost_units)
 
     def attempt_ended(self, event: TaskEvent) -> None:
-        self._charge_holds(lambda hold: (hold.visit, hold.task) == (event.visit, event.index))
+        self._charge_holds(event.visit, event.index)
 
     def hold_placed(self, event: tasks.HoldPlaced) -> None:
         self._hold(event, event.cost_units, "hold")
@@ -214,13 +226,13 @@ class _Moment:
         )
 
     def step_undone(self, event: steps.StepUndone) -> None:
-        self._charge_holds(lambda hold: hold.visit == event.visit)
+        self._charge_holds(event.visit)
 
     def step_completed(self, event: steps.StepCompleted) -> None:
         trail, now = self.trail, self.microsecond
         took = now - trail.visits.get(event.visit, (now,))[0]
         label = _DURATION_LABELS[bisect_left(DURATION_BOUNDS, took / 1e6)]
-        self._add("durations", event.step, 1, label=label)
+        self._add("durations", event.step, 1, "", label)
         self._add("microseconds", event.step, took)
         self._count("steps")
         self.step_closed(event)
@@ -232,7 +244,7 @@ class _Moment:
         self, event: steps.StepCompleted | code.StepFailed | code.StepAbandoned
     ) -> None:
         self._charge(event.step, event.cost_units)
-        self._charge_holds(lambda hold: hold.visit == event.visit)
+        self._charge_holds(event.visit)
         self.trail.visits.pop(event.visit, None)
 
     def state_published(self, event: code.StatePublished) -> None:
@@ -264,21 +276,21 @@ class _Moment:
         self._end(event.type.lower())
 
     def interrupted(self, event: RunEvent) -> None:
-        self._charge_holds(lambda hold: True)
+        self._charge_holds()
 
     def revived(self, event: RunEvent) -> None:
         self.trail.has_ended = False
         self.trail.visits = dict.fromkeys(self.trail.visits, (self.microsecond, False))
 
     def _end(self, outcome: str) -> None:
-        self._charge_holds(lambda hold: True)
+        self._charge_holds()
         self._count(outcome)
         self.trail.has_ended = True
 
-    def _charge_holds(self, is_over: Callable[[_Hold], bool]) -> None:
-        """A hold that was never settled is charged in full."""
-        for number, hold in [*self.trail.holds.items()]:
-            if is_over(hold):
+    def _charge_holds(self, visit: int | None = None, task: int | None = None) -> None:
+        """Those of a task, a step or the run that were never settled are charged in full."""
+        for number, hold in [*holds.items()] if (holds := self.trail.holds) else ():
+            if visit in (None, hold.visit) and task in (None, hold.task):
                 self._settle(number, hold.amount, {}, estimated=True)
 
     def _hold(
@@ -293,35 +305,15 @@ class _Moment:
         self, number: int, amount: int, quantities: dict[str, int], *, estimated: bool
     ) -> None:
         if hold := self.trail.holds.pop(number, None):  # Its placement may be damaged.
-            self._post(
-                Posting(
-                    number,
-                    self.microsecond,
-                    hold.step,
-                    amount,
-                    hold.kind,
-                    hold.labels,
-                    quantities,
-                    estimated,
-                )
-            )
+            charge = number, self.microsecond, hold.step, amount
+            self._post(Posting(*charge, hold.kind, hold.labels, quantities, estimated))
 
     def _correct(
         self, event: tasks.HoldOverrun | tasks.ChargeCorrected, amount: int, kind: Kind
     ) -> None:
-        labels, at = self.book.note_labels(event.labels), self.microsecond
-        self._post(
-            Posting(
-                event.version,
-                at,
-                event.step,
-                amount,
-                kind,
-                labels,
-                event.quantities,
-                corrects=event.hold,
-            )
-        )
+        charge = event.version, self.microsecond, event.step, amount
+        labels = self.book.note_labels(event.labels)
+        self._post(Posting(*charge, kind, labels, event.quantities, corrects=event.hold))
 
     def _charge(self, step: str, cost_units: int) -> None:
         if cost_units:
@@ -335,13 +327,12 @@ class _Moment:
                 self._add("refunds", "", -posting.cost_units)
 
     def _add(self, measure: str, step: str, amount: int, tenant: str = "", label: str = "") -> None:
-        hour = self.microsecond // 3_600_000_000 * 3600
-        self.tallies[Tally(measure, hour, self.trail.workflow, step, tenant, label)] += amount
+        self.tallies[measure, self.hour, self.trail.workflow, step, tenant, label] += amount
 
     def _count(self, label: str, amount: int = 1) -> None:
         minute = self.microsecond // 60_000_000 * 60
-        self.tallies[Tally("throughput", minute, self.trail.workflow, "", "", label)] += amount
-        self._add("hourly_throughput", "", amount, label=label)
+        self.tallies["throughput", minute, self.trail.workflow, "", "", label] += amount
+        self._add("hourly_throughput", "", amount, "", label)
 
 
 _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {

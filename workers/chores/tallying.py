@@ -1,4 +1,8 @@
-"""Keeping the dashboards' tallies up to date, with the time that the process has to spare."""
+"""Keeping the tallies and the ledger up to date, with the time that the process has to spare.
+
+A busy process puts that off, so that a burst of work is done first. But whoever next reads the
+ledger must count what is left, so it puts off no more than takes a fraction of a second.
+"""
 
 import random
 import threading
@@ -16,6 +20,7 @@ _SLICE_SECONDS = 0.2
 _BUSY_SHARE = 0.25
 """A process whose other threads use more of a core than this is busy."""
 _SHARE_WHEN_BUSY = 0.01
+_MOST_EVENTS_PUT_OFF = 20_000
 
 
 @contextmanager
@@ -31,21 +36,21 @@ def tallying(store: Store) -> Iterator[None]:
 
 
 def _keep_up(store: Store, stop: threading.Event) -> None:
-    """A busy process still does a little, or a fleet that is never idle would count nothing."""
     is_level, affordable_at = True, time.monotonic() + _PAUSE_SECONDS
     began, used = time.monotonic(), _others_cpu_seconds()
     # Workers that start together would otherwise keep racing for the same page.
     while not stop.wait(_PAUSE_SECONDS * random.uniform(0.75, 1.25) if is_level else 0):
         earlier, began, before, used = began, time.monotonic(), used, _others_cpu_seconds()
         is_busy, is_level = used - before > _BUSY_SHARE * (began - earlier), True
-        if is_busy and began < affordable_at:
-            continue
-        cpu_before = time.thread_time()
         try:
-            is_level = counting.catch_up(store, 0 if is_busy else _SLICE_SECONDS) or is_busy
+            if is_busy and counting.lag(store) > _MOST_EVENTS_PUT_OFF:
+                counting.count_unless_beaten(store, stop.is_set)
+            elif not is_busy or began >= affordable_at:
+                cpu_before = time.thread_time()
+                is_level = counting.catch_up(store, 0 if is_busy else _SLICE_SECONDS) or is_busy
+                affordable_at = began + (time.thread_time() - cpu_before) / _SHARE_WHEN_BUSY
         except DatabaseError as error:
-            logger.warning("The dashboards' tallies were not updated: %s", error)
-        affordable_at = began + (time.thread_time() - cpu_before) / _SHARE_WHEN_BUSY
+            logger.warning("The tallies and the ledger were not updated: %s", error)
 
 
 def _others_cpu_seconds() -> float:
