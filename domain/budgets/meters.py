@@ -28,6 +28,7 @@ OWN_COST = "max_cost_units:"
 MISSING = 0
 """The ceiling of a budget that this database lacks. No limit that can be set is so low."""
 
+_new = tuple.__new__  # Twice as quick as the class, and every step on a budget makes a dozen.
 _UNLIMITED = 2**62
 _BUDGETS = (TREE_COST, TREE_WORKFLOWS, SHARED)
 
@@ -66,10 +67,10 @@ class Amounts(NamedTuple):
     held: int = 0
 
     def plus(self, other: "Amounts") -> "Amounts":
-        return Amounts(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+        return _new(Amounts, (self[0] + other[0], self[1] + other[1], self[2] + other[2]))
 
     def minus(self, other: "Amounts") -> "Amounts":
-        return Amounts(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+        return _new(Amounts, (self[0] - other[0], self[1] - other[1], self[2] - other[2]))
 
 
 @dataclass(slots=True)

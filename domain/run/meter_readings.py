@@ -27,8 +27,7 @@ def _shares(run: Run) -> dict[str, Amounts]:
         taken[meters.meter(meters.TREE_COST, head)] = Amounts(cost, budget.reserved, budget.held)
     if origin.routing.charge_to:
         share = Amounts(own_usage(run)[0], budget.reserved, budget.held)
-        for name in run.cost_meters[len(origin.trees) :]:
-            taken[name] = share
+        taken |= dict.fromkeys(run.cost_meters[len(origin.trees) :], share)
         for name, cost in progress.unmetered.items():
             taken[meters.meter(meters.SHARED, name)] = share.minus(Amounts(cost))
     for step_run in progress.step_runs.running():
@@ -58,11 +57,12 @@ def difference(before: dict[str, Amounts], after: dict[str, Amounts]) -> dict[st
     """The budgets of a stack mostly change alike, so that is worked out once."""
     changes: dict[str, Amounts] = {}
     last_was = last_now = change = _NOTHING
-    for name in before | after:
-        was, now = before.get(name, _NOTHING), after.get(name, _NOTHING)
-        if was != now:
-            if was is not last_was or now is not last_now:
-                last_was, last_now, change = was, now, now.minus(was)
+    if not before.keys() <= after.keys():
+        after = dict.fromkeys(before, _NOTHING) | after
+    for name, now in after.items():
+        if (was := before.get(name, _NOTHING)) is not last_was or now is not last_now:
+            last_was, last_now, change = was, now, now.minus(was)
+        if change != _NOTHING:
             changes[name] = change
     return changes
 
@@ -84,19 +84,20 @@ class MeterReadings:
         """Call this before deciding for a run, while the meters still agree with it."""
         if not run.is_metered:
             return {}
-        if run.id not in self._counted:
-            self._counted[run.id] = shares(run)
-        return self._counted[run.id]
+        if (counted := self._counted.get(run_id := run.id)) is None:
+            counted = self._counted[run_id] = shares(run)
+        return counted
 
     def follow(self, run: Run) -> dict[str, Amounts]:
         """Returns the run's shares, as `include` does."""
         if not run.is_metered:
             return {}
-        earlier, now = self._counted.get(run.id, {}), shares(run)
+        earlier, now = self._counted.get(run_id := run.id, {}), shares(run)
         if now is not earlier:
             for name, change in difference(earlier, now).items():
-                self.add(name, change)
-            self._counted[run.id] = now
+                reading = self._readings.get(name) or self[name]
+                reading.amounts = reading.amounts.plus(change)
+            self._counted[run_id] = now
         return now
 
     def add(self, name: str, change: Amounts) -> None:

@@ -132,7 +132,7 @@ def set_ceiling(write: Write, meter: str, ceiling: int | None, **period: object)
 def _change_meters(
     write: Write, run: Run, changes: dict[str, Amounts], started: list[Call], *, takes_more: bool
 ) -> None:
-    ceilings, permits = _group_limits(write, run, started)
+    ceilings, permits = _group_limits(write, run, [call for call in started if call.is_grouped])
     is_undoing = run.progress.phase is Status.COMPENSATING and not run.definition.code
     exempt = run.cost_meters if is_undoing or run.has_ended else []
     for name in changes.keys() | permits:
