@@ -23,6 +23,7 @@ from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.run.status_report import budget_of
 from ...domain.values.state import Update
+from ..telemetry import logs
 
 
 class KeptPlace(NamedTuple):
@@ -168,11 +169,14 @@ class Settlement(Report):
     hold: int
     spent: Spent
     answer: Future[None] = field(default_factory=awaited)
+    is_too_late: bool = False
+    """The hold had been charged in full, and this is less."""
 
     def apply(self, run: Run, readings: MeterReadings) -> None:
-        attempt, hold = self.attempt, self.hold
-        held = attempt.holds[hold]
-        spending.settle(run, attempt.ticket, attempt.step, hold, held, self.spent, readings)
+        attempt, hold, spent = self.attempt, self.hold, self.spent
+        held, is_open = attempt.holds[hold], attempts.open_step_run(run, attempt.ticket)
+        self.is_too_late = not is_open and spent.cost_units < held
+        spending.settle(run, attempt.ticket, attempt.step, hold, held, spent, readings)
 
     def confirm(self, run: Run) -> bool:
         self.attempt.budget = budget_of(run)
@@ -183,5 +187,7 @@ class Settlement(Report):
         self._answer()
 
     def _answer(self) -> None:
+        if self.is_too_late:
+            logs.settled_late(self.attempt.run_id, self.hold, self.spent.cost_units)
         self.attempt.unsettled.discard(self.hold)
         self.answer.set_result(None)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextvars import ContextVar
 
+from ...domain.budgets.ledger import charge_id
 from ...domain.budgets.units import CostUnit
 from ...domain.errors import BudgetExceededError, DatabaseError
 from ...domain.events.budgets import BudgetWarned
@@ -62,6 +63,14 @@ def blocks_the_loop(run_id: str, step: str, place: str) -> None:
 def settlement_lost(run_id: str, step: str, amount: int, error: Exception) -> None:
     message = "Run %s settled a hold of %r for %d, which was not recorded: %s"
     logger.error(message, run_id, step, amount, error, extra={"run_id": run_id})
+
+
+def settled_late(run_id: str, hold: int, amount: int) -> None:
+    message = (
+        "Run %s settled a hold for less after it had been charged in full. "
+        "To put that right: reins correct-charge %s --cost-units %d"
+    )
+    logger.warning(message, run_id, charge_id(run_id, hold), amount, extra={"run_id": run_id})
 
 
 def set_aside(run_id: str, error: BaseException) -> None:

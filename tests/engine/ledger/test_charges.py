@@ -1,6 +1,7 @@
 """The ledger lists what was charged, and a hold's charge can be put right."""
 
 import asyncio
+import re
 import threading
 from datetime import datetime, timedelta
 
@@ -183,6 +184,28 @@ def test_an_overrun_is_a_correction_too(app, corrected_to, added):
     app.correct_charge(hold_of(app, run_id).id, 40)
     assert (sums(app, "label:model"), spent(app, run_id)) == ({("a",): 40}, 40)
     assert_balanced(app)
+
+
+def test_a_settlement_that_is_too_late_to_lower_its_charge_says_how_to(app, caplog):
+    held, go = threading.Event(), threading.Event()
+
+    @app.step
+    def slow(ctx):
+        with ctx.spend(30) as hold:
+            hold.settle(20)
+        with ctx.spend(30) as hold:
+            held.set()
+            go.wait(30)
+            hold.settle(12)
+
+    run_id = app.workflow("w").then(slow).dispatch()
+    with Worker(app):
+        assert held.wait(30)
+        app.cancel(run_id)
+        go.set()
+        eventually(lambda: "correct-charge" in caplog.text)
+    (estimate,) = app.charges(estimated=True)
+    assert re.findall("correct-charge (.*)", caplog.text) == [f"{estimate.id} --cost-units 12"]
 
 
 def test_a_compensations_holds_are_listed_and_no_budget_counts_them(app, sandbox, ask):
