@@ -1,7 +1,7 @@
 """Asking what was charged. Each answer has all that was committed before it was asked for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
 from datetime import datetime, tzinfo
 from functools import partial
 from itertools import islice
@@ -13,8 +13,10 @@ from ...domain.budgets.ledger import KEYS, LABEL, MAX_NAME_LENGTH, Charge, Kind,
 from ...domain.errors import ArgumentError
 from ...domain.values import ids
 from ...domain.values.ids import RunId
+from ...infrastructure.database.base import Result
 from ...infrastructure.ledger import reading, sums
-from ...infrastructure.ledger.reading import FOREVER, Place, Selection, Terms
+from ...infrastructure.ledger.postings import Book
+from ...infrastructure.ledger.reading import FOREVER, Ledger, Place, Selection, Terms
 from ...infrastructure.maintenance.reading import Moment
 from ...infrastructure.statistics import counting
 from ..runtime import Runtime
@@ -38,8 +40,12 @@ def charges(
     runtime: Runtime, filters: Mapping[str, Any], after: Place | None = None
 ) -> Iterator[Charge]:
     selection = _selection(filters, 0 if after is None else after[0])
-    _catch_up(runtime)
-    return reading.charges(runtime.database, selection, after)
+    database = runtime.database
+    unstored = (
+        Book() if _catch_up(runtime) else _at_one_moment(runtime, partial(_unstored, runtime))
+    )
+    ledger = Ledger(None if database.is_behind else database, unstored)
+    return reading.charges(ledger, Terms(database, unstored), selection, after)
 
 
 class ChargeStream:
@@ -62,19 +68,33 @@ def usage(
     runtime: Runtime, by: Sequence[str], timezone: str | tzinfo, filters: Mapping[str, Any]
 ) -> list[Usage]:
     keys, zone, selection = _keys(by), arguments.time_zone(timezone), _selection(filters)
-    database, columns = runtime.database, sums.columns_for(keys)
-    _catch_up(runtime)
-    rows = database.patiently(
-        lambda: database.at_one_moment(
-            lambda scan: sums.read(Moment(database, scan), selection, columns)
-        )
+    is_level = _catch_up(runtime)
+
+    def read(moment: Moment) -> tuple[sums.Rows, Book]:
+        unstored = Book() if is_level else _unstored(runtime, moment)
+        ledger = Ledger(None if moment.is_behind else moment, unstored)
+        return sums.read(ledger, selection, sums.columns_for(keys)), unstored
+
+    rows, unstored = _at_one_moment(runtime, read)
+    return sums.grouped(rows, keys, zone, Terms(runtime.database, unstored))
+
+
+def _catch_up(runtime: Runtime) -> bool:
+    """False for a read-only copy, and for an older format, which a query does not upgrade."""
+    database = runtime.database
+    return not (database.is_old() or database.is_read_only()) and counting.catch_up(runtime.store)
+
+
+def _unstored(runtime: Runtime, moment: Moment) -> Book:
+    after = 0 if moment.is_behind else moment.positions.tallied
+    return counting.unstored_charges(runtime.database, moment, after)
+
+
+def _at_one_moment(runtime: Runtime, read: Callable[[Moment], Result]) -> Result:
+    database = runtime.database
+    return database.patiently(
+        lambda: database.at_one_moment(lambda scan: read(Moment(database, scan)))
     )
-    return sums.grouped(rows, keys, zone, Terms(database))
-
-
-def _catch_up(runtime: Runtime) -> None:
-    runtime.database.before_write()  # An older format has no ledger.
-    counting.catch_up(runtime.store)
 
 
 def _keys(by: object) -> tuple[str, ...]:

@@ -21,8 +21,8 @@ class Premise(NamedTuple):
     meter: str
     ceiling: int | None
     period_ends_at: datetime | None
-    least_spent: int
-    most_spent: int
+    least_spent: int = -_ANY
+    most_spent: int = _ANY
 
 
 class Watch:

@@ -1,6 +1,6 @@
 """Committing the verdicts on a run's charges: a warning, or the premise that none was due."""
 
-from ...domain.commands.warnings import Watch
+from ...domain.commands.warnings import Premise, Watch
 from ...domain.events.budgets import WarningIssued
 from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
@@ -9,6 +9,20 @@ from ..event_log import mapper
 from ..event_log.reader import LogReader
 
 _MOST_REMEMBERED = 50_000
+
+
+def require(write: Write, premise: Premise) -> None:
+    meter, ceiling, ends_at, least, most = premise
+    write.rows["premises"].append(
+        {
+            "meter": meter,
+            "ceiling": ceiling,
+            "period_ends_at": ends_at and ends_at.timestamp(),
+            "least": least,
+            "most": most,
+        }
+    )
+    write.claims.add(("premise", meter))
 
 
 class Warnings:
@@ -24,17 +38,8 @@ class Warnings:
     def save(self, watch: Watch, write: Write) -> None:
         """When the decision is complete, and before its run is saved."""
         watch.look()
-        for meter, ceiling, ends_at, least, most in watch.premises:
-            write.rows["premises"].append(
-                {
-                    "meter": meter,
-                    "ceiling": ceiling,
-                    "period_ends_at": ends_at and ends_at.timestamp(),
-                    "least": least,
-                    "most": most,
-                }
-            )
-            write.claims.add(("premise", meter))
+        for premise in watch.premises:
+            require(write, premise)
         for stream in watch.issued:
             assert stream.new_event
             write.expect(stream.id, 0)

@@ -82,6 +82,10 @@ class Database(Reader):
             self.patiently(lambda: self.due_scripts(self._query))
         return self.is_behind
 
+    def is_read_only(self) -> bool:
+        """Whether it is a standby or a copy, or this role may only read."""
+        return bool(self.fetch("is_read_only")[0][0])
+
     def due_scripts(self, fetch: Fetch) -> list[str]:
         """What would bring it up to date, in one transaction."""
         ((has_format,),) = fetch(self.statements["has_format"], {})

@@ -148,7 +148,9 @@ class Book:
 
 def add_up(sums: Sums, account: str, postings: Iterable[Posting]) -> None:
     for _, at, step, cost_units, kind, labels, quantities, _, _, count in postings:
-        total, charges = sums.get(line := (account, at // QUARTER, step, kind, labels, COST), (0, 0))
+        total, charges = sums.get(
+            line := (account, at // QUARTER, step, kind, labels, COST), (0, 0)
+        )
         sums[line] = total + cost_units, charges + count
         for name, amount in quantities.items() if quantities else ():
             total, charges = sums.get(line := (*line[:-1], name), (0, 0))

@@ -5,14 +5,25 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from ...domain.budgets.ledger import Charge, charge_id
 from ...domain.values import ids
 from ..database import sql
 from ..database.base import Database, Reader
-from .postings import MARKS, QUARTER, RARE, Account, Book, DamagedLedgerError, Posting, unpacked
+from .postings import (
+    MARKS,
+    QUARTER,
+    RARE,
+    Account,
+    Book,
+    DamagedLedgerError,
+    Posting,
+    digest_of,
+    unpacked,
+)
 
 STATEMENTS = sql.statements(__package__, "statements.sql")
 FOREVER = 2**30 * QUARTER
@@ -20,6 +31,8 @@ FOREVER = 2**30 * QUARTER
 Place = tuple[int, str, int]
 """Where a charge is in the list: its time, its run and its number."""
 
+_Block = tuple[int, str, int, int, str, bytes]
+_BLOCK = itemgetter("first_at", "run_id", "part", "quarter", "account", "body")
 _BLOCKS_AT_ONCE = 1000
 _CHARGES_AT_ONCE = 200
 _MOST_TERMS_KEPT = 100_000
@@ -51,11 +64,43 @@ class Found(NamedTuple):
     posting: Posting
 
 
+class Ledger:
+    """The charges that are stored, and those that a read-only copy has only in its log so far."""
+
+    def __init__(self, stored: Reader | None, unstored: Book) -> None:
+        """A database in the format of release 0.1 has none stored."""
+        self.stored = stored
+        self.unstored = unstored
+        self._accounts = {digest_of(account): account for _, account in unstored.postings}
+        self._blocks: dict[str, list[_Block]] = {}
+        self._tombstones: set[str] = set()
+        for row in unstored.blocks():
+            if row["marks"] & MARKS["purged"]:
+                self._tombstones.add(row["run_id"])
+            self._blocks.setdefault(row["run_id"], []).append(_BLOCK(row))
+
+    def blocks(self, selection: Selection, marks: int, *, with_purged: bool) -> Iterator[_Block]:
+        """In the order of their first charges. All with one of these marks are among them."""
+        run_ids = [selection.run_id] if selection.run_id else self._blocks
+        unstored = [
+            block
+            for run_id in run_ids
+            if with_purged or run_id not in self._tombstones
+            for block in self._blocks.get(run_id, ())
+            if selection.facets.items() <= {*self._accounts[block[4]].facets()}
+        ]
+        stored = (
+            _blocks(self.stored, selection, marks, with_purged=with_purged) if self.stored else ()
+        )
+        return heapq.merge(stored, sorted(unstored), key=itemgetter(0))
+
+
 class Terms:
     """Accounts and sets of labels, by their digests."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, unstored: Book) -> None:
         self._database = database
+        self._unstored = unstored.terms()
         self._known: dict[str, Any] = {}
 
     def load(self, digests: Iterable[str]) -> None:
@@ -63,10 +108,11 @@ class Terms:
         if len(self._known) > _MOST_TERMS_KEPT:
             self._known.clear()
         if wanted := {digest for digest in digests if digest and digest not in self._known}:
-            text = STATEMENTS[f"terms.{self._database.dialect}"]
-            rows = self._database.query(text, {"digests": json.dumps([*wanted])})
+            bodies = {digest: self._unstored[digest] for digest in wanted & self._unstored.keys()}
+            if stored := [*wanted - bodies.keys()]:
+                text = STATEMENTS[f"terms.{self._database.dialect}"]
+                bodies.update(self._database.query(text, {"digests": json.dumps(stored)}))
             try:
-                bodies = dict(rows)
                 self._known |= {digest: json.loads(bodies[digest]) for digest in wanted}
             except (KeyError, ValueError):
                 self._database.cipher.require_keys()
@@ -80,9 +126,12 @@ class Terms:
         return dict(self._known[digest]) if digest else {}
 
 
-def charges(database: Database, selection: Selection, after: Place | None) -> Iterator[Charge]:
-    terms, found = Terms(database), postings(database, selection, with_purged=False)
-    found = (each for each in found if after is None or each.place > after)
+def charges(
+    ledger: Ledger, terms: Terms, selection: Selection, after: Place | None
+) -> Iterator[Charge]:
+    # A charge is there twice if another process has stored it since it was read from the log.
+    by_place = groupby(postings(ledger, selection, with_purged=False), attrgetter("place"))
+    found = (next(alike) for place, alike in by_place if after is None or place > after)
     while batch := list(islice(found, _CHARGES_AT_ONCE)):
         terms.load(digest for each in batch for digest in (each.account, each.posting.labels))
         for (_, run_id, _), account, posting in batch:
@@ -106,19 +155,19 @@ def as_charge(run_id: str, account: Account, posting: Posting, labels: dict[str,
     )
 
 
-def postings(reader: Reader, selection: Selection, *, with_purged: bool) -> Iterator[Found]:
+def postings(ledger: Ledger, selection: Selection, *, with_purged: bool) -> Iterator[Found]:
     """An estimate that has been corrected is given as no estimate."""
 
     @lru_cache(maxsize=1000)
     def corrected(run_id: str) -> set[int]:
-        blocks = _blocks_of_run(reader, Selection(run_id), _CORRECTING)
+        blocks = ledger.blocks(Selection(run_id), _CORRECTING, with_purged=False)
         return {each.corrects for block in blocks for each in unpacked(run_id, block[3], block[5])}
 
     waiting: list[tuple[Place, int, Found]] = []
     arrivals = 0  # Merged charges can share a place.
-    for first_at, run_id, _, quarter, account, body in _blocks(
-        reader, selection, with_purged=with_purged
-    ):
+    marks = MARKS["estimated"] if selection.estimated else MARKS.get(selection.kind or "", _ANY)
+    blocks = ledger.blocks(selection, marks, with_purged=with_purged)
+    for first_at, run_id, _, quarter, account, body in blocks:
         while waiting and waiting[0][0][0] < first_at:
             yield heapq.heappop(waiting)[2]
         for stored in unpacked(run_id, quarter, body):
@@ -126,10 +175,8 @@ def postings(reader: Reader, selection: Selection, *, with_purged: bool) -> Iter
                 continue
             is_corrected = stored.estimated and stored.number and stored.number in corrected(run_id)
             posting = stored._replace(estimated=False) if is_corrected else stored
-            if selection.kind in (None, posting.kind) and selection.estimated in (
-                None,
-                posting.estimated,
-            ):
+            is_of_kind = selection.kind in (None, posting.kind)
+            if is_of_kind and selection.estimated in (None, posting.estimated):
                 place, arrivals = (posting.at, run_id, posting.number), arrivals + 1
                 heapq.heappush(waiting, (place, arrivals, Found(place, account, posting)))
     while waiting:
@@ -138,7 +185,7 @@ def postings(reader: Reader, selection: Selection, *, with_purged: bool) -> Iter
 
 def stored_book(database: Database, run_id: str) -> Book:
     """What the ledger has for a run. This is all there is to go by if its events are damaged."""
-    book, terms = Book(), Terms(database)
+    book, terms = Book(), Terms(database, Book())
     for _, _, _, quarter, account, body in _blocks_of_run(database, Selection(run_id), _ANY):
         found = list(unpacked(run_id, quarter, body))
         terms.load([account, *(posting.labels for posting in found)])
@@ -148,9 +195,9 @@ def stored_book(database: Database, run_id: str) -> Book:
     return book
 
 
-def _blocks(reader: Reader, selection: Selection, *, with_purged: bool) -> Iterator[Any]:
-    """In the order of their first charges."""
-    marks = MARKS["estimated"] if selection.estimated else MARKS.get(selection.kind or "", _ANY)
+def _blocks(
+    reader: Reader, selection: Selection, marks: int, *, with_purged: bool
+) -> Iterator[_Block]:
     if selection.run_id:
         yield from _blocks_of_run(reader, selection, marks)
         return
@@ -188,6 +235,6 @@ def _blocks(reader: Reader, selection: Selection, *, with_purged: bool) -> Itera
             after, width = (horizon, ids.LOWEST, -1), width * 4
 
 
-def _blocks_of_run(reader: Reader, selection: Selection, marks: int) -> list[Any]:
+def _blocks_of_run(reader: Reader, selection: Selection, marks: int) -> list[_Block]:
     text = STATEMENTS["blocks_of_run"].format(where=selection.where())
     return reader.query(text, {**selection.facets, "run_id": selection.run_id, "marks": marks})

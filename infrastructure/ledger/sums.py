@@ -12,7 +12,7 @@ from ...domain.budgets.ledger import LABEL, Usage
 from ..database.base import Reader
 from . import reading
 from .postings import COST, QUARTER, Line, Sums, add_up
-from .reading import STATEMENTS, Selection, Terms
+from .reading import STATEMENTS, Ledger, Selection, Terms
 
 Rows = list[Sequence[Any]]
 """Each has the values of some columns of a `Line`, an amount, and how many charges made it."""
@@ -28,13 +28,13 @@ def columns_for(by: Sequence[str]) -> list[str]:
     return [*dict.fromkeys(_COLUMNS.get(key, "labels") for key in by), "measure"]
 
 
-def read(reader: Reader, selection: Selection, columns: list[str]) -> Rows:
-    """Some rows take back a part of others, so the reader must see one moment."""
-    if selection.run_id or selection.estimated:
-        return _from_blocks(reader, selection, columns)
+def read(ledger: Ledger, selection: Selection, columns: list[str]) -> Rows:
+    """Some rows take back a part of others, so the ledger must be that of one moment."""
+    if selection.run_id or selection.estimated or not (reader := ledger.stored):
+        return _from_blocks(ledger, selection, columns)
     if selection.estimated is False:
-        estimates = _from_blocks(reader, replace(selection, estimated=True), columns)
-        return read(reader, replace(selection, estimated=None), columns) + _negated(estimates)
+        estimates = _from_blocks(ledger, replace(selection, estimated=True), columns)
+        return read(ledger, replace(selection, estimated=None), columns) + _negated(estimates)
     if selection.since >= selection.until:
         return []
     start, end = (
@@ -44,10 +44,13 @@ def read(reader: Reader, selection: Selection, columns: list[str]) -> Rows:
     span = {"from_quarter": start // QUARTER, "to_quarter": end // QUARTER, "kind": selection.kind}
     text = STATEMENTS["sums"].format(where=where, columns=", ".join(columns))
     rows: Rows = reader.query(text, {**selection.facets, **span})
+    if ledger.unstored.postings:
+        whole_quarters = replace(selection, since=start, until=end)
+        rows += _from_blocks(Ledger(None, ledger.unstored), whole_quarters, columns)
     for since, until in ((selection.since, start), (end, selection.until)):
         if since != until:
             edge = replace(selection, since=min(since, until), until=max(since, until))
-            found = _from_blocks(reader, edge, columns)
+            found = _from_blocks(ledger, edge, columns)
             rows += found if since < until else _negated(found)
     return rows
 
@@ -100,9 +103,9 @@ def _nearest_quarter(reader: Reader, selection: Selection, at: int) -> int:
     return start if before <= after else start + QUARTER
 
 
-def _from_blocks(reader: Reader, selection: Selection, columns: list[str]) -> Rows:
+def _from_blocks(ledger: Ledger, selection: Selection, columns: list[str]) -> Rows:
     sums: Sums = {}
-    for _, account, posting in reading.postings(reader, selection, with_purged=True):
+    for _, account, posting in reading.postings(ledger, selection, with_purged=True):
         add_up(sums, account, [posting])
     places = [Line._fields.index(column) for column in columns]
     return [[*(line[at] for at in places), *figures] for line, figures in sums.items()]

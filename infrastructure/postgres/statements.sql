@@ -18,6 +18,10 @@ SELECT current_setting('server_encoding')
 -- name: commit
 CALL reins_commit(CAST(:batch AS jsonb), :bodies, CAST(:subjects AS int[]), :now, NULL)
 
+-- name: is_read_only
+SELECT CAST(current_setting('transaction_read_only') AS boolean)
+    OR NOT has_table_privilege('reins_tally_position', 'UPDATE')
+
 -- name: takes_writes
 -- It waits for whatever would keep every commit waiting.
 DO $$ BEGIN

@@ -1,5 +1,6 @@
 """SQLite, in WAL mode with every commit synced. A writer that freezes blocks all other writers."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -55,6 +56,9 @@ class SQLiteDatabase(Database):
                 fetch("RELEASE reins", {})
             self.check_key(fetch)
         return True
+
+    def is_read_only(self) -> bool:
+        return self._options.mode == "ro" or not os.access(self._path, os.W_OK)
 
     def reserve_run(self, theirs: Reader, wanted: Row) -> str:
         """There is one at a time, and it holds the only write lock."""

@@ -19,10 +19,11 @@ from ...domain.events.lifecycle import Dispatched
 from ...domain.events.settings import PurgeReversed, RunsPurged
 from ...domain.model import Event
 from ...domain.run.aggregate import RunEvent
-from ..database.base import Reader
+from ..database.base import Database, Reader
 from ..database.writes import Row
 from ..event_log import paging
 from ..event_log.paging import Entry
+from ..event_log.reader import LogReader
 from ..ledger import postings, purged
 from ..ledger.postings import Book
 from ..logger import logger
@@ -86,6 +87,15 @@ def count_unless_beaten(store: Store, is_stopped: Callable[[], bool]) -> None:
         tallied = _count_page(store, tallied) or end
 
 
+def unstored_charges(database: Database, reader: Reader, after: int) -> Book:
+    """Those of the log's events after this position, for a process that cannot store them."""
+    count, pager = _Count(database, LogReader(reader)), paging.Pager(reader, after)
+    while not pager.pause:
+        count.add_page(pager)
+        count.trails = {**count.open_trails()}
+    return count.book
+
+
 def trail_row(run_id: str, trail: Trail) -> Row:
     return {
         "run_id": run_id,
@@ -109,35 +119,95 @@ def tally_rows(tallies: Tallies) -> list[Row]:
     return [tally._asdict() | {"amount": amount} for tally, amount in storable(tallies).items()]
 
 
+class _Count:
+    """What some pages of the log add."""
+
+    def __init__(self, database: Database, log: LogReader, recounted: int = 0) -> None:
+        """The tallies have the events up to the position `recounted` already."""
+        self.tallies = Tallies()
+        self.book = Book()
+        self.tombstones: list[Row] = []
+        self.tags: list[Row] = []
+        self.trails: dict[str, Trail | None] = {}
+        self._database = database
+        self._log = log
+        self._recounted = recounted
+
+    def add_page(self, pager: paging.Pager) -> None:
+        trails, after = self.trails, pager.position
+        entries = pager.next_page(_EVENTS_PER_PAGE)
+        stored = dict(self._log.reader.fetch("trails", after=after, up_to=pager.position))
+        for entry in entries:
+            if entry.topic in _RUN_TOPICS:
+                if (run_id := entry.stream_id) not in trails:
+                    trails[run_id] = self._recall(entry, stored.get(run_id))
+                tallies = self.tallies if entry.position > self._recounted else Tallies()
+                trails[run_id] = self._follow(trails[run_id], entry, tallies, self.book)
+                if entry.version == 1 and (begun := trails[run_id]):
+                    self._add_budget_tags(entry, begun)
+            elif entry.topic in _PURGE_TOPICS:
+                self._add_purge(self._event(entry))
+
+    def open_trails(self) -> dict[str, Trail]:
+        return {run_id: t for run_id, t in self.trails.items() if t and not t.has_ended}
+
+    def _add_budget_tags(self, first: Entry, trail: Trail) -> None:
+        event = self._event(first) if trail.shared_budgets or trail.copied_up_to else None
+        if type(event) is Dispatched:
+            self.tags += run_list.budget_tags(event)
+
+    def _add_purge(self, event: Event | None) -> None:
+        if isinstance(event, RunsPurged | PurgeReversed) and purged.is_followed(event):
+            self.book.add(purged.book_of(event))
+            self.tombstones += purged.index_rows(event)
+        if isinstance(event, PurgeReversed):
+            self.tallies.update(from_rows(event.tallies))
+
+    def _recall(self, entry: Entry, stored: str | None) -> Trail | None:
+        """The trail just before this event. An ended run keeps none, and may yet be retried."""
+        if entry.version == 1:
+            return None
+        if stored and (kept := read_trail(stored)) and kept.version == entry.version - 1:
+            return kept
+        trail, entries = None, paging.stream(self._log.reader, entry.stream_id)
+        for earlier in takewhile(lambda earlier: earlier.version < entry.version, entries):
+            trail = self._follow(trail, earlier, Tallies(), Book())
+        return trail
+
+    def _follow(
+        self, trail: Trail | None, entry: Entry, tallies: Tallies, book: Book
+    ) -> Trail | None:
+        # The topic says that it is a run's, and pydantic makes `isinstance` slow.
+        event = cast("RunEvent | None", self._event(entry))
+        if type(event) is Dispatched:
+            trail = Trail.before(event, self._log.definition(event.definition_hash))
+        if trail and event:
+            trail.follow(event, tallies, book)
+        return trail
+
+    def _event(self, entry: Entry) -> Event | None:
+        """A damaged event is passed over, or it would hold up the figures of every run."""
+        try:
+            event = entry.event(self._log.reader)
+            if type(event) is Dispatched:
+                self._log.definition(event.definition_hash)
+        except (DamagedStreamError, WorkflowNotFoundError) as error:
+            self._database.cipher.require_keys()  # Or it was encrypted since we connected.
+            message = "An event of run %s is left out of the tallies: %s"
+            logger.error(message, entry.stream_id, error)
+            return None
+        return event
+
+
 def _count_page(store: Store, after: int) -> int | None:
     """The new position, unless another follower got there first."""
-    database, tallies, pager = store.database, Tallies(), paging.Pager(store.database, after)
-    entries = pager.next_page(_EVENTS_PER_PAGE)
-    span = {"after": after, "up_to": pager.position}
-    stored = dict(database.fetch("trails", **span))
-    trails: dict[str, Trail | None] = {}
-    tags: list[Row] = []
-    book, tombstones = Book(), list[Row]()
-    recounted = 0 if database.is_old() else recount_end(database)
-    for entry in entries:
-        if entry.topic in _RUN_TOPICS:
-            if (run_id := entry.stream_id) not in trails:
-                trails[run_id] = _recall(store, entry, stored.get(run_id))
-            new_tallies = tallies if entry.position > recounted else Tallies()
-            trails[run_id] = _follow(store, trails[run_id], entry, new_tallies, book)
-            if entry.version == 1 and (begun := trails[run_id]):
-                tags += _budget_tags(store, entry, begun)
-        elif entry.topic in _PURGE_TOPICS:
-            event = _event(store, entry)
-            if isinstance(event, RunsPurged | PurgeReversed) and purged.is_followed(event):
-                book.add(purged.book_of(event))
-                tombstones += purged.index_rows(event)
-            if isinstance(event, PurgeReversed):
-                tallies.update(from_rows(event.tallies))
-    open_trails = {run_id: t for run_id, t in trails.items() if t and not t.has_ended}
-    sections = {
-        "position": [span],
-        "tallies": tally_rows(tallies),
+    database = store.database
+    count = _Count(database, store, 0 if database.is_old() else recount_end(database))
+    count.add_page(pager := paging.Pager(database, after))
+    book, trails = count.book, count.open_trails()
+    sections: dict[str, list[Row]] = {
+        "position": [{"after": after, "up_to": pager.position}],
+        "tallies": tally_rows(count.tallies),
         "charges": book.blocks(),
         "usage": postings.sum_rows(book.sums()),
         "terms": [
@@ -145,56 +215,14 @@ def _count_page(store: Store, after: int) -> int | None:
             for digest, body in book.terms().items()
         ],
         "accounts": book.facets(),
-        "tombstones": tombstones,
-        "tags": tags,
-        "trails": [trail_row(run_id, trail) for run_id, trail in open_trails.items()],
+        "tombstones": count.tombstones,
+        "tags": count.tags,
+        "trails": [trail_row(run_id, trail) for run_id, trail in trails.items()],
         # Not only those that were read: a crash may have undone the page before, till just now.
-        "stray_trails": [{"run_id": run_id} for run_id in trails.keys() - open_trails.keys()],
+        "stray_trails": [{"run_id": run_id} for run_id in count.trails.keys() - trails.keys()],
     }
     is_done = database.patiently(lambda: database.maintain("tally", sections))
-    return span["up_to"] if is_done else None
-
-
-def _budget_tags(store: Store, first: Entry, trail: Trail) -> list[Row]:
-    event = _event(store, first) if trail.shared_budgets or trail.copied_up_to else None
-    return run_list.budget_tags(event) if isinstance(event, Dispatched) else []
-
-
-def _recall(store: Store, entry: Entry, stored: str | None) -> Trail | None:
-    """The trail just before this event. An ended run keeps none, and may yet be retried."""
-    if entry.version == 1:
-        return None
-    if stored and (kept := read_trail(stored)) and kept.version == entry.version - 1:
-        return kept
-    trail, entries = None, paging.stream(store.database, entry.stream_id)
-    for earlier in takewhile(lambda earlier: earlier.version < entry.version, entries):
-        trail = _follow(store, trail, earlier, Tallies(), Book())
-    return trail
-
-
-def _follow(
-    store: Store, trail: Trail | None, entry: Entry, tallies: Tallies, book: Book
-) -> Trail | None:
-    # The topic says that it is a run's. Pydantic makes a failing `isinstance` slow.
-    event = cast("RunEvent | None", _event(store, entry))
-    if type(event) is Dispatched:
-        trail = Trail.before(event, store.definition(event.definition_hash))
-    if trail and event:
-        trail.follow(event, tallies, book)
-    return trail
-
-
-def _event(store: Store, entry: Entry) -> Event | None:
-    """A damaged event is passed over, or it would hold up the figures of every run."""
-    try:
-        event = entry.event(store.database)
-        if type(event) is Dispatched:
-            store.definition(event.definition_hash)
-    except (DamagedStreamError, WorkflowNotFoundError) as error:
-        store.database.cipher.require_keys()  # Or it was encrypted since we connected.
-        logger.error("An event of run %s is left out of the tallies: %s", entry.stream_id, error)
-        return None
-    return event
+    return pager.position if is_done else None
 
 
 @cache

@@ -6,6 +6,7 @@ from reins import Reins
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.statistics import counting
+from reins.interfaces.cli.databases import connect
 from support.sql import execute
 
 from . import kept
@@ -34,3 +35,15 @@ def test_the_books_of_the_first_release_balance_throughout_the_recount(app, url,
         if not budget.per:
             sums = app.usage(shared_budget=budget.name)
             assert sum(row.cost_units for row in sums) == budget.cost_units
+
+
+def test_a_query_gives_the_same_answers_without_upgrading(url):
+    def answers(app):
+        return [*app.charges()], app.usage(["shared_budget", "step", "day"])
+
+    kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    with connect(url) as reader:
+        before = answers(reader)
+    assert execute(url, "SELECT max(version) FROM reins_format") == [(1,)]
+    with Reins(url) as app:
+        assert before == answers(app) != ([], [])

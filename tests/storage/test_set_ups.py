@@ -43,6 +43,7 @@ def reads_but_cannot_write(url, cause):
         with pytest.raises(DatabaseError, match=cause):
             app.pause_queue("mail")
         assert app.find_run("whole")
+        assert 0 < sum(charge.cost_units for charge in app.charges()) < app.usage()[0].cost_units
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ def select(app, url):
 def test_the_views_describe_runs_of_every_kind(app, runs, select):
     assert select("workflow, status, runs FROM reins_run_counts WHERE workflow = 'asks'") == [
         ("asks", "completed", 4),
+        ("asks", "failed", 1),
         ("asks", "running", 1),
     ]
     assert select("workflow, step, tenant, cost_units FROM reins_costs") == [
@@ -39,13 +40,14 @@ def test_the_views_describe_runs_of_every_kind(app, runs, select):
     assert app.shared_budget("acme").cost_units == 30
     totals = "sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)"
     steps = sum(run.transitions for run in app.list_workflows())
-    assert select(f"{totals} FROM reins_throughput") == [(15, 5, 2, 1, steps)]
-    assert select(f"{totals} FROM reins_hourly_throughput") == [(15, 5, 2, 1, steps)]
+    assert select(f"{totals} FROM reins_throughput") == [(16, 5, 3, 1, steps)]
+    assert select(f"{totals} FROM reins_hourly_throughput") == [(16, 5, 3, 1, steps)]
     assert select("workflow, step, error_type, attempts FROM reins_step_failures") == [
         ("breaks", "break_down", "NonRetryableError", 1)
     ]
     assert select("workflow, step, limit_name, stops FROM reins_budget_stops") == [
-        ("grows", "grow", "max_transitions", 1)
+        ("asks", "ask", "shared_budget", 1),
+        ("grows", "grow", "max_transitions", 1),
     ]
     size = app.workflow_status(runs.coded).budget["public_state_bytes"]
     assert select("workflow, limit_name, used, allowed FROM reins_run_limits") == [
@@ -210,9 +212,21 @@ def test_a_busy_process_counts_a_page_and_then_waits_until_it_is_idle(monkeypatc
     monkeypatch.setattr(tallying, "_SHARE_WHEN_BUSY", 1e-12)
     monkeypatch.setattr(tallying, "_others_cpu_seconds", others_cpu_seconds)
     monkeypatch.setattr(counting, "catch_up", lambda store, seconds: slices.append(seconds))
+    monkeypatch.setattr(counting, "lag", lambda store: 20_000)
     with tallying.tallying(None):
         eventually(lambda: len(looks) > 10)
         assert slices == [0]
         is_busy = False
         eventually(lambda: len(slices) > 3)
     assert all(slices[1:])
+
+
+def test_a_process_that_is_never_idle_does_not_let_the_backlog_grow(app, monkeypatch):
+    monkeypatch.setattr(tallying, "_PAUSE_SECONDS", 0.005)
+    monkeypatch.setattr(tallying, "_SHARE_WHEN_BUSY", 1e-12)
+    monkeypatch.setattr(tallying, "_MOST_EVENTS_PUT_OFF", 10)
+    monkeypatch.setattr(tallying, "_others_cpu_seconds", time.monotonic)
+    monkeypatch.setattr(counting, "_EVENTS_PER_PAGE", 4)
+    app.dispatch_many(app.workflow("flow").wait_for_signal("go"), [{}] * 20)
+    with tallying.tallying(store := runtime_of(app).store):
+        eventually(lambda: counting.lag(store) == 0)
