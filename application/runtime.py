@@ -5,12 +5,13 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 from ..domain.budgets.units import CostUnit
 from ..domain.run.aggregate import Run
 from ..domain.values import ids
 from ..domain.values.ids import RunId
+from ..infrastructure import fork_safety
 from ..infrastructure.database import keys
 from ..infrastructure.database.writes import turn_after
 from ..infrastructure.projections import meter_table
@@ -38,7 +39,7 @@ redirected_url: ContextVar[str | None] = ContextVar("redirected_url", default=No
 class Runtime:
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Callable[[], str] | None = None,
         lifespan: Lifespan | None = None,
         default_limits: Mapping[str, int] | None = None,
         encryption_key: keys.GivenKeys = None,
@@ -48,9 +49,27 @@ class Runtime:
             self.default_limits = options.limits({} if default_limits is None else default_limits)
         self.registry = Registry()
         self.run_factories = RunFactories(self.default_limits)
+        self._ask_url = url if callable(url) and not redirected_url.get() else None
+        url = url() if callable(url) else url
         self.url = (os.environ.get(URL_VARIABLE) or DEFAULT_URL) if url is None else url
         self._keys = keys.read(encryption_key)
         self.use(self.open(redirected_url.get() or self.url))
+        self._own_store, self._was_closed, self._moving = self.store, False, fork_safety.Lock()
+
+    def current(self) -> Self:
+        """If a function gives the URL, move to where it points now. Not from inside a sandbox."""
+        if self._ask_url and self.store is self._own_store:
+            with self._moving:
+                if (url := self._ask_url()) != self.url or self._was_closed:
+                    left, store = self.database, self.open(url)
+                    self.use(store)
+                    self.url, self._own_store, self._was_closed = url, store, False
+                    left.close()
+        return self
+
+    def close(self) -> None:
+        self._was_closed = True
+        self.database.close()
 
     def open(self, url: str, *, may_create: bool = True) -> Store:
         """Nothing connects until first use."""

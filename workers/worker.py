@@ -123,7 +123,7 @@ class Worker:
         if not self._is_running.acquire(blocking=False):
             raise ReinsError("This worker is already running. Make another Worker for more.")
         try:
-            lifespan, loop = self._runtime.lifespan, asyncio.get_running_loop()
+            lifespan, loop = self._runtime.current().lifespan, asyncio.get_running_loop()
             with exits.guarding(loop):
                 async with lifespan() if lifespan else contextlib.nullcontext() as deps:
                     await self._work(Launcher(loop, deps), until_idle, on_ready)

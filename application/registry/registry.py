@@ -13,6 +13,7 @@ from .annotations import Converter
 from .blueprint import Blueprint, Function
 from .direct_calls import DirectCalls
 from .handlers import Handler
+from .middleware import Middleware
 
 HandlerRef = Callable[..., Any] | str
 
@@ -20,6 +21,7 @@ HandlerRef = Callable[..., Any] | str
 class Registry:
     def __init__(self) -> None:
         self.handlers: dict[str, Handler] = {}
+        self.middleware: tuple[Middleware, ...] = ()
         self.workflows: list[Blueprint] = []
         self.functions: dict[str, Function] = {}
         """Of the workflows written as code, by their definitions' `code_key`."""
@@ -48,6 +50,10 @@ class Registry:
             self.direct_calls.add_handler(handler.function, name)
             self.revision += 1
         return function
+
+    def add_middleware(self, function: object) -> None:
+        with self._lock:
+            self.middleware += (Middleware(function),)
 
     def handler(self, ref: object) -> Handler:
         name = self._names.get(ref, ref) if isinstance(ref, Hashable) else None

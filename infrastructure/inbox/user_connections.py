@@ -1,4 +1,4 @@
-"""A user's own connection, inside their transaction: sqlite3, psycopg or SQLAlchemy, sync or async.
+"""A user's own connection, inside their transaction: sqlite3, psycopg, SQLAlchemy or Django.
 
 Even reads go through it: it sees what that transaction has posted, and on SQLite it may hold the
 only write lock.
@@ -7,7 +7,7 @@ only write lock.
 import asyncio
 import inspect
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -46,7 +46,11 @@ def _adapted(connection: Any) -> tuple[str, Fetch]:
         if is_async:
             raise ArgumentError("With an async connection, use app.aio, as in app.aio.dispatch.")
         return dialect, fetch
-    if not (is_async or driver is _sqlite):  # One of sqlite3 is tied to the thread that made it.
+    if driver is _django:
+        from asgiref.sync import sync_to_async
+
+        fetch = sync_to_async(fetch)  # To the thread on which the task's own queries run.
+    elif not (is_async or driver is _sqlite):  # One of sqlite3 is tied to the thread that made it.
         fetch = partial(asyncio.to_thread, fetch)
     return dialect, lambda text, parameters: lender.run(partial(fetch, text, parameters))
 
@@ -61,12 +65,14 @@ def _driver_for(connection: Any) -> tuple[str, _Driver]:
             return "sqlite", _aiosqlite
         if "psycopg" in libraries:
             return "postgresql", _psycopg_async if is_async else _psycopg
+        if "django" in libraries and hasattr(connection, "vendor"):
+            return connection.vendor, _django
         if "sqlalchemy" in libraries and hasattr(connection, "scalars"):
             bind = connection if hasattr(connection, "dialect") else connection.get_bind()
             return bind.dialect.name, _sqlalchemy_async if is_async else _sqlalchemy
     raise ArgumentError(
-        "connection= must be a connection of sqlite3, aiosqlite, psycopg or SQLAlchemy, or a "
-        f"SQLAlchemy session, not {type(connection).__qualname__}."
+        "connection= must be a connection of sqlite3, aiosqlite, psycopg, SQLAlchemy or Django, "
+        f"or a SQLAlchemy session, not {type(connection).__qualname__}."
     )
 
 
@@ -97,6 +103,15 @@ async def _psycopg_async(connection: Any, text: str, parameters: _Parameters) ->
         return await cursor.fetchall()
 
 
+def _django(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        if connection.vendor == "sqlite":  # Its cursor would take every % for a placeholder.
+            connection.validate_no_broken_transaction()
+            return _sqlite(connection.connection, text, parameters)
+        cursor.execute(sql.with_placeholders(text), parameters)
+        return _without_views(cursor.fetchall())
+
+
 def _sqlalchemy(connection: Any, text: str, parameters: _Parameters) -> list[Any]:
     import sqlalchemy
 
@@ -110,6 +125,9 @@ async def _sqlalchemy_async(connection: Any, text: str, parameters: _Parameters)
 
 
 def _rows(result: Any) -> list[Any]:
-    """SQLAlchemy passes on what its driver gives, and psycopg2 gives views in place of bytes."""
-    rows = result if result.returns_rows else ()
+    return _without_views(result if result.returns_rows else ())
+
+
+def _without_views(rows: Iterable[Any]) -> list[Any]:
+    """psycopg2 gives views in place of bytes, and libraries pass on what their driver gives."""
     return [tuple(bytes(v) if isinstance(v, memoryview) else v for v in row) for row in rows]

@@ -53,7 +53,7 @@ def load_app(target: str, url: str | None) -> Reins:
 
 def _import(name: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
+        return _import_with_django(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise ArgumentError(f"There is no module {name!r} in {Path.cwd()}.") from None
@@ -61,6 +61,17 @@ def _import(name: str) -> ModuleType:
         raise ArgumentError(
             f"Importing {name!r} failed{_place(error, name)}: {type(error).__name__}: {reason}"
         ) from error
+
+
+def _import_with_django(name: str) -> ModuleType:
+    """A module that imports Django's models needs what `manage.py` would have done first."""
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if type(error).__name__ != "AppRegistryNotReady":
+            raise
+    sys.modules["django"].setup()
+    return importlib.import_module(name)
 
 
 def _place(error: BaseException, module: str) -> str:

@@ -39,6 +39,7 @@ class OpenAttempts:
                         step_run,
                         ticket,
                         handler,
+                        self._runtime.registry.middleware,
                         invocation,
                         self._agenda.send,
                         self._chunks,

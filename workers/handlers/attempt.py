@@ -5,13 +5,14 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
 from ...application.registry.handlers import Handler
+from ...application.registry.middleware import Middleware
 from ...domain import arguments
 from ...domain.budgets.ledger import Spent
 from ...domain.commands import attempts
@@ -27,7 +28,7 @@ from ...infrastructure import tracing
 from ...infrastructure.chunks.writer import ChunkWriter, Emitter
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
-from . import reports
+from . import layers, reports
 from .context import Context, context_source, current_context
 from .invocations import Invocation
 from .large_values import LARGE_BYTES, in_turn, off_the_loop, size_of
@@ -45,6 +46,7 @@ class Attempt(AttemptState):
         step_run: StepRun,
         ticket: Ticket,
         handler: Handler,
+        middleware: Sequence[Middleware],
         invocation: Invocation,
         send: Callable[[Report], None],
         chunks: ChunkWriter,
@@ -58,6 +60,7 @@ class Attempt(AttemptState):
         self.task: asyncio.Task[Any] | None = None
         self._exit: BaseException | None = None
         self._unanswered: dict[Future[int], Placement] = {}
+        self._middleware = middleware
         self._invocation = invocation
         self._send = send
         self._result_sizes = result_sizes
@@ -78,7 +81,11 @@ class Attempt(AttemptState):
         if not (call := in_turn(self._prepare, deps) if is_large else self._prepare(deps)):
             return
         try:
-            result = self.handler.function(*call[0], **call[1])
+            if self._middleware:
+                inner = partial(self._call_to_its_end, loop, *call)
+                result = layers.call(self._middleware, current_context(), inner)
+            else:
+                result = self.handler.function(*call[0], **call[1])
             if inspect.isawaitable(result):  # A decorator or an object has hidden that it is async.
                 asyncio.run_coroutine_threadsafe(self._await(result), loop)
                 return
@@ -128,12 +135,37 @@ class Attempt(AttemptState):
         return report.answer
 
     async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        if self._middleware:
+            inner = partial(self.handler.function, *args, **kwargs)
+            return await layers.call_async(self._middleware, current_context(), inner)
         return await self.handler.function(*args, **kwargs)
 
-    async def _await(self, awaitable: Awaitable[object]) -> None:
+    def _call_to_its_end(
+        self, loop: asyncio.AbstractEventLoop, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> object:
+        """Middleware was entered on this thread, so the thread waits for a hidden coroutine."""
+
+        async def awaited(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
+            self._note_task()
+            try:
+                return await awaitable, None
+            except BaseException as error:  # noqa: BLE001 (it is raised again on the thread)
+                return None, self._exit or error
+
+        result = self.handler.function(*args, **kwargs)
+        if inspect.isawaitable(result):
+            result, error = asyncio.run_coroutine_threadsafe(awaited(result), loop).result()
+            if error:
+                raise error
+        return result
+
+    def _note_task(self) -> None:
         self.task = asyncio.current_task()
         if self.is_cancelled and self.task:  # It was on its way here from a thread.
             self.task.cancel()
+
+    async def _await(self, awaitable: Awaitable[object]) -> None:
+        self._note_task()
         try:
             result = await awaitable
         except BaseException as error:  # noqa: BLE001 (it is recorded as the attempt's failure)
@@ -280,7 +312,7 @@ def _ungrouped(error: BaseException) -> Iterator[BaseException]:
 
 def _below_us(error: BaseException) -> Any:
     entry = error.__traceback__
-    while entry and entry.tb_frame.f_globals is globals():
+    while entry and entry.tb_frame.f_globals.get("__name__") in (__name__, layers.__name__):
         entry = entry.tb_next
     return entry
 

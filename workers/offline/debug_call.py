@@ -23,6 +23,7 @@ from ...domain.run.step_run import StepRun
 from ...domain.values import codec
 from ..code.execution import Mismatch
 from ..code.workflow_run import new_execution
+from ..handlers import layers
 from ..handlers.context import Context, LocalAccount, context_source
 from ..handlers.invocations import Arguments, Invocation, StepInvocation
 from ..handlers.output import LocalOutput
@@ -57,6 +58,7 @@ class DebugCall:
     def perform(self, watch: Watch) -> Any:
         """What the handler returns, as it would be stored. What could not be is refused."""
         handler, lifespan = self.handler, self.runtime.lifespan
+        middleware = self.runtime.registry.middleware
         with asyncio.Runner() as loop:
             stack = AsyncExitStack()
             deps = loop.run(stack.enter_async_context(lifespan())) if lifespan else None
@@ -66,10 +68,24 @@ class DebugCall:
                 args, kwargs = given = self.invocation.arguments(handler, self.index, declared)
                 inside = contextvars.copy_context()
                 inside.run(context_source.set, lambda: ctx)
-                with watch(handler, given):
-                    result = inside.run(handler.function, *args, **kwargs)
-                    if inspect.isawaitable(result):
-                        result = loop.run(_awaited(result), context=inside)
+
+                def call() -> Any:
+                    with watch(handler, given):
+                        result = handler.function(*args, **kwargs)
+                        if inspect.isawaitable(result):
+                            return loop.run(_awaited(result), context=contextvars.copy_context())
+                        return result
+
+                async def call_async() -> Any:
+                    with watch(handler, given):
+                        return await handler.function(*args, **kwargs)
+
+                if handler.is_async:
+                    result = loop.run(
+                        layers.call_async(middleware, ctx, call_async), context=inside
+                    )
+                else:
+                    result = inside.run(layers.call, middleware, ctx, call)
             finally:
                 loop.run(stack.aclose())
         self.invocation.output(handler, self.index, result)
