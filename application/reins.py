@@ -411,6 +411,10 @@ class Reins:
         """
         controlling.purge(self._runtime, run_id)
 
+    def set_retention(self, duration: Duration | None) -> None:
+        """Have workers purge the trees that ended longer ago than this. None keeps every run."""
+        administering.set_retention(self._runtime, duration)
+
     @cached_property
     def aio(self) -> "AsyncCalls":
         """The same calls, as coroutines that never block the loop."""
@@ -485,6 +489,7 @@ class AsyncCalls:
     import_run = _threaded(Reins.import_run)
     fork = _threaded(Reins.fork)
     purge = _threaded(Reins.purge)
+    set_retention = _threaded(Reins.set_retention)
     set_current = _threaded(Reins.set_current)
     pause_queue = _threaded(Reins.pause_queue)
     resume_queue = _threaded(Reins.resume_queue)

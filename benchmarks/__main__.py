@@ -22,7 +22,8 @@ def parse_arguments() -> argparse.Namespace:
     families = list(dict.fromkeys(map(family, WORKLOADS_BY_ENGINE)))
     installed = [name for name in families if name != "temporal" or shutil.which("temporal")]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    usual = [name for name, workload in WORKLOADS.items() if not workload.only_when_named]
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=usual)
     parser.add_argument("--engines", nargs="+", choices=families, default=installed)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies each workload's size")

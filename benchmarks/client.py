@@ -16,7 +16,8 @@ TIMEOUT_SECONDS = 900
 
 def measure_in_fresh_process(trial: Trial) -> Metrics:
     command = [sys.executable, "-m", __name__, trial.to_json()]
-    output = subprocess.check_output(command, timeout=TIMEOUT_SECONDS)
+    is_long = WORKLOADS[trial.workload].only_when_named
+    output = subprocess.check_output(command, timeout=None if is_long else TIMEOUT_SECONDS)
     return json.loads(output.splitlines()[-1])
 
 

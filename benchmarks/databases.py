@@ -38,6 +38,14 @@ def postgres_bytes(url: str) -> int:
         return database.execute("SELECT pg_database_size(current_database())").fetchone()[0]
 
 
+def database_bytes(url: str) -> int:
+    if not url.startswith("sqlite"):
+        return postgres_bytes(url)
+    with closing(_connect(url)) as database:
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return database.execute(size).fetchone()[0]
+
+
 def analyse(url: str) -> None:
     """As autovacuum does within a minute of a bulk load."""
     with closing(_connect(url)) as database:

@@ -44,6 +44,7 @@ class Study:
     on_sqlite: bool = False
     is_scaled: bool = True
     first_round_only: bool = False
+    only_when_named: bool = False
 
     @property
     def sizes(self) -> dict[str, int]:

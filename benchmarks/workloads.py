@@ -123,6 +123,7 @@ class Workload:
     has_slow_flush: bool = False
     is_scaled: bool = True
     first_round_only: bool = False
+    only_when_named: bool = False
 
 
 _alone = partial(Workload, needs_warm_worker=False)
@@ -163,6 +164,7 @@ STUDIED = {
         on_sqlite=study.on_sqlite,
         is_scaled=study.is_scaled,
         first_round_only=study.first_round_only,
+        only_when_named=study.only_when_named,
     )
     for study in STUDIES
     for name, size in study.sizes.items()

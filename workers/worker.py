@@ -16,6 +16,7 @@ from ..domain.arguments import Duration
 from ..domain.errors import ArgumentError, ReinsError
 from ..infrastructure.logger import logger
 from . import stop_signals
+from .chores.sweeping import sweep_now, sweeping
 from .engine.settings import Settings, new_worker_id
 from .engine.worker_loop import WorkerLoop
 from .handlers import exits
@@ -142,16 +143,18 @@ class Worker:
         self, launcher: Launcher, until_idle: bool, on_ready: Callable[[], object]
     ) -> None:
         watch, self._deserted = LoopWatch(self._settings.lease_seconds), Future()
-        loop = self._worker_loop = WorkerLoop(
-            self._runtime, replace(self._settings, id=new_worker_id()), launcher, watch
-        )
+        settings, store = replace(self._settings, id=new_worker_id()), self._runtime.store
+        loop = self._worker_loop = WorkerLoop(self._runtime, settings, launcher, watch)
         if self._grace is not None:
             loop.stop(self._grace)
 
         def work() -> None:
             loop.begin()
             on_ready()
-            loop.work(until_idle=until_idle)
+            with contextlib.nullcontext() if until_idle else sweeping(store, settings.id):
+                loop.work(until_idle=until_idle)
+            if until_idle:
+                sweep_now(store, lambda: self._grace is not None)
             if self._grace is not None and not watch.answers_within(_BLOCKED_LOOP_SECONDS):
                 logger.warning("The event loop is blocked. The worker stops without it.")
                 self._deserted.set_result(None)

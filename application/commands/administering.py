@@ -1,6 +1,7 @@
-"""Settings that hold across runs: current definitions, queues and groups."""
+"""Settings that hold across runs: current definitions, queues, groups and retention."""
 
 from ...domain import arguments
+from ...domain.arguments import Duration
 from ...domain.budgets import meters
 from ...domain.commands import settings
 from ...domain.values import ids
@@ -27,4 +28,11 @@ def set_group_capacity(runtime: Runtime, group: str, cost_units: int | None) -> 
     runtime.store.change_setting(
         ids.stream_id(meters.CAPACITY, group),
         lambda setting: settings.set_group_capacity(setting, group, capacity),
+    )
+
+
+def set_retention(runtime: Runtime, duration: Duration | None) -> None:
+    seconds = arguments.optional(arguments.seconds, duration, "The retention")
+    runtime.store.change_setting(
+        settings.RETENTION_STREAM, lambda setting: settings.set_retention(setting, seconds)
     )

@@ -49,6 +49,7 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
 
     require_absent()  # Or a purge could come between the search for its tombstone and the commit.
     reversal = after_purges.reversal(store, run.definition, export.history.events)
+    counted, dropped = reversal[:2] if reversal else (0, set())
     for write in store.writer.tries(explain):
         if reversal:
             store.save_setting(reversal.stream, write)
@@ -56,7 +57,7 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
             setting = store.setting(ids.stream_id("definition", definition.hash))
             settings.record_definition(setting, definition)
             store.save_setting(setting, write)
-        copied_runs.save(runtime.database, run, write, reversal.version if reversal else 0)
+        copied_runs.save(runtime.database, run, write, counted, dropped)
     return run.id
 
 

@@ -92,16 +92,16 @@ class EventStream:
         if pager.pause and not self._follow:
             return None
         # Each is decoded when it is reached, so a damaged one keeps back none before it.
-        return (self._logged(entry) for entry in entries if entry.topic not in self._unwanted)
+        return filter(None, (self._logged(e) for e in entries if e.topic not in self._unwanted))
 
-    def _logged(self, entry: paging.Entry) -> LoggedEvent:
+    def _logged(self, entry: paging.Entry) -> LoggedEvent | None:
         try:
-            event = self._whole.of(mapper.to_event(*entry[:3], entry.body or b""))
+            event = self._whole.unless_purged(mapper.to_event(*entry[:3], entry.body or b""))
             name = entry.workflow or self._store.runs.replay(entry.stream_id, 1).definition.name
         except (DamagedStreamError, RunNotFoundError) as error:
             advice = f"To pass over it, go on after the position {entry.position}."
             raise DatabaseError(f"{str(error).rstrip('.')}. {advice}") from error
-        return LoggedEvent(entry.position, name, event)
+        return LoggedEvent(entry.position, name, event) if event else None
 
 
 def _unwanted_topics(types: Iterable[str] | None) -> set[str]:

@@ -7,6 +7,7 @@ from eventsourcing.application import Application
 from eventsourcing.popo import POPOFactory
 from eventsourcing.utils import Environment
 
+from ...domain.events.base import WithDeltas
 from ...domain.run.aggregate import RunEvent
 from ...infrastructure.database.keys import KEY_VARIABLE
 from ...infrastructure.event_log.mapper import Mapper
@@ -21,7 +22,11 @@ class _WholeMapper(Mapper):
 
     def to_domain_event(self, stored_event: persistence.StoredEvent) -> Any:
         event = super().to_domain_event(stored_event)
-        return self._whole.of(event) if isinstance(event, RunEvent) else event
+        if not isinstance(event, RunEvent):
+            return event
+        whole = self._whole.unless_purged(event)
+        # A subscription cannot pass over an event, so one of a purged run comes without its values.
+        return event.whole() if whole is None and isinstance(event, WithDeltas) else whole
 
 
 class ReinsLog(Application[str]):

@@ -19,15 +19,18 @@ from ..events.settings import (
     Period,
     PurgeReversed,
     QueueSet,
+    RetentionSet,
     RunsPurged,
     ScheduleSet,
     SharedBudgetSet,
+    TombstonesMerged,
 )
 from ..model import Event
 from ..scheduling import cron
 from ..values import ids
 
 COST_UNIT_STREAM = ids.stream_id("cost_unit", "")
+RETENTION_STREAM = ids.stream_id("retention", "")
 TEMPLATES_STREAM = ids.stream_id("budget_templates", "")
 
 _STAND_IN = "It was the first to be used, before any was published."
@@ -94,6 +97,10 @@ def top_up(
 
 def set_cost_unit(setting: Setting, unit: CostUnit) -> None:
     setting.declare(CostUnitSet, unit=unit.name)
+
+
+def set_retention(setting: Setting, seconds: float | None) -> None:
+    setting.declare(RetentionSet, seconds=seconds)
 
 
 def set_group_capacity(setting: Setting, group: str, cost_units: int | None) -> None:
@@ -187,6 +194,11 @@ def tick(
 def leave_tombstone(setting: Setting, **sums: Any) -> RunsPurged:
     """`sums` are the event's fields."""
     return cast("RunsPurged", setting.record(RunsPurged, **sums))
+
+
+def merge_tombstones(setting: Setting, **sums: Any) -> TombstonesMerged:
+    """`sums` are the event's fields."""
+    return cast("TombstonesMerged", setting.record(TombstonesMerged, **sums))
 
 
 def reverse_purge(setting: Setting, **sums: Any) -> None:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Any, Literal
+from zlib import crc32
 
 from pydantic import Field
 
@@ -101,24 +102,85 @@ class GroupCapacitySet(Event):
     cost_units: int | None = None
 
 
-class RunsPurged(Event):
-    """A tombstone, alone in its stream. It holds sums, and none of the runs' values."""
+class RetentionSet(Event):
+    seconds: float | None = None
 
-    run_ids: list[str]
+
+class Tombstone(Event):
+    """It is alone in its stream. It holds sums, and none of the runs' values."""
+
     tallies: list[TallyRow]
     """What the runs had added to the dashboards."""
     spent: list[tuple[str, int, int]]
     """What they had put on each meter, with the start of the minute if that can matter."""
     ceilings: dict[str, int]
     """The limits of the trees that they headed, under which a fork may still be running."""
-    versions: list[int] = Field(default=[])
-    """How many events each of the runs had. Release 0.1 recorded nothing from here on."""
-    charges: list[PurgedCharges] = Field(default=[])
     label_sets: dict[str, dict[str, str]] = Field(default={})
     heads: list[str] = Field(default=[])
     """The runs that limit a tree which some of these were in, and were not purged with them."""
     branches: list[tuple[str, str, int]] = Field(default=[])
     """The id, parent and cost of each run beneath one of those, for when that is forked."""
+
+    @property
+    def is_of_0_1(self) -> bool:
+        return False
+
+    def span(self) -> tuple[str, str]:
+        """The lowest and the highest of its runs' ids."""
+        raise NotImplementedError
+
+    def versions_by_checksum(self) -> dict[int, int]:
+        raise NotImplementedError
+
+    def version_of(self, run_id: str) -> int | None:
+        """How many events the run had, or 0 if that is not known. None if it is not among these."""
+        raise NotImplementedError
+
+
+class RunsPurged(Tombstone):
+    run_ids: list[str]
+    versions: list[int] = Field(default=[])
+    """How many events each of the runs had. Release 0.1 recorded neither this nor the ledger."""
+    charges: list[PurgedCharges] = Field(default=[])
+
+    @property
+    def is_of_0_1(self) -> bool:
+        return not self.versions
+
+    def span(self) -> tuple[str, str]:
+        return min(self.run_ids), max(self.run_ids)
+
+    def versions_by_checksum(self) -> dict[int, int]:
+        return dict(zip(map(_checksum, self.run_ids), self.versions, strict=True))
+
+    def version_of(self, run_id: str) -> int | None:
+        if run_id not in self.run_ids:
+            return None
+        return self.versions[self.run_ids.index(run_id)] if self.versions else 0
+
+
+class TombstonesMerged(Tombstone):
+    """It replaces old tombstones, and keeps just enough of a run to know it if it is imported."""
+
+    lowest: str
+    highest: str
+    runs: dict[int, int]
+    """How many events each had, by the CRC-32 of its id."""
+    packed_charges: bytes
+    """The `charges` of the others, as deflated CBOR."""
+
+    def span(self) -> tuple[str, str]:
+        return self.lowest, self.highest
+
+    def versions_by_checksum(self) -> dict[int, int]:
+        return self.runs
+
+    def version_of(self, run_id: str) -> int | None:
+        return self.runs.get(_checksum(run_id)) if self.lowest <= run_id <= self.highest else None
+
+
+def _checksum(run_id: str) -> int:
+    return crc32(run_id.encode())
 
 
 class PurgeReversed(Event):

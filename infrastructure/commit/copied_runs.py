@@ -1,7 +1,7 @@
 """Storing a run whose events happened earlier: an import, or a fork."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 
 from ...domain.budgets import meters, periods
@@ -15,10 +15,13 @@ from ..event_log.run_repository import Tracked
 from ..projections import meter_table
 
 
-def save(database: Database, run: Run, write: Write, counted: int = 0) -> None:
+def save(
+    database: Database, run: Run, write: Write, counted: int = 0, but: Container[str] = ()
+) -> None:
     """Every event of the run is still among its new ones. This leaves them there.
 
-    The first `counted` of them are on the meters already, from before the run was purged.
+    The first `counted` of them are on the meters already, from before the run was purged,
+    `but` for some meters that went with it.
     """
     run.new_events = events = Tracked.new(run).save(write)
 
@@ -30,7 +33,8 @@ def save(database: Database, run: Run, write: Write, counted: int = 0) -> None:
         stop["allowed"] = None  # That limit was of another time, so no top-up has overtaken it.
     for change in write.rows.get("draws", ()):
         change["is_strict"] = False  # It has been spent, whether or not it fits.
-        if past := max(counted, _in_past_periods(database, change["meter"], events)):
+        on_meter = 0 if change["meter"] in but else counted
+        if past := max(on_meter, _in_past_periods(database, change["meter"], events)):
             change["spent"] -= shares_after(past).get(change["meter"], Amounts()).spent
 
 

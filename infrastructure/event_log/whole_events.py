@@ -1,5 +1,6 @@
 """Events as users see them, for a reader that may begin anywhere in a run."""
 
+from ...domain.errors import DamagedStreamError, RunNotFoundError
 from ...domain.events.base import WithDeltas
 from ...domain.events.whole_values import WholeValues
 from ...domain.run.aggregate import RunEvent
@@ -15,6 +16,15 @@ class WholeEvents:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self._followed = SizedCache[WholeValues]()
+
+    def unless_purged(self, event: RunEvent) -> RunEvent | None:
+        """None if it has deltas, and the earlier events have been purged since it was read."""
+        try:
+            return self.of(event)
+        except (DamagedStreamError, RunNotFoundError):
+            if self._runs.history(event.originator_id, event.version - 1, event.version):
+                raise
+            return None if isinstance(event, WithDeltas) and event.deltas else event
 
     def of(self, event: RunEvent) -> RunEvent:
         run_id, before = event.originator_id, event.version - 1

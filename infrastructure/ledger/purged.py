@@ -1,12 +1,22 @@
 """What the ledger keeps of purged runs: sums by the second, which name no run."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+import cbor2
+
 from ...domain.budgets import meters
 from ...domain.budgets.budget import TREE_LIMITS
-from ...domain.events.settings import PurgedCharges, PurgeReversed, RunsPurged, TallyRow
+from ...domain.events.settings import (
+    PurgedCharges,
+    PurgeReversed,
+    RunsPurged,
+    TallyRow,
+    Tombstone,
+    TombstonesMerged,
+)
 from ..database.writes import Row
 from ..event_log.reader import LogReader
 from .postings import Account, Book, Posting
@@ -21,7 +31,10 @@ def summed(book: Book) -> dict[str, Any]:
     """The fields of a tombstone. Charges that are alike and in one second become one."""
     merged: dict[Account, dict[object, Posting]] = {}
     for (_, account), postings in book.postings.items():
-        alike, corrected = merged.setdefault(account, {}), {each.corrects for each in postings}
+        alike, corrected = (
+            merged.setdefault(account, {}),
+            {each.corrects for each in postings} - {0},
+        )
         for each in postings:
             estimated = each.estimated and each.number not in corrected
             posting = each._replace(number=0, estimated=estimated, corrects=0)
@@ -64,37 +77,52 @@ def from_tallies(tallies: Iterable[TallyRow]) -> list[PurgedCharges]:
     ]
 
 
-def book_of(event: RunsPurged | PurgeReversed) -> Book:
-    book, is_of_0_1 = Book(), isinstance(event, RunsPurged) and not event.versions
+def packed(charges: list[PurgedCharges]) -> bytes:
+    return zlib.compress(cbor2.dumps(charges))
+
+
+def book_of(event: Tombstone | PurgeReversed) -> Book:
+    book = Book()
     book.label_sets = dict(event.label_sets)
-    for workflow, tenant, budgets, rows in (
-        from_tallies(event.tallies) if is_of_0_1 else event.charges
-    ):
+    for workflow, tenant, budgets, rows in _charges_of(event):
         for row in rows:
-            book.post(event.originator_id, Account(workflow, tenant, budgets), Posting(*row))
+            book.post(event.originator_id, Account(workflow, tenant, tuple(budgets)), Posting(*row))
     return book
 
 
-def is_followed(event: RunsPurged | PurgeReversed) -> bool:
+def _charges_of(event: Tombstone | PurgeReversed) -> list[PurgedCharges]:
+    if isinstance(event, TombstonesMerged):
+        return list(cbor2.loads(zlib.decompress(event.packed_charges)))
+    assert isinstance(event, RunsPurged | PurgeReversed)
+    is_of_0_1 = isinstance(event, RunsPurged) and event.is_of_0_1
+    return from_tallies(event.tallies) if is_of_0_1 else event.charges
+
+
+def is_followed(event: Tombstone | PurgeReversed) -> bool:
     """Whether the follower brings it into the ledger. Otherwise its runs' own events did."""
-    return isinstance(event, PurgeReversed) or not event.versions
+    return isinstance(event, PurgeReversed) or event.is_of_0_1
 
 
-def index_rows(event: RunsPurged | PurgeReversed) -> list[Row]:
+def index_rows(event: Tombstone | PurgeReversed) -> list[Row]:
     """A tombstone is found by the range of its runs' ids, and by the trees that outlive them."""
     if isinstance(event, PurgeReversed):
         return []
     owners = (meters.kind_and_owner(meter) for meter, _, _ in event.spent)
     heads = {owner for kind, owner in owners if kind in TREE_LIMITS} | set(event.heads)
-    ranges = {(head[_TIME], head[_TIME]) for head in heads.difference(event.run_ids)}
-    ranges.add((min(event.run_ids)[_TIME], max(event.run_ids)[_TIME]))
+    ranges = {(head[_TIME], head[_TIME]) for head in heads if event.version_of(head) is None}
+    lowest, highest = event.span()
+    ranges.add((lowest[_TIME], highest[_TIME]))
     return [{"id": event.originator_id, "lowest": low, "highest": high} for low, high in ranges]
 
 
-def tombstones_near(log: LogReader, run_id: str) -> list[RunsPurged]:
+def tombstones_near(log: LogReader, run_id: str) -> list[Tombstone]:
     """Among these are all that have the run, or runs of a tree that it heads."""
-    rows = log.reader.query(STATEMENTS["tombstones"], {"time": run_id[_TIME]})
-    return [found for (stream_id,) in rows if (found := log.latest(stream_id, RunsPurged))]
+    found: dict[str, Tombstone | None] = {}
+    while True:  # One that is merged away meanwhile has left another in its place.
+        rows = log.reader.query(STATEMENTS["tombstones"], {"time": run_id[_TIME]})
+        if all(stream_id in found for (stream_id,) in rows):
+            return [each for (stream_id,) in rows if (each := found[stream_id])]
+        found |= {each: log.latest(each, Tombstone) for (each,) in rows if each not in found}
 
 
 def _merged(first: Posting, second: Posting) -> Posting:

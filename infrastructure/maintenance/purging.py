@@ -3,7 +3,7 @@
 Nothing unfinished may need them. A damaged run goes only when it is asked for by id.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from ...domain.errors import (
     WorkflowNotFoundError,
 )
 from ...domain.events.steps import ChildEnded
+from ...domain.status import Status
 from ...domain.values import ids
 from ..database.sql import plain
 from ..event_log import paging
@@ -29,9 +30,16 @@ from .reading import read
 from .replays import Replay
 from .tombstones import Removal
 
-_ROOTS_AT_ONCE = 200
-_RUNS_AT_ONCE = 2000
+_PAGE_SIZE = 200
+_RUNS_AT_ONCE = 200
 _MOST_RACES = 5
+
+Rest = Callable[[], object]
+
+
+class Root(NamedTuple):
+    member: Member
+    has_children: bool
 
 
 class Tree(NamedTuple):
@@ -73,32 +81,53 @@ def purge(store: Store, run_id: str) -> None:
 
 def old_trees(store: Store, before: float) -> Iterator[dict[str, Tree]]:
     """What had its last event before this time, by root, in groups that go together."""
+    for roots in old_roots(store, before):
+        yield from trees_of(store, roots, before)
+
+
+def old_roots(store: Store, before: float, below: str = ids.HIGHEST) -> Iterator[list[Root]]:
+    """A list for each page of ended runs, in the order of their ids."""
     after = ids.LOWEST
-    while roots := read(store.database, "ended_roots", after=after, limit=_ROOTS_AT_ONCE):
-        after, group, size = roots[-1][0], dict[str, Tree](), 0
-        old = [root_id for root_id, changed_at in roots if plain(changed_at) < before]
-        waiters = _waiters(store) if old else {}
-        for root_id in old:
-            with suppress(RunNotFoundError):  # Another purge has taken it.
-                tree = _old_part(Family(store.database, root_id), before, waiters)
-                if tree.refusal or tree.changed_at < before:
-                    group[root_id], size = tree, size + len(tree.run_ids)
-            if size >= _RUNS_AT_ONCE:
-                yield group
-                group, size = {}, 0
-        yield group
+    while rows := read(store.database, "ended_runs", after=after, below=below, limit=_PAGE_SIZE):
+        after = rows[-1][0]
+        yield [
+            Root(Member(run_id, parent_id, name, Status(status), plain(at)), bool(has_children))
+            for run_id, parent_id, name, status, at, is_root, has_children in rows
+            if is_root and plain(at) < before
+        ]
 
 
-def purge_group(store: Store, group: Mapping[str, Tree]) -> dict[str, Tree]:
-    """Returns the trees that are gone, and those that were kept, each with its refusal."""
+def trees_of(store: Store, roots: Sequence[Root], before: float) -> Iterator[dict[str, Tree]]:
+    group, size, waiters = dict[str, Tree](), 0, _waiters(store) if roots else {}
+    for root, has_children in roots:
+        with suppress(RunNotFoundError):  # Another purge has taken it.
+            if has_children:
+                tree = _old_part(Family(store.database, root.id), before, waiters)
+            else:
+                tree = _tree([root], [], waiters)
+            if tree.refusal or tree.changed_at < before:
+                group[root.id], size = tree, size + len(tree.run_ids)
+        if size >= _RUNS_AT_ONCE:
+            yield group
+            group, size = {}, 0
+    yield group
+
+
+def purge_group(
+    store: Store, group: Mapping[str, Tree], rest: Rest | None = None
+) -> dict[str, Tree]:
+    """Returns the trees that are gone, and those that were kept, each with its refusal.
+
+    Retention gives `rest`, which is called between one run's replay and the next.
+    """
     wanted = {root_id: tree for root_id, tree in group.items() if not tree.refusal}
     with suppress(RunStateError, DamagedStreamError):
-        if not wanted or _remove(store, wanted):
+        if not wanted or _remove(store, wanted, rest):
             return dict(group)
     outcome = dict(group)
     for root_id, tree in wanted.items():
         try:
-            if not _remove(store, {root_id: tree}):
+            if not _remove(store, {root_id: tree}, rest):
                 raise RunStateError(f"Run {root_id} changed while it was being purged.")
         except RunStateError as refusal:
             outcome[root_id] = tree._replace(refusal=refusal)
@@ -158,12 +187,20 @@ def _is_stuck(store: Store, run_id: str) -> bool:
     return False
 
 
-def _remove(store: Store, trees: Mapping[str, Tree], *, takes_damaged: bool = False) -> bool:
+def _remove(
+    store: Store,
+    trees: Mapping[str, Tree],
+    rest: Rest | None = None,
+    *,
+    takes_damaged: bool = False,
+) -> bool:
     """False if a tree is no longer as it was found."""
-    removal, now = Removal(store), store.clock.seconds()
+    removal, now = Removal(store, is_routine=bool(rest)), store.clock.seconds()
+    pause: Rest = rest or (lambda: None)
     for root_id, tree in trees.items():
         has_started_runs = False
         for run_id in tree.run_ids:
+            pause()
             try:
                 replay = Replay.of(store, run_id, now)
                 if replay is None or replay.run.modified_on.timestamp() > tree.changed_at + 1e-5:
@@ -179,7 +216,7 @@ def _remove(store: Store, trees: Mapping[str, Tree], *, takes_damaged: bool = Fa
                 has_started_runs = True  # For all that can be told.
             else:
                 has_started_runs |= bool(replay.run.progress.budget.started_workflows)
-                removal.add(replay)
+                removal.add(replay, spares_descendants=bool(tree.spared))
         # From here on, a run that starts another changes its version, which the commit checks.
         if has_started_runs and not _has_the_same_runs(store, root_id, tree):
             return False

@@ -180,11 +180,49 @@ SELECT value FROM reins_run_tags WHERE tag = :tag AND run_id = :id
 -- name: watched_by
 SELECT CAST(run_id AS text) FROM reins_watches WHERE watcher_id = :id
 
--- name: ended_roots
-SELECT CAST(id AS text), updated_at FROM reins_runs r
-WHERE r.id > :after AND status IN ('completed', 'failed', 'cancelled')
-    AND (parent_id IS NULL OR NOT EXISTS (SELECT 1 FROM reins_runs p WHERE p.id = r.parent_id))
-ORDER BY r.id LIMIT :limit
+-- name: ended_runs
+-- Each with whether it is a root, and whether it has children. Unfinished runs are never read.
+SELECT CAST(id AS text), CAST(parent_id AS text), name, status, updated_at,
+    (SELECT 1 FROM reins_runs p WHERE p.id = r.parent_id) IS NULL,
+    (SELECT 1 FROM reins_runs c WHERE c.parent_id = r.id LIMIT 1) IS NOT NULL
+FROM (
+    SELECT * FROM (
+        SELECT id, parent_id, name, status, updated_at FROM reins_runs
+        WHERE status = 'completed' AND id > :after AND id < :below ORDER BY id LIMIT :limit
+    ) completed
+    UNION ALL
+    SELECT * FROM (
+        SELECT id, parent_id, name, status, updated_at FROM reins_runs
+        WHERE status = 'failed' AND id > :after AND id < :below ORDER BY id LIMIT :limit
+    ) failed
+    UNION ALL
+    SELECT * FROM (
+        SELECT id, parent_id, name, status, updated_at FROM reins_runs
+        WHERE status = 'cancelled' AND id > :after AND id < :below ORDER BY id LIMIT :limit
+    ) cancelled
+    ORDER BY id LIMIT :limit
+) r ORDER BY r.id
+
+-- name: session_holders
+SELECT CAST(run_id AS text) FROM reins_sessions WHERE run_id >= :low AND run_id <= :high
+
+-- name: tagged
+SELECT CAST(run_id AS text) FROM reins_run_tags WHERE tag = :tag AND value = :value
+
+-- name: tombstones_to_merge
+-- The merged ones that have room, and then the others, oldest first.
+SELECT CAST(originator_id AS text), length(state) FROM (SELECT DISTINCT id FROM reins_tombstones) t
+JOIN reins_events ON originator_id = t.id AND originator_version = 1
+WHERE topic <> :merged OR length(state) < :full ORDER BY topic <> :merged, notification_id
+
+-- name: schedules
+SELECT CAST(stream_id AS text) FROM reins_work WHERE slot = :slot
+
+-- name: idle_limits
+-- There are as many of these as there have been tenants.
+SELECT meter FROM reins_permits WHERE expires_at <= :now
+UNION SELECT name FROM reins_meters
+WHERE name > 'tenant_' AND name < 'tenant`' AND ceiling IS NULL AND spent = 0 AND reserved = 0 AND held = 0
 
 -- name: unheard_endings
 -- The unfinished runs that have yet to be told that a run which they wait for has ended.

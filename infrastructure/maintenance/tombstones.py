@@ -1,40 +1,51 @@
 """Removing runs, and leaving in their place a tombstone with what they had spent."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from uuid import uuid4
 
+from ...domain.budgets import meters
+from ...domain.budgets.budget import TREE_LIMITS
+from ...domain.budgets.meters import Amounts
 from ...domain.commands import settings
 from ...domain.commands.settings import Setting
-from ...domain.events.settings import RunsPurged
+from ...domain.events.settings import RunsPurged, Tombstone
 from ...domain.values import ids
 from ..database.sql import plain
 from ..database.writes import Row
 from ..event_log import mapper
 from ..ledger import purged, reading
 from ..ledger.postings import Book, DamagedLedgerError
-from ..projections import lanes
+from ..projections import lanes, meter_table
 from ..projections.run_list import BUDGET_TAG
 from ..statistics import counting
-from ..statistics.tallies import storable
+from ..statistics.tallies import Tallies, from_rows, storable
 from ..store import Store
 from .reading import read
 from .replays import Replay
 from .write_offs import Sums, write_off
 
+Sections = defaultdict[str, list[Row]]
+
 
 class Removal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, is_routine: bool = False) -> None:
+        """A routine one is retention's, and not somebody's request to erase."""
         self._store = store
-        self._sections: defaultdict[str, list[Row]] = defaultdict(list)
+        self._is_routine = is_routine
+        self._whole_trees: dict[str, bool] = {}
+        """The runs that limit a tree which goes whole, and whether each started any run."""
+        self._sections = Sections(list)
         self._sums = Sums()
         self._damaged: set[str] = set()
         self._book = Book()
         self._in_trees: list[tuple[tuple[str, ...], tuple[str, str, int]]] = []
         """For each child that counts towards trees: their heads, and its id, parent and cost."""
 
-    def add(self, replay: Replay) -> None:
+    def add(self, replay: Replay, *, spares_descendants: bool) -> None:
         run, sums, origin = replay.run, self._sums, replay.run.progress.origin
         self._add_rows(run.id, origin.idempotency_key, origin.tags, run.version, run.version)
         self._sections["stray_tags"] += replay.budget_tags
@@ -42,6 +53,8 @@ class Removal:
         for meter, minute, amounts in replay.meter_shares():
             sums.spent[meter, minute] += amounts.spent
         sums.ceilings |= replay.ceilings()
+        if self._is_routine and not spares_descendants and replay.ceilings():
+            self._whole_trees[run.id] = bool(run.progress.budget.started_workflows)
         self._book.add(replay.book)
         if origin.parent_id and origin.trees:
             self._in_trees.append(
@@ -87,13 +100,25 @@ class Removal:
             for run_id, watcher_id in read(database, "idle_watches")
             if watcher_id in run_ids
         ]
-        row = mapper.to_row(tombstone := self._tombstone(run_ids))
-        sections["charges"] = purged.book_of(tombstone).blocks()
-        sections["tombstones"] = purged.index_rows(tombstone)
-        sections["tombstone"] = [row._replace(state=database.cipher.seal(row.state))._asdict()]
-        is_done = database.patiently(lambda: database.maintain("purge", sections))
-        # After a lost connection, it may be the first try that has removed them.
-        return is_done or store.latest(tombstone.originator_id, RunsPurged) is not None
+        if self._whole_trees:
+            self._drop_tree_meters(run_ids)
+        return _replace(store, sections, self._tombstone(run_ids), is_routine=self._is_routine)
+
+    def _drop_tree_meters(self, run_ids: set[str]) -> None:
+        """Unless a fork is under them, or a run that went earlier has left its share there."""
+        database, sums = self._store.database, self._sums
+        by_head = {head: [meters.meter(n, head) for n in TREE_LIMITS] for head in self._whole_trees}
+        stored = meter_table.read_readings(database, [*chain(*by_head.values())])
+        for head, names in by_head.items():
+            tag = {"tag": BUDGET_TAG, "value": meters.meter(meters.TREE_COST, head)}
+            forks = read(database, "tagged", **tag) if self._whole_trees[head] else []
+            if run_ids.issuperset(fork_id for (fork_id,) in forks) and all(
+                stored[name].amounts == Amounts(sums.spent[name, 0]) for name in names
+            ):
+                for name in names:
+                    self._sections["stray_meters"].append({"meter": name})
+                    sums.spent.pop((name, 0), None)
+                    sums.ceilings.pop(name, None)
 
     def _add_rows(
         self, run_id: str, key: str | None, tags: dict[str, str], version: int, events: int
@@ -106,9 +131,8 @@ class Removal:
 
     def _tombstone(self, run_ids: set[str]) -> RunsPurged:
         versions = {row["id"]: row["version"] for row in self._sections["streams"]}
-        stream = Setting(ids.stream_id("purge", uuid4().hex), None, self._store.clock.now())
         return settings.leave_tombstone(
-            stream,
+            _new_stream(self._store),
             run_ids=sorted(run_ids),
             versions=[versions[run_id] for run_id in sorted(run_ids)],
             heads=sorted({head for heads, _ in self._in_trees for head in heads} - run_ids),
@@ -118,3 +142,46 @@ class Removal:
             spent=[(*key, amount) for key, amount in self._sums.spent.items() if amount],
             ceilings=self._sums.ceilings,
         )
+
+
+def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
+    """Put one in the place of these, which are oldest first. False if another merge took one."""
+    book, tallies, spent = Book(), Tallies(), Counter[tuple[str, int]]()
+    runs: dict[int, int] = {}
+    for each in tombstones:
+        book.add(purged.book_of(each))
+        tallies.update(from_rows(each.tallies))
+        for meter, minute, amount in each.spent:
+            spent[meter, minute] += amount
+        runs |= {key: max(n, runs.get(key, 0)) for key, n in each.versions_by_checksum().items()}
+    sums = purged.summed(book)
+    merged = settings.merge_tombstones(
+        _new_stream(store),
+        lowest=min(each.span()[0] for each in tombstones),
+        highest=max(each.span()[1] for each in tombstones),
+        runs=runs,
+        packed_charges=purged.packed(sums["charges"]),
+        label_sets=sums["label_sets"],
+        tallies=[(*tally, amount) for tally, amount in tallies.items()],
+        spent=[(*key, amount) for key, amount in spent.items()],
+        ceilings={meter: at for each in tombstones for meter, at in each.ceilings.items()},
+        heads=sorted({head for each in tombstones for head in each.heads}),
+        branches=[branch for each in tombstones for branch in each.branches],
+    )
+    streams = [{"id": each.originator_id, "version": 1, "events": 1} for each in tombstones]
+    return _replace(store, Sections(list, streams=streams), merged, is_routine=True)
+
+
+def _new_stream(store: Store) -> Setting:
+    return Setting(ids.stream_id("purge", uuid4().hex), None, store.clock.now())
+
+
+def _replace(store: Store, sections: Sections, tombstone: Tombstone, *, is_routine: bool) -> bool:
+    database, row = store.database, mapper.to_row(tombstone)
+    sections["charges"] = purged.book_of(tombstone).blocks()
+    sections["tombstones"] = purged.index_rows(tombstone)
+    sections["tombstone"] = [row._replace(state=database.cipher.seal(row.state))._asdict()]
+    sections["erasure"] = [] if is_routine else [{}]
+    is_done = database.patiently(lambda: database.maintain("purge", sections))
+    # After a lost connection, it may be the first try that has removed them.
+    return is_done or store.latest(tombstone.originator_id, Tombstone) is not None

@@ -12,10 +12,11 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
+from ...domain.arguments import MAX_COUNT
 from ...domain.budgets import meters
 from ...domain.errors import DamagedStreamError
 from ...domain.events.budgets import BudgetTemplateSet, BudgetToppedUp
-from ...domain.events.settings import PurgeReversed, RunsPurged, SharedBudgetSet
+from ...domain.events.settings import PurgeReversed, SharedBudgetSet, Tombstone, TombstonesMerged
 from ...domain.model import Event
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.scheduling.due_work import CHORE
@@ -221,7 +222,7 @@ class Streams:
 
     def _other(self, event: Event, position: int, entries: Iterator[Entry], due: Sections) -> int:
         """A stream that is not a run's. Returns its version."""
-        if isinstance(event, RunsPurged | PurgeReversed):
+        if isinstance(event, Tombstone | PurgeReversed):
             self._tombstone(event, position, due)
         elif isinstance(event, BudgetToppedUp):
             meter = meters.meter(meters.SHARED, event.name)
@@ -242,17 +243,19 @@ class Streams:
             self._totals.add_ceiling(position=position, **row | period)
         return latest.version
 
-    def _tombstone(self, event: RunsPurged | PurgeReversed, position: int, due: Sections) -> None:
+    def _tombstone(self, event: Tombstone | PurgeReversed, position: int, due: Sections) -> None:
         is_counted = position <= self._moment.positions.tallied or not purged.is_followed(event)
         self._totals.add("shares", [(*spent, 0, 0) for spent in event.spent])
         if is_counted and not self._moment.is_behind:
             due.update(
                 charges=self._enter(purged.book_of(event)), tombstones=purged.index_rows(event)
             )
-        if is_counted or isinstance(event, RunsPurged):
+        if is_counted or isinstance(event, Tombstone):
             self._totals.add_tallies(from_rows(event.tallies))
-        for meter, ceiling in event.ceilings.items() if isinstance(event, RunsPurged) else ():
-            self._totals.add_ceiling(meter, ceiling, position)
+        # A merge comes late in the log, but its ceilings are older than a run's that is back.
+        said_at = position - MAX_COUNT if isinstance(event, TombstonesMerged) else position
+        for meter, ceiling in event.ceilings.items() if isinstance(event, Tombstone) else ():
+            self._totals.add_ceiling(meter, ceiling, said_at)
 
 
 def _parted(items: Iterator[tuple[str, str, Any]]) -> tuple[Sections, Iterator[Entry]]:

@@ -276,6 +276,9 @@ BEGIN
     DELETE FROM reins_snapshots WHERE originator_id = ANY (ids);
     DELETE FROM reins_runs WHERE id = ANY (ids);
     DELETE FROM reins_charges WHERE run_id = ANY (ids);
+    DELETE FROM reins_tombstones WHERE id = ANY (ids);
+    DELETE FROM reins_meters
+    WHERE name = ANY (ARRAY(SELECT meter FROM jsonb_to_recordset(document -> 'stray_meters') s(meter text)));
     PERFORM reins_add_to_ledger(document);
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
     DELETE FROM reins_waiting_holds WHERE run_id = ANY (ids);
@@ -290,5 +293,24 @@ BEGIN
     INSERT INTO reins_events (originator_id, originator_version, topic, state)
     SELECT stream_id, version, topic, decode(state, 'hex')
     FROM jsonb_to_recordset(document -> 'tombstone') t(stream_id uuid, version bigint, topic text, state text);
+    COMMIT;
+END $$;
+
+
+-- Drop what belongs to no run, and no longer bears on any: a schedule's earlier ticks, starts that
+-- have left their rate's window, and meters that count nothing.
+CREATE OR REPLACE PROCEDURE reins_tidy(document jsonb, INOUT is_done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM reins_events USING jsonb_to_recordset(document -> 'ticks') t(id uuid, version bigint)
+    WHERE originator_id = t.id AND originator_version < t.version;
+    IF document ? 'idle_limits' THEN
+        PERFORM reins_lock_log();
+        DELETE FROM reins_permits p USING jsonb_to_recordset(document -> 'idle_limits') i(meter text, now float8)
+        WHERE p.meter = i.meter AND p.expires_at <= i.now;
+        DELETE FROM reins_meters m USING jsonb_to_recordset(document -> 'idle_limits') i(meter text)
+        WHERE m.name = i.meter AND ceiling IS NULL AND spent = 0 AND reserved = 0 AND held = 0;
+    END IF;
+    is_done := true;
     COMMIT;
 END $$;

@@ -26,7 +26,7 @@ def maintain(connection: sqlite3.Connection, routine: str, sections: dict[str, l
             connection.execute("ROLLBACK")
             return False
     connection.execute("COMMIT")
-    if routine == "purge":
+    if sections.get("erasure"):
         empty_the_write_ahead_log(connection)
     return True
 

@@ -184,6 +184,12 @@ DELETE FROM reins_runs WHERE id = :id
 -- name: purge.streams.charges
 DELETE FROM reins_charges WHERE run_id = :id
 
+-- name: purge.streams.tombstones
+DELETE FROM reins_tombstones WHERE id = :id
+
+-- name: purge.stray_meters.delete
+DELETE FROM reins_meters WHERE name = :meter
+
 -- name: purge.streams.work
 DELETE FROM reins_work WHERE stream_id = :id
 
@@ -220,3 +226,12 @@ DELETE FROM reins_sessions WHERE run_id = :id
 -- name: purge.tombstone.append
 INSERT INTO reins_events (originator_id, originator_version, topic, state)
 VALUES (:stream_id, :version, :topic, :state)
+
+-- name: tidy.ticks.delete
+DELETE FROM reins_events WHERE originator_id = :id AND originator_version < :version
+
+-- name: tidy.idle_limits.permits
+DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now
+
+-- name: tidy.idle_limits.meters
+DELETE FROM reins_meters WHERE name = :meter AND ceiling IS NULL AND spent = 0 AND reserved = 0 AND held = 0

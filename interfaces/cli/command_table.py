@@ -18,6 +18,7 @@ from .commands import (
     ledger,
     maintenance,
     queries,
+    retention,
     schedules,
     sending,
     serve,
@@ -80,6 +81,9 @@ REINS = Group(
         ),
         "events": Group(
             "Read the log of all runs.", {"export": events.export, "schema": events.schema}
+        ),
+        "retention": Group(
+            "Have old runs purged.", {"set": retention.set_retention, "show": retention.show}
         ),
         "projections": Group(
             "Look after the tables that follow from the events.", {"rebuild": maintenance.rebuild}

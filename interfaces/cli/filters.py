@@ -18,11 +18,16 @@ from .options import Tags, read_tags
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
+def read_age(given: str) -> timedelta | None:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", given)
+    return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
+
+
 def read_time(given: str, zone: tzinfo = UTC) -> datetime:
     """A time with no offset is UTC, like every time that is printed, unless a zone is given."""
     try:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", given):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        if (age := read_age(given)) is not None:
+            return datetime.now(UTC) - age
         time = datetime.fromisoformat(given.removesuffix(" UTC"))
     except (ValueError, OverflowError):
         raise typer.BadParameter(

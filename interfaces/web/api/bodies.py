@@ -110,6 +110,11 @@ class Unit(Body):
     """`usd`, a word such as `tokens`, or null for plain numbers."""
 
 
+class Retention(Body):
+    seconds: float | None
+    """For how long an ended tree of runs is kept. Null keeps every run."""
+
+
 class Capacity(Body):
     cost_units: Count | None
     """Null lifts the limit."""

@@ -5,9 +5,10 @@ from fastapi import HTTPException
 from ....application.queries.shared_budgets import SharedBudget
 from ....application.reins import runtime_of
 from ....domain.errors import ArgumentError
+from ....infrastructure.maintenance import retention
 from ..site_state import App
 from .answers import Items
-from .bodies import Allowance, Capacity, Current, Reason, Schedule, TopUp, Unit
+from .bodies import Allowance, Capacity, Current, Reason, Retention, Schedule, TopUp, Unit
 from .idempotency_keys import Key, for_top_up
 from .reading import new_router
 
@@ -62,6 +63,18 @@ def get_cost_unit(app: App) -> Unit:
 def set_cost_unit(app: App, body: Unit) -> None:
     """Choose how costs are shown to people."""
     app.set_cost_unit(body.unit)
+
+
+@router.get("/retention")
+def get_retention(app: App) -> Retention:
+    """For how long ended runs are kept."""
+    return Retention(seconds=retention.seconds_kept(runtime_of(app).store))
+
+
+@router.put("/retention", status_code=204)
+def set_retention(app: App, body: Retention) -> None:
+    """Have workers purge the trees of runs that ended longer ago than this."""
+    app.set_retention(body.seconds)
 
 
 @router.put("/workflows/{name:path}/current", status_code=204)

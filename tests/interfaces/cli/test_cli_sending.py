@@ -156,3 +156,12 @@ def test_runs_can_be_put_off_scheduled_and_counted(bare, local):
         sandbox.advance(3 * 3600)
         assert local.count_workflows(tenant="t") == 1
     assert bare("schedule", "remove", "hourly").text == "Removed the schedule 'hourly'.\n"
+
+
+def test_the_retention_is_set_and_shown(bare):
+    assert bare("retention", "set", "30d").text == "Ended runs are kept for 30 days.\n"
+    for wrong in ("30", "soon", "9" * 20 + "w"):
+        assert "neither a duration" in bare("retention", "set", wrong).err
+    assert bare("retention", "show", "--json").json == {"seconds": 30 * 86400}
+    bare("retention", "set", "none")
+    assert bare("retention", "show").text == "Ended runs are kept for ever.\n"

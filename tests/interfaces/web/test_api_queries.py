@@ -199,3 +199,10 @@ def test_runs_can_be_put_off_scheduled_and_counted(local, client_of):
     with Sandbox(local, runtime_of(local).url) as sandbox:
         sandbox.advance(3 * 3600)
         assert local.count_workflows(tenant="t", shared_budget="acme") == 1
+
+
+def test_the_retention_is_set_and_shown(local, client_of):
+    client = client_of(local)
+    for seconds, code, kept in [(60, 204, 60), (-1, 422, 60), (None, 204, None)]:
+        assert client.put("/api/retention", json={"seconds": seconds}).status_code == code
+        assert client.get("/api/retention").json() == {"seconds": kept}
