@@ -3,7 +3,7 @@
 import secrets
 from datetime import datetime
 
-from ...domain.commands import progression, sessions
+from ...domain.commands import children, progression, sessions
 from ...domain.events.lifecycle import Dispatched
 from ...domain.run.aggregate import Run
 from ...domain.scheduling import mail
@@ -27,6 +27,8 @@ def follow(store: Store, tracked: Tracked, write: Write) -> None:
     """Whoever has changed a session's run calls this before saving it."""
     run, tie, was_held = tracked.run, tracked.run.progress.session, tracked.stored.session
     assert tie is not None
+    if was_held and not (was_held.is_stopped and run.has_ended):
+        _stop_with_children(store, run)
     if was_held and sessions.passes_mail_on(run):
         _hand_over(store, run, tie.id, write)
     elif not was_held and mail.holds_session(run):
@@ -55,6 +57,17 @@ def renewed(first: Dispatched, now: datetime) -> Dispatched:
 
 def new_run_id(now: datetime) -> str:
     return ids.new_run_id(now, secrets.randbits(62))
+
+
+def _stop_with_children(store: Store, run: Run) -> None:
+    waiting, seen = children.failed_with(run), {run.id}
+    while waiting:
+        if (run_id := waiting.pop()) not in seen:
+            seen.add(run_id)
+            if isinstance(found := store.runs.get_many({run_id: None}).get(run_id), Tracked):
+                if sessions.stop_with(run, found.run):
+                    return
+                waiting += children.failed_with(found.run)
 
 
 def _hand_over(store: Store, run: Run, session_id: str, write: Write) -> None:

@@ -89,6 +89,19 @@ def outstanding(run: Run) -> list[str]:
     ]
 
 
+def failed_with(run: Run) -> list[str]:
+    """The runs whose failures may be why this one failed."""
+    progress = run.progress
+    if not (run.has_ended and progress.failure and progress.failure.kind == "child_failed"):
+        return []
+    return [
+        child_id
+        for step_run in (*progress.step_runs.values(), *progress.failed_step_runs.values())
+        for child_id, indexes in step_run.child_indexes.items()
+        if indexes[0] in step_run.failures
+    ]
+
+
 def _failure(step: ChildWait, child_id: str, child: Run | None) -> Failure:
     if child is None or (cause := child.progress.failure) is None:
         return Failure("child_failed", step.name, f"There is no run {child_id} to wait for.")

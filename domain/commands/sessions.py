@@ -3,7 +3,7 @@
 When the run ends, what is still in the mailbox
 
     goes to the next run      if it completed or failed, having read at least one signal
-    stays                     if a budget stopped it
+    stays                     if a budget stopped it, or the child that it failed with
     is reported as unread     otherwise
 """
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..budgets.units import CostUnit
 from ..errors import BudgetExceededError, RunStateError
 from ..events.lifecycle import Dispatched, Signaled, SignalRefused
-from ..events.messages import SessionLeft
+from ..events.messages import SessionLeft, SessionStopped
 from ..model import Frozen
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
@@ -90,6 +90,14 @@ def passes_mail_on(run: Run) -> bool:
     return bool(is_done and tie and tie.has_read and not tie.has_left)
 
 
+def stop_with(run: Run, descendant: Run) -> bool:
+    """If this run's tree or shared budget stopped that one, the next run would be a way round."""
+    cause = descendant.progress.failure
+    if cause and cause.owner in (run.id, *run.progress.origin.shared_budgets):
+        run.record(SessionStopped, cause=cause)
+    return mail.is_stopped(run)
+
+
 def hand_over(run: Run, successor_id: str) -> None:
     run.record(SessionLeft, successor_id=successor_id)
 
@@ -104,7 +112,7 @@ def end(run: Run) -> None:
 
 def stop_of(run: Run, unit: CostUnit) -> BudgetExceededError:
     """What senders and waiters are told while a budget has the session's run stopped."""
-    failure, tie = run.progress.failure, run.progress.session
+    failure, tie = mail.budget_stop(run), run.progress.session
     assert failure is not None
     assert tie is not None
     figures = failure.limit or "", failure.allowed or 0, failure.needed or 0, failure.owner

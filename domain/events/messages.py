@@ -1,5 +1,6 @@
 """What becomes of a signal whose sender may be waiting to hear, and of a run's session."""
 
+from ..failure import Failure
 from ..run.aggregate import Run, RunEvent
 from .base import Encoded, StepEvent
 
@@ -29,6 +30,16 @@ class Replied(RunEvent):
     def apply(self, run: Run) -> None:
         if tie := run.progress.session:
             run.progress.session = tie._replace(unanswered=tie.unanswered - 1)
+
+
+class SessionStopped(RunEvent):
+    """The run has failed with a child, which a budget of this run's stopped."""
+
+    cause: Failure
+
+    def apply(self, run: Run) -> None:
+        if tie := run.progress.session:
+            run.progress.session = tie._replace(stopped_child=(run.progress.ended_at, self.cause))
 
 
 class SessionLeft(RunEvent):

@@ -1,7 +1,9 @@
 """What a run knows of the session that it was started for."""
 
+from datetime import datetime
 from typing import NamedTuple, Self
 
+from ..failure import Failure
 from ..values import ids
 
 
@@ -14,6 +16,8 @@ class SessionTie(NamedTuple):
     has_left: bool = False
     """Whether the session is no longer this run's, for good."""
     successor_id: str | None = None
+    stopped_child: tuple[datetime | None, Failure] | None = None
+    """Which end of this run came of a budget's stopping a run beneath it, and how that failed."""
 
     @classmethod
     def of(cls, key: str) -> Self:

@@ -6,6 +6,7 @@ So however many there are, they cost the run nothing, and the next run finds the
 from typing import NamedTuple
 
 from ..definitions.steps.signals import SignalWait, WaitForDecision
+from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.step_run import StepRun
 
@@ -31,8 +32,18 @@ def is_reached_by_mail(run: Run) -> bool:
 
 
 def is_stopped(run: Run) -> bool:
-    failure = run.progress.failure
-    return bool(run.has_ended and failure and failure.kind == "budget_exceeded")
+    return budget_stop(run) is not None
+
+
+def budget_stop(run: Run) -> Failure | None:
+    """Its own failure, or that of the child that it failed with."""
+    progress = run.progress
+    if not (run.has_ended and progress.failure):
+        return None
+    if progress.failure.kind == "budget_exceeded":
+        return progress.failure
+    child = progress.session and progress.session.stopped_child
+    return child[1] if child and child[0] == progress.ended_at else None
 
 
 def waits(run: Run) -> list[MailWait]:

@@ -10,6 +10,7 @@ from reins import (
     ArgumentError,
     BudgetExceededError,
     PayloadError,
+    Reins,
     ResultTimeoutError,
     RunEndedError,
     RunStateError,
@@ -187,6 +188,70 @@ def test_a_new_signal_is_no_way_round_a_budget(app, sandbox, chat_of, say, reply
     app.raise_budget(receipts[0].run_id, **{limit: 100})
     sandbox.run_until_idle()
     assert [*map(reply, receipts)] == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("budget", ["tree", "shared", "the child's own"])
+def test_a_new_signal_is_no_way_round_a_budget_that_stopped_a_child(
+    app, sandbox, noop, reply, no_reply, tmp_path, budget
+):
+    app.set_shared_budget("team", 1 if budget == "shared" else 100)
+    leaf = app.workflow("leaf").then(noop)
+    if budget == "the child's own":
+        leaf = leaf.then(noop).max_cost_units(1)
+    middle = app.workflow("middle").run_workflow(leaf, "result")
+
+    @app.workflow("chat").max_tree_cost_units(1 if budget == "tree" else 100).as_code
+    async def chat(run, state):
+        while True:
+            message = await run.receive("say")
+            await run.wait_for_workflows(await run.start_workflows([0], middle))
+            message.reply(run.id)
+
+    session = app.session(chat, "one", charge_to="team")
+    receipts = [app.signal(session, "say") for _ in range(3)]
+    sandbox.run_until_idle()
+    if budget == "the child's own":  # Each message has that anew, in whichever run.
+        for receipt in receipts:
+            no_reply(receipt, "max_cost_units allows 1")
+        return
+    for stopped in (lambda: app.signal(session, "say"), lambda: reply(receipts[2])):
+        with pytest.raises(BudgetExceededError, match="'one' is stopped") as refusal:
+            stopped()
+        assert (refusal.value.allowed, refusal.value.needed) == (1, 2)
+    run_id = receipts[0].run_id
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+        other.import_run(app.export(run_id))
+        with pytest.raises(BudgetExceededError):
+            other.wait_for_reply(receipts[1], 0)
+    if budget == "tree":
+        app.raise_budget(run_id, max_tree_cost_units=9)
+    else:
+        app.top_up("team", 9)
+    sandbox.run_until_idle()
+    assert [*map(reply, receipts)] == [run_id] * 3
+
+
+def test_an_ended_session_s_run_cleans_up_and_takes_none_of_the_next_one_s_mail(
+    app, sandbox, shout, say, reply, calls
+):
+    @app.workflow("tidy").as_code
+    async def tidy(run, state):
+        try:
+            while True:
+                (await run.receive("say")).reply(run.id)
+        finally:
+            await run.sleep(60)
+            await run.step(shout, "tidied")
+
+    old = say(tidy, "a")
+    sandbox.run_until_idle()
+    app.end_session("one")
+    new = say(tidy, "b")
+    sandbox.run_until_idle()
+    assert (reply(new), calls) == (new.run_id, [])
+    sandbox.advance(60)
+    assert (app.workflow_status(old.run_id).status, calls) == ("cancelled", ["tidied"])
+    assert say(tidy, "c").run_id == new.run_id != old.run_id
 
 
 @pytest.mark.parametrize("how", ["end_session", "purge"])
