@@ -49,6 +49,16 @@ class WaitingLane(NamedTuple):
     amount: int
 
 
+class NextMail(NamedTuple):
+    """The oldest signal in a session's mailbox, as it was when its run had that version."""
+
+    run_id: str
+    version: int
+    number: int
+    body: bytes
+    is_last: bool
+
+
 class Claim(NamedTuple):
     taken: Sequence[Taken]
     ready_lanes: Sequence[tuple[str, int, int]]
@@ -64,3 +74,5 @@ class Claim(NamedTuple):
     """Some worker is looking at a meter, so more work may be ready in a moment."""
     firsts: Sequence[Stored] = ()
     """To save a round trip, a store may add the events of taken streams that have only one."""
+    mail: Sequence[NextMail] = ()
+    """To save two, it may add this for the runs that were taken for their mail."""

@@ -1,7 +1,8 @@
 """The signals that wait for a session's run. Like the inbox, this does not follow from the log."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ...domain.commands.sessions import Mail
@@ -14,6 +15,8 @@ from ..projections import lanes, session_table
 from ..projections.session_table import SessionRow
 
 _RESERVATION_SECONDS = 60
+_MOST_BYTES_OF_A_QUICK_READ = 256 * 1024
+_ANY_SIZE = 2**30
 
 
 class Address(NamedTuple):
@@ -62,9 +65,15 @@ def put(write: Write, cipher: Cipher, session_id: str, mail: Mail, holder_id: st
     session_table.expect_holder(write, session_id, holder_id)
 
 
-def oldest_by_name(reader: Reader, session_id: str, after: Mapping[str, int]) -> list[Queued]:
-    """Each name's next signal past that number, oldest first."""
-    rows = reader.fetch("oldest_mail_by_name", id=session_id, after=json.dumps(after))
+def oldest_by_name(
+    reader: Reader, session_id: str, after: Mapping[str, int], before_long: Callable[[], object]
+) -> list[Queued]:
+    """Each name's next signal past that number, oldest first. A large one calls `before_long`."""
+    fetch = partial(reader.fetch, "oldest_mail_by_name", id=session_id, after=json.dumps(after))
+    rows = fetch(most_bytes=_MOST_BYTES_OF_A_QUICK_READ)
+    if any(body is None for _, body, _ in rows):
+        before_long()
+        rows = fetch(most_bytes=_ANY_SIZE)
     return [Queued(at, unpacked(session_id, body), not more) for at, body, more in sorted(rows)]
 
 

@@ -17,7 +17,7 @@ from pydantic_core import to_json
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
 from ..database.base import Database, Fetch, Reader, Result, Scan
-from ..database.claims import Claim, Taken, WaitingLane, Wanted
+from ..database.claims import Claim, NextMail, Taken, WaitingLane, Wanted
 from ..database.clock import ServerClock
 from ..database.keys import Key
 from ..database.pool import Pool
@@ -80,6 +80,9 @@ class PostgresDatabase(Database):
         step = lone_commits.step(batch, now)
         if step and self._query(self.statements["step"], step)[0][0]:
             return []
+        mail = lone_commits.mail(batch, now)
+        if mail and self._query(self.statements["mail"], mail)[0][0]:
+            return []
         sections, bodies, start = dict(batch.rows), [], 1
         for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
             rows: list[Row] = []
@@ -114,10 +117,12 @@ class PostgresDatabase(Database):
         self.before_write()
         parameters = {"wanted": to_json(wanted._asdict()).decode(), "now": now, "until": until}
         ((answer,),) = self._query(self.statements["claim"], parameters)
+        answer, mail = answer[:10], answer[10] if answer[10:] else ()
         tasks, chores, ready, paused, due_at, woken, waiting, contested, is_looking, bodies = answer
         taken = [Taken(*row[:6]) for row in tasks]
         taken += [Taken(run, slot, 0, *place) for run, slot, _, *place, _ in chores]
         firsts = [(run, 1, topic, bytes.fromhex(body)) for run, topic, body in bodies]
+        mail = [(*place, bytes.fromhex(body), is_last) for *place, body, is_last in mail]
         return Claim(
             taken,
             ready or (),
@@ -128,6 +133,7 @@ class PostgresDatabase(Database):
             contested,
             bool(is_looking),
             self.cipher.opened(firsts),
+            [NextMail(*row) for row in self.cipher.opened(mail)],
         )
 
     def renew(

@@ -42,3 +42,11 @@ def step(batch: Write, now: float) -> Row | None:
         else:
             found |= row
     return found
+
+
+def mail(batch: Write, now: float) -> Row | None:
+    """None unless it is one signal to a session that has a run."""
+    if batch.rows.keys() != {"mail", "holders"} or len(batch.rows["mail"]) != 1:
+        return None
+    (sent,), (holder,) = batch.rows["mail"], batch.rows["holders"]
+    return sent | {"models": holder["models"], "now": now, "subject": locking.key(sent["id"])}

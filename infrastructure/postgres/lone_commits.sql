@@ -86,3 +86,35 @@ BEGIN
         COMMIT;
     END IF;
 END $$;
+
+
+-- One signal to a session that has a run. It treats a doubt as `reins_step` does.
+CREATE OR REPLACE PROCEDURE reins_mail(
+    session uuid, holder uuid, seen_models text, sent_token text, sent_name text, first_run uuid, sent bytea,
+    mail_slot text, subject int, now float8, INOUT is_done boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
+    has_woken boolean;
+BEGIN
+    ignored := set_config('enable_seqscan', 'off', true);
+    ignored := reins_lock(ARRAY[subject]);
+    INSERT INTO reins_mailbox (session_id, token, name, given_to, body)
+    SELECT session, sent_token, sent_name, first_run, sent FROM reins_sessions
+    WHERE id = session AND run_id = holder AND is_stopped = 0 AND models = coalesce(seen_models, models)
+        AND NOT EXISTS (SELECT FROM reins_inbox WHERE stream_id = session)
+        AND NOT EXISTS (SELECT FROM reins_receipts WHERE session_id = session AND token = sent_token)
+    ON CONFLICT DO NOTHING;
+    is_done := FOUND;
+    IF is_done THEN
+        INSERT INTO reins_work (stream_id, since, priority, slot, lane, seat)
+        SELECT holder, now, priority, mail_slot, '', seat FROM reins_sessions WHERE id = session
+        ON CONFLICT DO NOTHING;
+        has_woken := FOUND;
+    END IF;
+    COMMIT;
+    IF has_woken THEN
+        ignored := pg_notify('reins_work', '');
+        COMMIT;
+    END IF;
+END $$;

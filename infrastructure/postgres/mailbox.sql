@@ -159,6 +159,24 @@ BEGIN
 END $$;
 
 
+-- For a claim: the oldest signal that waits for each run that was taken for its mail, if it is small.
+CREATE OR REPLACE FUNCTION reins_next_mail(taken jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT jsonb_build_array(s.run_id, (
+            SELECT originator_version FROM reins_events
+            WHERE originator_id = s.run_id ORDER BY originator_version DESC LIMIT 1
+        ), m.number, encode(m.body, 'hex'), m.next IS NULL)
+        FROM jsonb_array_elements(taken) t JOIN reins_sessions s ON s.run_id = (t ->> 0)::uuid, LATERAL (
+            SELECT number, body, lead(number) OVER (ORDER BY number) AS next FROM reins_mailbox
+            WHERE session_id = s.id AND unread_by IS NULL AND number > 0 ORDER BY number LIMIT 1
+        ) m WHERE t ->> 1 = 'mail' AND length(m.body) <= 4096
+    ));
+END $$;
+
+
 CREATE OR REPLACE FUNCTION reins_receipt(addressee uuid, wanted text)
 RETURNS TABLE (a text, b text, c text, d bigint, e bigint, f bigint, g text, h bytea)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off

@@ -42,6 +42,9 @@ CALL reins_step(
     :done_slot, :slot, :due_at, :priority, :seat, :ended_slot, :subject, :now, NULL
 )
 
+-- name: mail
+CALL reins_mail(:id, :run_id, :models, :token, :name, :given_to, :body, :slot, :subject, :now, NULL)
+
 -- name: last_position
 -- It waits for the commits that may yet show a lower one: see `locking.sql`. A standby cannot see
 -- those, so it stops at the first gap above the position that was tallied on the primary.
@@ -120,7 +123,8 @@ SELECT * FROM reins_session(CAST(:id AS uuid), :token, :name)
 SELECT * FROM reins_oldest_mail(CAST(:id AS uuid), CAST(:most AS int))
 
 -- name: oldest_mail_by_name
-SELECT * FROM reins_oldest_mail_by_name(CAST(:id AS uuid), CAST(:after AS jsonb))
+SELECT a, CASE WHEN length(b) <= :most_bytes THEN b END, c
+FROM reins_oldest_mail_by_name(CAST(:id AS uuid), CAST(:after AS jsonb))
 
 -- name: receipt
 SELECT * FROM reins_receipt(CAST(:id AS uuid), :token)

@@ -191,7 +191,8 @@ END $$;
 
 
 -- What `reins_take` would answer, at half the cost, when the queue is as an idle worker finds it:
--- nothing is parked, no time has come, and one task at most is ready. Otherwise it is null.
+-- nothing is parked, no time has come, and one task or one session's mail at most is ready.
+-- Otherwise it is null.
 CREATE OR REPLACE FUNCTION reins_take_the_only(wanted jsonb, now float8, until float8) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -212,10 +213,11 @@ BEGIN
     END IF;
     UPDATE reins_work SET due_at = until WHERE ctid = (
         SELECT ctid FROM reins_work
-        WHERE ctid = ready[1] AND due_at IS NULL AND meter IS NULL AND wanted -> 'lanes' ? lane
+        WHERE ctid = ready[1] AND due_at IS NULL AND meter IS NULL
+            AND (wanted -> 'lanes' ? lane OR slot = 'mail' AND wanted -> 'chores' <> '0')
         FOR UPDATE SKIP LOCKED
     ) RETURNING jsonb_build_array(
-        ARRAY[jsonb_build_array(stream_id, slot, 1, priority, seat, width > 1, NULL)], '[]'::jsonb,
+        ARRAY[jsonb_build_array(stream_id, slot, (lane <> '')::int, priority, seat, width > 1, NULL)], '[]'::jsonb,
         NULL, paused, least(next_due_at, until), NULL, NULL, '[]'::jsonb, NULL, ARRAY(
             SELECT jsonb_build_array(stream_id, topic, encode(state, 'hex')) FROM (
                 SELECT originator_version, topic, state FROM reins_events
@@ -327,6 +329,9 @@ LANGUAGE plpgsql AS $$
 BEGIN
     SET LOCAL synchronous_commit = off;
     claim := reins_take(wanted, now, until);
+    IF claim @? 'strict $[0 to 1][*][1] ? (@ == "mail")' THEN
+        claim := claim || jsonb_build_array(reins_next_mail((claim -> 0) || (claim -> 1)));
+    END IF;
     COMMIT;
 END $$;
 

@@ -88,7 +88,7 @@ SELECT token, body FROM reins_mailbox INDEXED BY reins_mailbox_in_order
 WHERE session_id = :id AND unread_by IS NULL ORDER BY number LIMIT :most
 
 -- name: oldest_mail_by_name
-SELECT m.number, m.body, EXISTS (
+SELECT m.number, CASE WHEN length(m.body) <= :most_bytes THEN m.body END, EXISTS (
     SELECT 1 FROM reins_mailbox INDEXED BY reins_mailbox_in_order
     WHERE session_id = :id AND number > m.number AND unread_by IS NULL
 ) FROM json_each(:after) wanted CROSS JOIN reins_mailbox m ON m.number = (

@@ -158,6 +158,7 @@ class Decider:
         run, runtime = decision.run, self.runtime
         progress, code = run.progress, run.definition.code_key
         is_ours, mail = self._can_take(run), progress.session and decision.cached.mail_reader()
+        step_aside = partial(self.thread.step_aside, decision.cached)
         for _ in range(_MAX_PASSES):
             if code and is_ours:
                 is_ours = self._drive(decision)
@@ -169,7 +170,7 @@ class Decider:
             if progress.unread_since and not is_ours:
                 self._expire_unless_expected(run, news)
             heard_until = news.heard_until()
-            if mail and mail.read(run, runtime, heard_until):
+            if mail and mail.read(run, runtime, heard_until, step_aside):
                 if mail.is_full:
                     break
                 continue
@@ -182,7 +183,7 @@ class Decider:
                 runtime,
                 self.readings,
                 decision.write,
-                partial(self.thread.step_aside, decision.cached),
+                step_aside,
             )
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours

@@ -8,7 +8,6 @@ round need not wait for that commit: it decides for the runs that have none in f
 """
 
 import time
-from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -20,7 +19,8 @@ from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure.chunks.writer import ChunkWriter
-from ...infrastructure.database.writes import Stored, turn_after
+from ...infrastructure.database.claims import Claim
+from ...infrastructure.database.writes import turn_after
 from ...infrastructure.projections import lanes
 from ..chores import schedule_ticks
 from ..handlers.launcher import Launcher
@@ -244,11 +244,13 @@ class Engine:
         if with_commands:
             self.claims.is_hinted = True
             self._inbox.process(with_commands)
-        self._load_new(claim.firsts)
+        self._load_from(claim)
         return bool(taken)
 
-    def _load_new(self, firsts: Sequence[Stored]) -> None:
-        for run_id, tracked in self._store.runs.newly_dispatched(firsts).items():
+    def _load_from(self, claim: Claim) -> None:
+        for mail in claim.mail:
+            self.cache.in_hand[mail.run_id].note(mail)
+        for run_id, tracked in self._store.runs.newly_dispatched(claim.firsts).items():
             if (new := self.agenda.due.get(run_id)) and new.tracked is None and not new.attempts:
                 new.tracked, new.is_stale = tracked, False
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...domain.commands.attempts import Ticket
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
+from ...infrastructure.database.claims import NextMail
 from ...infrastructure.event_log.run_repository import Tracked
 from ...infrastructure.projections import lanes
 from ..code.driver import Driver
@@ -59,6 +60,7 @@ class CachedRun:
     abort: Abort | None = None
 
     mail: MailReader | None = None
+    next_mail: NextMail | None = None
     patience: Patience = field(default_factory=Patience)
     conflicts: int = 0
     is_contended: bool = False
@@ -76,8 +78,16 @@ class CachedRun:
     def mail_reader(self) -> MailReader:
         """For one round of a session's run."""
         expects_mail = not self.mail or self.mail.expects_mail or lanes.MAIL in self.claimed
-        self.mail = MailReader(expects_mail)
+        claimed, self.next_mail = self.next_mail, None
+        is_current = claimed and self.tracked and self.tracked.stored.version == claimed.version
+        self.mail = MailReader(expects_mail, claimed if is_current else None)
         return self.mail
+
+    def note(self, mail: NextMail) -> None:
+        """It came with the claim, and may show that there is nothing to load."""
+        self.next_mail = mail
+        if self.tracked and not (self.is_busy or self.attempts):
+            self.is_stale = self.tracked.run.version != mail.version
 
     def roll_back(self) -> None:
         """Forget the decisions that were not committed."""

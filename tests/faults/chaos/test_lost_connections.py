@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from reins import Reins, Worker
-from reins.application.queries import results
+from reins.application.queries import waiting
 from reins.workers.engine import claims
 from support.databases import scratch_database, with_port
 from support.pgbouncer import throwaway_pgbouncer
@@ -49,7 +49,7 @@ def app(via, proxy):
 def no_backstop(monkeypatch):
     """Without the slow polls, only a wake-up can move anything."""
     monkeypatch.setattr(claims, "POLL_SECONDS", 3600)
-    monkeypatch.setattr(results, "_POLL_SECONDS", 3600)
+    monkeypatch.setattr(waiting, "_POLL_SECONDS", 3600)
 
 
 def is_woken(app):
@@ -142,9 +142,25 @@ def test_through_pgbouncer_runs_complete_promptly_and_no_session_is_left_listeni
         for each in app, sender:
             each.step(lambda: {"ran": True}, name="noop")
         flow = sender.workflow("w").then("noop")
+
+        @app.step
+        def spell(number, ctx):
+            ctx.emit(number)
+
+        @app.workflow("chat").as_code
+        async def chat(run, state):
+            while True:
+                message = await run.receive("say")
+                await run.step(spell, message.payload)
+                message.reply(message.payload)
+
         with Worker(app):
-            for _ in range(5):
+            for number in range(5):
                 assert sender.result(flow.dispatch(), 60) == {"ran": True}
+                session = sender.session("chat", "one")
+                assert sender.wait_for_reply(sender.signal(session, "say", number), 60) == number
+                chunks = sender.stream(sender.signal(session, "say", -number))
+                assert [chunk.value for chunk in chunks] == [-number]
         pooled = with_port(url, bouncer.port)
         for _ in range(5):
             assert execute(pooled, "SELECT pg_listening_channels()") == []

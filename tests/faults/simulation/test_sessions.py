@@ -38,7 +38,7 @@ def a_wait_is_not_told_of_mail_that_came_before_it(patch):
 
 
 def the_newest_message_is_taken_first(patch):
-    def newest(reader, session_id, after):
+    def newest(reader, session_id, after, before_long):
         text = "SELECT number, body FROM reins_mailbox WHERE session_id = :id AND unread_by IS NULL"
         rows = [] if any(after.values()) else sorted(reader.query(text, {"id": session_id}))[-1:]
         return [mailbox.Queued(at, mailbox.unpacked(session_id, body), False) for at, body in rows]
