@@ -1,10 +1,11 @@
 """Following a run's stream, or one message's part of it, in a thread or in a coroutine."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable, Iterator
 from contextlib import aclosing, closing
+from copy import copy
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Self
 
 from ...domain import arguments
 from ...domain.run.aggregate import Run
@@ -18,23 +19,29 @@ from .replies import ReceiptWatch
 
 
 class ChunkStream:
-    """Read it with `async for`. Awaiting it gives a list, once the stream has ended."""
+    """An async iterator. Awaiting it gives a list, once the stream has ended."""
 
     def __init__(self, runtime: Runtime, source: object, after: int) -> None:
         self._followers, self._database = runtime.followers, runtime.database
         self._after = arguments.count(after, "after", least=0)
         self._source: Source = (_Answer if is_receipt(source) else _WholeRun)(runtime, source)
+        self._chunks: AsyncGenerator[Chunk, None] | None = None
 
     def __iter__(self) -> Iterator[Chunk]:
         with closing(self.batches(self.begin())) as batches:
             for batch in batches:
                 yield from batch
 
-    async def __aiter__(self) -> AsyncIterator[Chunk]:
-        async with aclosing(self.batches_async(await asyncio.to_thread(self.begin))) as batches:
-            async for batch in batches:
-                for chunk in batch:
-                    yield chunk
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[Chunk]:
+        self._chunks = self._chunks or _each(copy(self))  # A cycle would put off its closing.
+        return anext(self._chunks)
+
+    async def aclose(self) -> None:
+        if self._chunks:
+            await self._chunks.aclose()
 
     def __await__(self) -> Generator[Any, None, list[Chunk]]:
         return self._listed().__await__()
@@ -71,6 +78,13 @@ class ChunkStream:
 
     async def _listed(self) -> list[Chunk]:
         return [chunk async for chunk in self]
+
+
+async def _each(stream: ChunkStream) -> AsyncGenerator[Chunk, None]:
+    async with aclosing(stream.batches_async(await asyncio.to_thread(stream.begin))) as batches:
+        async for batch in batches:
+            for chunk in batch:
+                yield chunk
 
 
 def _chunks_of(batch: Batch) -> Iterable[Chunk]:

@@ -93,7 +93,11 @@ class Cursor:
     def _waiting(self, run: Run, wait: Wait) -> Chunk:
         self._waits_told = min(self._waits_told + 1, _MOST_WAITS)
         position = self.number * _PER_NUMBER + self._waits_told * _PER_WAIT + wait.visit % _PER_WAIT
-        value = {"reason": wait.reason, "message": wait.message}
+        value = {
+            "reason": wait.reason,
+            "message": wait.message,
+            "shared_budget": wait.shared_budget,
+        }
         return Chunk(position, "waiting", wait.step, key(run, wait.visit, wait.task), value)
 
 

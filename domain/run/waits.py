@@ -16,6 +16,7 @@ class Wait(NamedTuple):
     step: str
     reason: str
     message: str
+    shared_budget: str | None = None
 
 
 def waits(run: Run) -> list[Wait]:
@@ -39,4 +40,6 @@ def _all(run: Run) -> Iterator[Wait]:
 
 
 def _for_budget(visit: int, task: int, step: str, gate: meters.Gate) -> Wait:
-    return Wait(visit, task, step, "budget", f"{step!r} is waiting for room in {gate}.")
+    kind, owner = meters.kind_and_owner(gate.meter)
+    message = f"{step!r} is waiting for room in {gate}."
+    return Wait(visit, task, step, "budget", message, owner if kind == meters.SHARED else None)

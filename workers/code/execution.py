@@ -46,6 +46,8 @@ class Mismatch(Exception):
 class Execution:
     def __init__(self, run: Run, registry: Registry, main: "Main") -> None:
         self.run_id = run.id
+        self.addressee = run.progress.session.id if run.progress.session else run.id
+        """Whom its signals' receipts name."""
         self.seed = run.progress.origin.lineage.seed or run.id
         self.started_over_at = run.progress.started_over_at
         if self.started_over_at:

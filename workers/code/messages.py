@@ -37,10 +37,11 @@ class Replies:
 class Message(Generic[Payload]):
     """A signal whose sender may be waiting for a reply."""
 
-    __slots__ = ("_reply", "payload")
+    __slots__ = ("_reply", "payload", "receipt_id")
 
-    def __init__(self, payload: Payload, reply: Callable[[bytes], None]) -> None:
+    def __init__(self, payload: Payload, receipt_id: str, reply: Callable[[bytes], None]) -> None:
         self.payload = payload
+        self.receipt_id = receipt_id
         self._reply = reply
 
     def reply(self, value: object = None) -> None:

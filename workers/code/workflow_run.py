@@ -24,6 +24,7 @@ from ...domain.definitions.steps.signals import ABOUT, WaitForSignal
 from ...domain.run.aggregate import Run
 from ...domain.values import codec, ids
 from ...domain.values.ids import RunId
+from ...domain.values.receipts import ReceiptId
 from ...domain.values.state import State
 from ..telemetry import logs
 from .execution import Execution
@@ -86,8 +87,10 @@ class WorkflowRun(StepCalls):
         """As `wait_for_signal`, but the `Message` has a `reply` for whoever sent it."""
         execution, step = self._execution, self._signal_wait(name, timeout, model)
         outcome = execution.ask(Request(step.model_copy(update={"expects_reply": True})))
-        reply = partial(execution.reply, execution.requests.count)
-        return Message(_payload(await outcome, step.signal, model), reply)
+        visit = execution.requests.count
+        payload = _payload(await outcome, step.signal, model)
+        receipt = ReceiptId(execution.addressee, execution.replies.owed[visit])
+        return Message(payload, str(receipt), partial(execution.reply, visit))
 
     async def wait_for_decision(
         self, name: str = "decision", timeout: Duration | None = None, *, about: object = None

@@ -126,3 +126,18 @@ def test_a_fork_neither_answers_for_its_original_nor_joins_its_session(app, sand
     assert reply(receipt) == "A"
     assert app.signal(app.session(chat, "one"), "say", "b").run_id == receipt.run_id
     assert app.signal(fork_id, "say", "c").run_id == fork_id
+
+
+@pytest.mark.parametrize("is_session", [False, True])
+def test_a_message_knows_its_receipt(app, sandbox, shout, reply, is_session):
+    @app.workflow("w").as_code
+    async def w(run, state):
+        while True:
+            message = await run.receive("say")
+            message.reply([message.receipt_id, await run.step(shout, message.receipt_id)])
+
+    target = app.session(w, "one") if is_session else w.dispatch()
+    for key in (None, "key", None):
+        receipt = app.signal(target, "say", idempotency_key=key)
+        sandbox.run_until_idle()
+        assert reply(receipt) == [receipt.id, receipt.id.upper()]

@@ -132,3 +132,17 @@ def test_an_unknown_receipt_is_named(app, chat_of):
         list(app.stream(receipt_id))
     with pytest.raises(RunNotFoundError, match=r"no\.such"):
         app.stream("no.such")
+
+
+def test_an_async_stream_is_an_iterator_that_can_be_closed(app, sandbox, chat_of):
+    receipt = app.signal(chat_of(app.workflow("chat")).dispatch(), "say", "abc")
+    sandbox.run_until_idle()
+
+    async def read():
+        first, second = app.aio.stream(receipt), app.aio.stream(receipt.run_id)
+        await anext(second)
+        await second.aclose()
+        return [await anext(first), *[chunk async for chunk in first]], await anext(second, None)
+
+    chunks, after_closing = asyncio.run(read())
+    assert (outline(chunks), after_closing) == (["a", "b", "c"], None)

@@ -49,6 +49,7 @@ def test_a_step_that_waits_for_the_next_period_says_which_budget(app, sandbox, s
     assert screen.chunks[1].value == {
         "reason": "budget",
         "message": "'more' is waiting for room in the shared budget 'user:7'.",
+        "shared_budget": "user:7",
     }
 
 
