@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ...domain import arguments
-from ...domain.budgets import meters
+from ...domain.budgets import meters, templates
 from ...domain.commands import children, controls, settings
-from ...domain.errors import DatabaseError, DatabaseUnavailableError, RunStateError
+from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError, RunStateError
 from ...domain.run.aggregate import Run
 from ...domain.status import Status
 from ...domain.values import ids
@@ -32,10 +32,15 @@ def top_up(
     name = arguments.name(name, "The shared budget's name")
     key = arguments.idempotency_key(idempotency_key)
     runtime.catalog.require_shared_budgets([name])
-    allowed = meter_table.read(runtime.database, meters.meter(meters.SHARED, name)).reading.ceiling
+    reading = meter_table.read(runtime.database, meters.meter(meters.SHARED, name)).reading
+    if reading.template and name == templates.pattern_of(reading.template):
+        raise ArgumentError(
+            f"{name!r} is a template, and a top-up is for one budget. Name that budget, or give "
+            "them all more by setting the template again."
+        )
     runtime.store.change_setting(
         ids.stream_id("top_up", f"{name}\0{key or secrets.token_hex(16)}"),
-        lambda setting: settings.top_up(setting, name, allowed or 0, amount, reason, key),
+        lambda setting: settings.top_up(setting, name, reading.ceiling or 0, amount, reason, key),
     )
     for run_ids in stopped_runs.due_to_go_on(runtime.database, name):
         _continue_runs(runtime.store, name, run_ids)

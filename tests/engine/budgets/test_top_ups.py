@@ -134,6 +134,13 @@ def test_a_bad_top_up_changes_nothing(app, url):
     assert (limit(app), len(execute(url, "SELECT 1 FROM reins_events"))) == (5, 1)
 
 
+def test_a_template_takes_no_top_up(app):
+    app.set_budget_template("user:*", 5)
+    with pytest.raises(ArgumentError, match=r"'user:\*' is a template"):
+        app.top_up("user:*", 5)
+    assert app.list_shared_budgets() == []
+
+
 def test_a_setting_that_lands_after_midnight_leaves_the_new_day_alone(app, sandbox, flow):
     app.set_shared_budget("acme", 5, per="day")
     store = runtime_of(app).store
