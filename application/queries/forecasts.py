@@ -27,10 +27,18 @@ class Forecast:
     """What those went on to spend. Under a limit on the tree, their descendants count too."""
 
 
+Needs = defaultdict[str, list[int]]
+"""What each run cost and, for each limit, the least that it needed."""
+
+
 def forecast(
-    runtime: Runtime, workflow_name: str, since: datetime | None, limits: Mapping[str, object]
-) -> tuple[Forecast, dict[str, list[int]]]:
-    """Also gives what each run cost and, for each limit, the least that it needed."""
+    runtime: Runtime,
+    workflow_name: str,
+    since: datetime | None,
+    limits: Mapping[str, object],
+    *,
+    with_needs: bool = False,
+) -> tuple[Forecast, Needs]:
     name = arguments.name(workflow_name, "The workflow's name")
     since = arguments.optional(arguments.moment, since, "since")
     allowed = {
@@ -38,20 +46,26 @@ def forecast(
         for limit, amount in limits.items()
     }
     has_tree_limit = not allowed.keys() <= set(RUN_LIMITS)
-    stopped, saved, needs = 0, 0, defaultdict[str, list[int]](list)
+    runs, stopped, saved, needs = 0, 0, 0, Needs(list)
     for run_id, own in _ended_runs(runtime, name, since):
-        asked, total = own.asked, own.cost_units
-        if has_tree_limit:
-            asked, total = _of_tree([own, *_descendants(runtime, run_id)])
+        runs, asked, total = runs + 1, own.asked, own.cost_units
+        if has_tree_limit or with_needs:
+            tree = _of_tree([own, *_descendants(runtime, run_id)])
+            asked, total = tree if has_tree_limit else (asked, total)
+            if with_needs:
+                _note_needs(needs, own.cost_units, tree[0])
         refused = (each for each in asked if each.needed > allowed.get(each.limit, each.needed))
         if first := next(refused, None):
             stopped, saved = stopped + 1, saved + max(total - first.kept, 0)
-        peaks = Counter({SPENT: own.cost_units})
-        for each in asked:
-            peaks[each.limit] = max(peaks[each.limit], each.needed)
-        for limit in (SPENT, *(LIMITS if has_tree_limit else RUN_LIMITS)):
-            needs[limit].append(peaks[limit])
-    return Forecast(len(needs.get(SPENT, ())), stopped, saved), dict(needs)
+    return Forecast(runs, stopped, saved), needs
+
+
+def _note_needs(needs: Needs, cost_units: int, asked: list[Demand]) -> None:
+    peaks = Counter({SPENT: cost_units})
+    for each in asked:
+        peaks[each.limit] = max(peaks[each.limit], each.needed)
+    for limit in (SPENT, *LIMITS):
+        needs[limit].append(peaks[limit])
 
 
 def _ended_runs(

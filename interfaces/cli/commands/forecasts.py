@@ -47,7 +47,8 @@ def forecast(
     with connect(db) as app:
         for name in limits.keys() & COST_LIMITS:
             limits[name] = read_cost(app, limits[name], f"--{name.replace('_', '-')}")
-        outcome, needs = forecasts.forecast(runtime_of(app), workflow, since, limits)
+        runtime = runtime_of(app)
+        outcome, needs = forecasts.forecast(runtime, workflow, since, limits, with_needs=True)
         unit = cost_unit(app)
     figures = {name: _percentiles(sorted(values)) for name, values in needs.items()}
     if as_json:

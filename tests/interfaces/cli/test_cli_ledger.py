@@ -98,3 +98,12 @@ def test_a_forecast_gives_each_budgets_percentiles(bare, spend):
     }
     assert "max_cost_units 40000 50000 50000 50000" in bare(*command).rows
     assert "No ended runs" in bare("budget", "forecast", "waits").err
+
+
+def test_a_forecast_says_what_whole_trees_needed(bare, local):
+    child = local.workflow("child").then(local.step(lambda: None, name="work", cost_units=4))
+    head = local.workflow("head").start_workflows("items", child).wait_for_workflows()
+    head.dispatch({"items": [1, 2, 3]})
+    Worker(local).run_until_idle()
+    rows = bare("budget", "forecast", "head").rows
+    assert {"max_tree_cost_units 12 12 12 12", "max_tree_workflows 3 3 3 3"} <= set(rows)
