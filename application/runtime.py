@@ -13,7 +13,7 @@ from ..domain.values import ids
 from ..domain.values.ids import RunId
 from ..infrastructure import fork_safety
 from ..infrastructure.database import keys
-from ..infrastructure.database.writes import turn_after
+from ..infrastructure.database.writes import Write, turn_after
 from ..infrastructure.projections import meter_table
 from ..infrastructure.store import Store, open_database
 from . import options
@@ -89,8 +89,16 @@ class Runtime:
     def load(self, run_id: RunId) -> Run:
         return self.inbox.load(ids.run_id(run_id)).run
 
-    def change(self, run_id: RunId, decide: Callable[[Run], object]) -> Run:
-        """Load, decide and commit. If another writer got there first, catch up and decide again."""
+    def change(
+        self,
+        run_id: RunId,
+        decide: Callable[[Run], object],
+        guard: Callable[[Write], None] = lambda write: None,
+    ) -> Run:
+        """Load, decide and commit. If another writer got there first, catch up and decide again.
+
+        `guard` adds to the write the conditions on which the decision rests, besides its run.
+        """
         run_id, holder, known = ids.run_id(run_id), secrets.token_hex(8), None
         for conflicts, write in enumerate(self.store.writer.tries()):
             is_distrusted = conflicts % _CONFLICTS_BEFORE_RELOAD == 0  # It may have been purged.
@@ -105,4 +113,5 @@ class Runtime:
                 if run.progress.session:
                     starting.follow(self.store, tracked, write)
                 tracked.save(write, turn=turn_after(conflicts, holder, self.clock.seconds()))
+                guard(write)
         return run

@@ -1,32 +1,40 @@
 """Putting a hold's charge right. It goes by the run's events, which are ahead of the ledger."""
 
+from collections.abc import Iterator
 from itertools import takewhile
 
 from ...domain import arguments
 from ...domain.budgets import ledger
 from ...domain.budgets.ledger import Charge
+from ...domain.budgets.meters import Reading
 from ...domain.commands import corrections
+from ...domain.commands.warnings import Premise
 from ...domain.errors import ArgumentError, RunStateError
 from ...domain.events.lifecycle import Dispatched
+from ...domain.events.tasks import HoldOverrun
 from ...domain.run.aggregate import Run, RunEvent
+from ...infrastructure.commit import budget_warnings
+from ...infrastructure.database.writes import Write
 from ...infrastructure.event_log import paging
-from ...infrastructure.ledger import reading
 from ...infrastructure.ledger.postings import Book, Posting
+from ...infrastructure.ledger.reading import as_charge
 from ...infrastructure.maintenance import budget_periods
+from ...infrastructure.projections import meter_table
 from ...infrastructure.statistics.tallies import Tallies, Trail
 from ..runtime import Runtime
 
 
 def correct_charge(runtime: Runtime, charge_id: str, cost_units: int, reason: str) -> None:
     run_id, number = ledger.run_and_number(charge_id)
-    cost_units, reason = (
-        arguments.count(cost_units, "cost_units", least=0),
-        arguments.reason(reason),
-    )
+    cost_units = arguments.count(cost_units, "cost_units", least=0)
+    reason, readings = arguments.reason(reason), dict[str, Reading]()
 
     def decide(run: Run) -> None:
-        charge, overrun = _hold(runtime, run, number)
-        times = charge.at.timestamp(), run.now.timestamp()
+        charge = _hold(runtime, run, number)
+        overrun = _overrun(runtime, run, number) if charge.estimated else 0
+        # The clock is read after them, so a period that is found open is the one that they had.
+        readings.update(meter_table.read_readings(runtime.database, run.cost_meters))
+        times = charge.at.timestamp(), runtime.clock.seconds()
         closed = [
             name
             for name in charge.shared_budgets
@@ -34,33 +42,45 @@ def correct_charge(runtime: Runtime, charge_id: str, cost_units: int, reason: st
         ]
         corrections.correct(run, charge, overrun, cost_units, reason, closed)
 
-    runtime.change(run_id, decide)
+    def in_those_periods(write: Write) -> None:
+        """Or a refund that is decided just before midnight would be the new day's to spend."""
+        for name in readings.keys() & {draw["meter"] for draw in write.rows.get("draws", ())}:
+            if (reading := readings[name]).frees_at:
+                budget_warnings.require(write, Premise(name, reading.ceiling, reading.frees_at))
+
+    runtime.change(run_id, decide, in_those_periods)
 
 
-def _hold(runtime: Runtime, run: Run, number: int) -> tuple[Charge, int]:
-    """The hold as it was first charged, and what its handler settled above that afterwards."""
+def _hold(runtime: Runtime, run: Run, number: int) -> Charge:
+    """As it was first charged."""
     (first,) = runtime.store.runs.history(run.id, up_to=1)
     assert isinstance(first, Dispatched)
-    trail, book = Trail.before(first, run.definition), Book()
-    postings = book.postings.setdefault((run.id, trail.account), [])
-    entries, hold = paging.stream(runtime.database, run.id, after=number - 1), None
-    for entry in takewhile(lambda entry: entry.version <= run.version, entries):
-        event, known = entry.event(runtime.database), len(postings)
-        assert isinstance(event, RunEvent)
+    trail, book, found = Trail.before(first, run.definition), Book(), None
+    for event in _events(runtime, run, number - 1):
         trail.follow(event, Tallies(), book)
-        hold = hold or next((each for each in postings[known:] if each.number == number), None)
-        if number not in trail.holds and not (hold and hold.estimated):
+        if number not in trail.holds:
+            postings = book.postings.get((run.id, trail.account), ())
+            found = next((each for each in postings if each.number == number), None)
             break
-    _require_hold(run, number, hold, is_open=number in trail.holds)
-    assert hold
-    corrected = sum(each.cost_units for each in postings if each.corrects == number)
-    overrun = corrected - run.progress.corrections.get(number, 0) if hold.estimated else 0
-    return reading.as_charge(
-        run.id, trail.account, hold, book.label_sets.get(hold.labels, {})
-    ), overrun
+    hold = _require_hold(run, number, found, is_open=number in trail.holds)
+    return as_charge(run.id, trail.account, hold, book.label_sets.get(hold.labels, {}))
 
 
-def _require_hold(run: Run, number: int, found: Posting | None, *, is_open: bool) -> None:
+def _overrun(runtime: Runtime, run: Run, number: int) -> int:
+    """What the hold's handler settled above it, after it had been charged in full."""
+    events = _events(runtime, run, number, HoldOverrun.TOPIC)
+    return sum(e.cost_units for e in events if isinstance(e, HoldOverrun) and e.hold == number)
+
+
+def _events(runtime: Runtime, run: Run, after: int, topic: str = "") -> Iterator[RunEvent]:
+    entries = paging.stream(runtime.database, run.id, after, topic)
+    for entry in takewhile(lambda entry: entry.version <= run.version, entries):
+        event = entry.event(runtime.database)
+        assert isinstance(event, RunEvent)
+        yield event
+
+
+def _require_hold(run: Run, number: int, found: Posting | None, *, is_open: bool) -> Posting:
     charge_id = ledger.charge_id(run.id, number)
     if number <= run.progress.origin.lineage.version or not (found or is_open):
         raise ArgumentError(f"There is no charge {charge_id}.")
@@ -71,3 +91,4 @@ def _require_hold(run: Run, number: int, found: Posting | None, *, is_open: bool
         raise ArgumentError(f"{charge_id} is a correction. Correct its hold, {original}.")
     if found.kind == "step":
         raise ArgumentError(f"{charge_id} is a step's declared cost. Only a hold can be corrected.")
+    return found

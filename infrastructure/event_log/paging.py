@@ -84,11 +84,12 @@ def last_position(reader: Reader) -> int:
     return reader.fetch("last_position")[0][0] or 0
 
 
-def stream(reader: Reader, stream_id: str, after: int = 0) -> Iterator[Entry]:
-    """One stream's rows, in little memory however long it is."""
+def stream(reader: Reader, stream_id: str, after: int = 0, topic: str = "") -> Iterator[Entry]:
+    """One stream's rows, or those with one topic, in little memory however long it is."""
     wanted: dict[str, object] = {
         "id": stream_id,
         "after": after,
+        "topic": topic,
         "limit": _EVENTS_OF_A_STREAM_AT_ONCE,
     }
     while True:

@@ -16,4 +16,5 @@ WHERE e.notification_id > :after AND e.notification_id <= :up_to ORDER BY e.noti
 SELECT CAST(originator_id AS text), originator_version, topic,
     CASE WHEN length(state) <= 16384 THEN state END, notification_id
 FROM reins_events WHERE originator_id = :id AND originator_version > :after
+    AND (CAST(:topic AS text) = '' OR topic = :topic)
 ORDER BY originator_version LIMIT :limit

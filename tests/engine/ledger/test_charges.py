@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from reins import ArgumentError, Charge, RunNotFoundError, RunStateError, Worker
+from reins.domain.commands import corrections
 from reins.infrastructure.ledger import reading
 from reins.testing import make_context
 from support.waiting import eventually
@@ -97,6 +98,26 @@ def test_a_closed_period_never_changes(app, sandbox, spend):
     assert [*sums(app, "month").values()] == [31, 6 - 20]
     assert [budget.cost_units for budget in app.list_shared_budgets()] == [6, 17]
     assert spent(app, run_id) == 11
+
+
+@pytest.mark.parametrize("is_used_meanwhile", [False, True])
+def test_a_refund_that_is_decided_before_midnight_is_not_the_new_days_to_spend(
+    app, sandbox, spend, monkeypatch, is_used_meanwhile
+):
+    app.set_budget_template("user:*", 100, per="day")
+    hold = hold_of(app, spend((30, None, "a"), charge_to="user:7"))
+
+    def slowly(*arguments):
+        monkeypatch.undo()
+        corrections.correct(*arguments)
+        sandbox.jump(timedelta(hours=12))
+        if is_used_meanwhile:
+            spend(charge_to="user:7")
+
+    monkeypatch.setattr(corrections, "correct", slowly)
+    app.correct_charge(hold.id, 10)
+    assert app.shared_budget("user:7").cost_units == is_used_meanwhile
+    assert [*sums(app, "day").values()] == [31, is_used_meanwhile - 20]
 
 
 @pytest.mark.parametrize(("before", "after", "left"), [("day", None, 0), (None, "day", 11)])
