@@ -38,7 +38,7 @@ from .domain.status import Decision, Pending, RunSummary, Status, WorkflowStatus
 from .domain.values.receipts import Receipt
 from .domain.values.state import END
 from .workers.code.messages import Message
-from .workers.code.workflow_run import WorkflowRun
+from .workers.code.workflow_run import WorkflowRun, current_run
 from .workers.handlers.context import Context, Hold, current_context
 from .workers.telemetry.logs import RunIdFilter
 from .workers.worker import Worker
@@ -92,5 +92,6 @@ __all__ = [
     "WorkflowRun",
     "WorkflowStatus",
     "current_context",
+    "current_run",
     "usd",
 ]

@@ -127,6 +127,11 @@ class ChunkWriter:
             if not (emitter.has_ended or has_succeeded):
                 emitter.pieces, emitter.loss = None, emitter.loss or _closed()
             emitter.has_ended = True
+        self.flush(emitter, then)
+
+    def flush(self, emitter: Emitter, then: Then) -> None:
+        """`then` is called once all that the attempt has given is stored, or with why it is not."""
+        with self._lock:
             if emitter.is_used and not self._is_closed:
                 emitter.waiting += (then,)
                 self._ending[emitter] = None

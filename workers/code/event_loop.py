@@ -55,6 +55,8 @@ class Loop(asyncio.AbstractEventLoop):
         self.clock_readings = 0
         self.is_live = False
         """False while the function goes over what it has done before, or is being unwound."""
+        self.run: Callable[[], Any] = lambda: None
+        """Gives the function's `run`. It is a weak reference, or each run would leave a cycle."""
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self._number = zlib.crc32(seed.encode())
         self._requests = requests

@@ -1,5 +1,7 @@
 """`run`, the first argument of a workflow written as code."""
 
+import asyncio
+import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -27,6 +29,7 @@ from ...domain.values.ids import RunId
 from ...domain.values.receipts import ReceiptId
 from ...domain.values.state import State
 from ..telemetry import logs
+from .event_loop import Loop
 from .execution import Execution
 from .messages import Message
 from .requests import ITEMS, Request
@@ -45,6 +48,11 @@ class WorkflowRun(StepCalls):
     @property
     def id(self) -> str:
         return self._execution.run_id
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether the function has been here before. Only logs and traces may depend on it."""
+        return not self._execution.loop.is_live
 
     def options(self, **given: Unpack[StepOptions]) -> StepCalls:
         """Its `step` and `for_each` use these in place of the handler's name and options."""
@@ -164,6 +172,12 @@ class WorkflowRun(StepCalls):
         return self._random
 
 
+def current_run() -> WorkflowRun | None:
+    """The `run` of the workflow's function that is calling, or None anywhere else."""
+    loop = asyncio._get_running_loop()
+    return loop.run() if isinstance(loop, Loop) else None
+
+
 def _payload(encoded: bytes, signal: str, model: type | None) -> Any:
     if model is None:
         return codec.decode(encoded)
@@ -177,7 +191,8 @@ def new_execution(run: Run, registry: Registry) -> Execution:
         logs.current_run_id.set(execution.run_id)
         converter, data = _state_converter(function), state.decoded()
         given = converter.stored(data, state.notes()) if converter else data
-        return await function(WorkflowRun(execution), given)
+        execution.loop.run = weakref.ref(own := WorkflowRun(execution))
+        return await function(own, given)
 
     return Execution(run, registry, main)
 

@@ -74,6 +74,10 @@ class Context:
         """Add a value to the run's stream. It returns at once. A failed attempt's are reset."""
         self._output.emit(value)
 
+    async def flush(self) -> None:
+        """Wait until the latest checkpoint, and all that was emitted, are stored."""
+        await self._output.flush()
+
     def spend(self, up_to: int, labels: Mapping[str, str] | None = None) -> "Hold":
         """Set cost units aside, durably, for the length of a `with` or `async with` block.
 

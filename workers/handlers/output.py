@@ -1,9 +1,12 @@
 """What a handler emits and notes while it works."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
+from ...domain.errors import ReinsError
 from ...domain.values import codec
 from ...infrastructure.chunks.writer import ChunkWriter, Emitter, Then
 
@@ -25,6 +28,9 @@ class Output(ABC):
     def checkpoint(self, value: object) -> None:
         self._keep_checkpoint(codec.encode_data(value, "The checkpoint"))
 
+    async def flush(self) -> None:  # noqa: B027 (most outputs keep nothing back)
+        pass
+
     @abstractmethod
     def last_checkpoint(self) -> Any: ...
 
@@ -42,6 +48,13 @@ class StoredOutput(Output):
 
     def last_checkpoint(self) -> Any:
         return self._writer.earlier_checkpoint(self._emitter)
+
+    async def flush(self) -> None:
+        stored = Future[ReinsError | None]()
+        stored.set_running_or_notify_cancel()
+        self._writer.flush(self._emitter, stored.set_result)
+        if loss := await asyncio.wrap_future(stored):
+            raise loss
 
     def end(self, then: Then, *, has_succeeded: bool) -> None:
         self._writer.end(self._emitter, then, has_succeeded=has_succeeded)

@@ -107,3 +107,16 @@ def test_one_that_cannot_be_stored_is_refused_and_the_earlier_one_kept(app, run,
 
     run(app.workflow("w").then(count))
     assert calls == [None, "refused", 1]
+
+
+def test_after_a_flush_the_latest_is_stored(app, run, calls):
+    @app.step
+    async def count(ctx):
+        await ctx.flush()
+        for done in range(3):
+            ctx.checkpoint(done)
+            await ctx.flush()
+            calls.append(app.workflow_status(ctx.run_id).pending.checkpoint)
+
+    assert run(app.workflow("w").then(count)).status == "completed"
+    assert calls == [0, 1, 2]
