@@ -1,0 +1,1 @@
+"""What the adapters for agent libraries share. None of it is public."""

@@ -1,0 +1,153 @@
+"""Tools, MCP servers and sessions whose calls are steps."""
+
+import copy
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agents import (
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
+    FunctionTool,
+    LocalShellTool,
+    ShellTool,
+    Tool,
+    ToolOutputFileContent,
+    ToolOutputImage,
+    ToolOutputText,
+    UserError,
+)
+from agents.tool import resolve_function_tool_failure_error_function
+from mcp import types as mcp
+from pydantic_core import to_jsonable_python
+
+from ..agent_steps.steps import Call
+from .models import is_final
+from .settings import Settings, current_settings
+
+Invoke = Callable[[Any, str], Awaitable[Any]]
+
+_STRUCTURED = ToolOutputText | ToolOutputImage | ToolOutputFileContent
+
+
+def durable_tool(tool: Tool, agent: str, settings: Settings) -> Tool:
+    if isinstance(tool, ApplyPatchTool | ComputerTool | CustomTool | LocalShellTool) or (
+        isinstance(tool, ShellTool) and tool.executor
+    ):
+        raise UserError(
+            f"The {type(tool).__name__} of {agent!r} would run again on every replay. "
+            "In a Reins workflow, offer what it does as a function tool."
+        )
+    if not isinstance(tool, FunctionTool) or getattr(tool, "_is_agent_tool", False):
+        return tool  # The provider runs it, or it is an agent, whose own calls become steps.
+    twin = copy.copy(tool)
+    # The step goes inside the SDK's wrapper, which would tell the model of a budget's refusal.
+    is_wrapped = hasattr(twin.on_invoke_tool, "_invoke_tool_impl")
+    owner, name = (
+        (twin.on_invoke_tool, "_invoke_tool_impl") if is_wrapped else (twin, "on_invoke_tool")
+    )
+    setattr(owner, name, _as_step(getattr(owner, name), twin, agent, settings, is_wrapped))
+    return twin
+
+
+def _as_step(
+    invoke: Invoke, tool: FunctionTool, agent: str, settings: Settings, is_wrapped: bool
+) -> Invoke:
+    is_for_the_model = is_wrapped and resolve_function_tool_failure_error_function(tool) is not None
+    has_schema = getattr(tool, "output_json_schema", None) is not None
+    name = f"{agent}.tool.{tool.qualified_name}"
+
+    @functools.wraps(invoke)
+    async def call(ctx: Any, arguments: str) -> Any:
+        async def body() -> Any:
+            current_settings.set(settings)
+            output = await invoke(ctx, arguments)
+            return to_jsonable_python(output) if has_schema else _stored(output)
+
+        def given() -> object:
+            return getattr(ctx, "tool_call_id", None), arguments, ctx.turn_input
+
+        final = _always if is_for_the_model else is_final
+        return await Call(name, body, final, settings.tool_options, True, given).result()
+
+    return call
+
+
+def _always(error: Exception) -> bool:
+    """The SDK tells the model of the error, and the model decides whether to try again."""
+    return True
+
+
+def _stored(output: object) -> Any:
+    """Plain data for which the SDK gives the model just what it would for the output itself."""
+    parts = output if isinstance(output, list | tuple) else [output]
+    if any(isinstance(part, _STRUCTURED) for part in parts):
+        return to_jsonable_python(output, exclude_none=True, fallback=str)
+    return output if _is_plain(output) else str(output)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain(inner) for key, inner in value.items())
+    if type(value) is list:
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (str, int, float, bool)
+
+
+class DurableServer:
+    """An MCP server that is connected on the worker's event loop, as in the app's `lifespan`."""
+
+    def __init__(self, server: Any, agent: str, settings: Settings) -> None:
+        self._server = server
+        self._agent = agent
+        self._options = settings.tool_options
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_server"), name)
+
+    async def list_tools(self, *args: Any, **kwargs: Any) -> list[mcp.Tool]:
+        async def body() -> Any:
+            return [*map(_dumped, await self._server.list_tools(*args, **kwargs))]
+
+        call = Call(f"{self._agent}.list_tools", body, is_final, self._options)
+        return [*map(mcp.Tool.model_validate, await call.result())]
+
+    async def call_tool(self, tool_name: str, *args: Any, **kwargs: Any) -> mcp.CallToolResult:
+        async def body() -> Any:
+            return _dumped(await self._server.call_tool(tool_name, *args, **kwargs))
+
+        name = f"{self._agent}.tool.{tool_name}"
+        call = Call(name, body, is_final, self._options, given=lambda: args)
+        return mcp.CallToolResult.model_validate(await call.result())
+
+
+def _dumped(model: Any) -> Any:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class DurableSession:
+    """The SDK's memory of a conversation, which lies outside the run."""
+
+    def __init__(self, session: Any, agent: str) -> None:
+        self.session_id = session.session_id
+        self.session_settings = getattr(session, "session_settings", None)
+        self._session = session
+        self._agent = agent
+
+    async def get_items(self, limit: int | None = None) -> Any:
+        return await self._call("get_items", limit)
+
+    async def add_items(self, items: list[Any]) -> None:
+        await self._call("add_items", list(items))
+
+    async def pop_item(self) -> Any:
+        return await self._call("pop_item")
+
+    async def clear_session(self) -> None:
+        await self._call("clear_session")
+
+    async def _call(self, method: str, *args: object) -> Any:
+        body = functools.partial(getattr(self._session, method), *args)
+        name = f"{self._agent}.session.{method}"
+        return await Call(name, body, is_final, given=lambda: (self.session_id, args)).result()

@@ -1,0 +1,147 @@
+"""Each operation that pydantic-ai wants recorded, as a step."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from pydantic_ai import ModelHTTPError, ModelResponse, ModelRetry, RunContext, TextPart
+from pydantic_ai import durable_exec as durable
+from pydantic_ai.durable_exec._toolset import record_child_workflow_usage
+from pydantic_ai.exceptions import RetryModelRequest
+from pydantic_ai.messages import ModelMessage
+
+from reins import current_context
+
+from ..agent_steps import steps
+from ..agent_steps.steps import Call, Options
+
+Operation = durable.DurableOperation[Any, Any, Any]
+
+OPTIONS_KEY = "reins"
+"""Under this key, a tool's metadata has the options of its steps."""
+
+
+def is_final(error: Exception) -> bool:
+    if isinstance(error, ModelHTTPError):
+        return steps.is_rejection(error.status_code)
+    return durable.is_non_retryable(error) or isinstance(error, ModelRetry | RetryModelRequest)
+
+
+class _Apart:
+    """Tells pydantic-ai that steps do not share the workflow's event loop, or its connections."""
+
+    def dump(self, params: Any) -> Any:
+        return params
+
+    def load(self, payload: Any, *, runtime: object) -> Any:
+        return payload
+
+
+class _Transports(durable.ParameterTransports):
+    def dynamic_get_tools(self, toolset: object) -> _Apart:
+        return _Apart()
+
+
+@dataclass
+class Backend(durable.DurableOperationBackend[Options]):
+    agent: str
+    model_options: Options
+    tool_options: Options
+
+    parameter_transports = _Transports()
+
+    def bind(self, operation: Operation) -> "_Bound":
+        return _Bound(self, operation)
+
+    def config_for_tool(
+        self, operation: Operation, *, tool: Any, tool_name: str
+    ) -> Options | Literal[False]:
+        own = (tool.tool_def.metadata or {}).get(OPTIONS_KEY) if tool else None
+        return {**self.tool_options, **steps.checked(own, f"The metadata of {tool_name!r}")}
+
+    def registrations(self) -> Sequence[Any]:
+        return ()
+
+    def execution_attempt(self) -> int:
+        ctx = current_context()
+        return ctx.attempt if ctx else 1
+
+
+class _Bound:
+    def __init__(self, backend: Backend, operation: Operation) -> None:
+        self._backend = backend
+        self.operation = operation
+
+    async def __call__(self, params: Any, *, config: Any = None) -> Any:
+        backend, operation = self._backend, self.operation
+        name = f"{backend.agent}.{_name(operation.operation_id, params)}"
+        is_tool = isinstance(operation.operation_id, durable.ToolsetCallToolId)
+        is_request = isinstance(operation.operation_id, durable.ModelRequestId)
+        if is_request:  # A worker that drops the run unwinds the agent, which edits this list.
+            params = replace(params, messages=list(params.messages))
+
+        async def body() -> Any:
+            with durable.durable_unit_scope():
+                result = await (self._call_tool if is_tool else operation.handler)(params)
+            if is_request and not operation.operation_id.streaming:  # type: ignore[union-attr]
+                _emit_whole(result)
+            return operation.result_codec.dump(result)
+
+        options = backend.model_options if operation.config_role == "model" else config
+        given = partial(_given, params) if is_tool or is_request else None
+        stored = await Call(name, body, is_final, options, is_tool, given).result()
+        return operation.result_codec.load(stored)
+
+    async def _call_tool(self, params: Any) -> Any:
+        """What an agent inside the tool uses goes into the result, so that a replay counts it."""
+        ctx: RunContext[Any] = replace(params.ctx, usage=copy(params.ctx.usage))
+        call = self.operation.handler(replace(params, ctx=ctx))
+        return await record_child_workflow_usage(ctx, call)
+
+
+def _emit_whole(response: ModelResponse) -> None:
+    for part in response.parts:
+        if isinstance(part, TextPart):
+            steps.emit(part.content)
+
+
+def _name(operation: durable.DurableOperationId, params: Any) -> str:
+    """Histories hold these names, so none can change."""
+    match operation:
+        case durable.ModelRequestId():
+            return "model"
+        case durable.ToolsetCallToolId():
+            return f"tool.{params.name}"
+        case durable.ToolsetValidateToolArgumentsId():
+            return f"validate.{params.name}"
+        case durable.CapabilityOperationId():
+            return f"capability.{operation.capability_id}.{operation.operation}"
+        case _:
+            return _OTHER_NAMES.get(type(operation), type(operation).__name__)
+
+
+_OTHER_NAMES: dict[type, str] = {
+    durable.ToolsetGetToolsId: "list_tools",
+    durable.ToolsetGetInstructionsId: "instructions",
+    durable.EventStreamHandlerId: "event",
+    durable.ModelCompactMessagesId: "compact",
+    durable.ModelCountTokensId: "count_tokens",
+    durable.ModelCancelSuspendedResponseId: "cancel_response",
+}
+
+
+def _given(params: Any) -> object:
+    if isinstance(params, durable.ModelRequestParams):
+        return params.model_id, params.attempt, _contents(params.messages)
+    return params.ctx.tool_call_id, params.tool_args, _contents(params.ctx.messages)
+
+
+def _contents(messages: list[ModelMessage]) -> object:
+    """All but the times and ids that differ from one attempt to the next."""
+    return [
+        [getattr(message, "instructions", None)]
+        + [getattr(part, "content", None) or getattr(part, "args", None) for part in message.parts]
+        for message in messages
+    ]
