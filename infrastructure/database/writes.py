@@ -81,8 +81,12 @@ class Write:
 
 
 def merged(writes: Sequence[Write]) -> Write:
-    batch = Write(is_one_new_run=len(writes) == 1 and writes[0].is_one_new_run)
-    batch.is_one_new_run &= not writes[0].is_in_doubt
+    if len(writes) == 1 and "draws" not in (only := writes[0]).rows:
+        rows, is_new = only.rows.copy(), only.is_one_new_run and not only.is_in_doubt
+        return Write(
+            only.events, only.snapshots, rows, only.notices, only.claims, only.is_in_doubt, is_new
+        )
+    batch = Write()
     for write in writes:
         batch.is_in_doubt |= write.is_in_doubt
         batch.events += write.events

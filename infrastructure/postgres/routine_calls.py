@@ -1,6 +1,7 @@
 """Calling our routines through libpq itself. A cursor would add a tenth to a step's cost."""
 
 import re
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -30,9 +31,8 @@ class RoutineCall:
 
     def __call__(self, parameters: dict[str, object]) -> list[Any]:
         transformer, server = self._transformer, self._connection.pgconn
-        values = [parameters[name] for name in self._names]
-        wanted = [PyFormat.BINARY if type(each) is bytes else PyFormat.TEXT for each in values]
-        dumped = transformer.dump_sequence(values, wanted)
+        values = [*map(parameters.__getitem__, self._names)]
+        dumped = transformer.dump_sequence(values, _formats(*map(type, values)))
         if self._name:
             server.send_query_prepared(self._name, dumped, transformer.formats, pq.Format.BINARY)
         else:
@@ -51,3 +51,8 @@ class RoutineCall:
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise psycopg.errors.error_from_result(result)
         return results[-1]
+
+
+@cache
+def _formats(*types: type) -> list[PyFormat]:
+    return [PyFormat.BINARY if each is bytes else PyFormat.TEXT for each in types]

@@ -60,6 +60,8 @@ class Committer:
 
     def commit(self) -> None:
         """Send what can be sent, and act on the verdicts so far. An outage is raised."""
+        if self._pipeline.is_empty:
+            return
         self._pipeline.send(is_idle=not self._agenda.due)
         outage, opened = None, list[Attempt]()
         for decision, verdict in self._pipeline.take_verdicts():
