@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+from ...infrastructure.event_log.run_repository import Runs
 from ..handlers.attempt import Attempt
 from ..handlers.reports import Report, Timeout
 from .claims import POLL_SECONDS
@@ -11,10 +12,14 @@ from .run_cache import CachedRun, RunCache
 from .slots import Slots
 
 _LEAST_SECONDS_BETWEEN_CHECKS = 0.05
+_SECONDS_BETWEEN_CHECKS_PER_RUN = 250e-6
 
 
 class Agenda:
-    def __init__(self, cache: RunCache, slots: Slots, abandon: Callable[[Report], None]) -> None:
+    def __init__(
+        self, cache: RunCache, slots: Slots, abandon: Callable[[Report], None], runs: Runs
+    ) -> None:
+        self._runs = runs
         self._abandon = abandon
         self._cache = cache
         self._slots = slots
@@ -26,9 +31,9 @@ class Agenda:
         self._later: dict[str, tuple[float, CachedRun]] = {}
         self._deadlines: dict[Attempt, float] = {}
         self.checks = 0
-        """How many times the runs in hand have been due to be caught up."""
-        self._checked_at = time.monotonic()
-        self._check_at = self._checked_at + POLL_SECONDS
+        """How many times the runs in hand have been checked for news."""
+        self._earliest_check_at = time.monotonic() + _LEAST_SECONDS_BETWEEN_CHECKS
+        self._check_at = time.monotonic() + POLL_SECONDS
 
     def send(self, report: Report | None) -> None:
         """Any thread may call this. None only wakes the engine."""
@@ -42,6 +47,10 @@ class Agenda:
             self.due[cached.id] = cached
         if self._later:
             self._later.pop(cached.id, None)
+
+    def catch_up(self, cached: CachedRun) -> None:
+        cached.is_stale = True
+        self.add(cached)
 
     def add_later(self, cached: CachedRun, seconds: float) -> None:
         self._later[cached.id] = time.monotonic() + seconds, cached
@@ -58,7 +67,7 @@ class Agenda:
 
     def check_soon(self) -> None:
         """Somewhere an attempt was closed from outside, and it may be one of ours."""
-        self._check_at = min(self._check_at, self._checked_at + _LEAST_SECONDS_BETWEEN_CHECKS)
+        self._check_at = min(self._check_at, self._earliest_check_at)
         self.send(None)
 
     def collect(self, until: float, *, least_due: float) -> None:
@@ -106,9 +115,18 @@ class Agenda:
         for cached in [cached for at, cached in self._later.values() if at <= now]:
             self.add(cached)
         if now >= self._check_at:
-            self._checked_at, self._check_at = now, now + POLL_SECONDS
-            self.checks += 1
-            for cached in self._cache.in_hand.values():
-                if not cached.waiting:  # The waiting room checks those, for far less.
-                    cached.is_stale = True
-                    self.add(cached)
+            self._check(now)
+
+    def _check(self, now: float) -> None:
+        """A run whose handlers are at work is decided again only if its stream has grown."""
+        in_hand, versions = self._cache.in_hand, {}
+        pause = max(len(in_hand) * _SECONDS_BETWEEN_CHECKS_PER_RUN, _LEAST_SECONDS_BETWEEN_CHECKS)
+        self._earliest_check_at, self._check_at = now + pause, now + POLL_SECONDS
+        self.checks += 1
+        for cached in in_hand.values():
+            if cached.tracked and cached.attempts and not (cached.is_busy or cached.is_stale):
+                versions[cached.id] = cached.tracked.run.version
+            elif cached.is_stale or not cached.waiting:
+                self.catch_up(cached)
+        for run_id in sorted(self._runs.moved_on(versions)) if versions else ():
+            self.catch_up(in_hand[run_id])

@@ -59,7 +59,7 @@ class Engine:
         self.cache = RunCache()
         self.slots = Slots(settings)
         self._late = LateSettlements(runtime)
-        self.agenda = Agenda(self.cache, self.slots, self._late.abandon)
+        self.agenda = Agenda(self.cache, self.slots, self._late.abandon, self._store.runs)
         self.stragglers = Stragglers(self.agenda)
         self.claims = Claims(self._store.database, settings)
         self._chunks = ChunkWriter(self._store)

@@ -5,7 +5,7 @@ then decided again.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -21,8 +21,6 @@ from .line_watch import LineWatch, Wait
 from .run_cache import CachedRun, RunCache
 from .slots import Slots
 
-_CHECK_SECONDS_PER_RUN = 250e-6
-
 
 class _Waiter(NamedTuple):
     cached: CachedRun
@@ -34,7 +32,6 @@ class WaitingRoom:
     def __init__(
         self, store: Store, cache: RunCache, slots: Slots, agenda: Agenda, concurrency: int
     ) -> None:
-        self._store = store
         self._cache = cache
         self._slots = slots
         self._agenda = agenda
@@ -42,7 +39,6 @@ class WaitingRoom:
         self._waiters: dict[Wait, _Waiter] = {}
         self._called: dict[Wait, WayOut | None] = {}
         self._checks_seen = 0
-        self._check_at = 0.0
 
     @property
     def due_at(self) -> float:
@@ -50,16 +46,18 @@ class WaitingRoom:
             return float("inf")
         if self._called and self._slots.unused > 0:
             return 0.0
-        is_check_due = self._checks_seen != self._agenda.checks
-        return min(self._watch.due_at, self._check_at) if is_check_due else self._watch.due_at
+        return self._watch.due_at if self._checks_seen == self._agenda.checks else 0.0
 
     def look(self) -> None:
         if not self._waiters:
             return
-        if self._checks_seen != self._agenda.checks and time.monotonic() >= self._check_at:
-            self._check()
+        if self._checks_seen != self._agenda.checks:
+            self._checks_seen = self._agenda.checks
+            self._watch.touch_all()
         if time.monotonic() >= self._watch.due_at:
-            self._catch_up(self._watch.changed_elsewhere())
+            for run_id in self._watch.changed_elsewhere():
+                if cached := self._cache.in_hand.get(run_id):
+                    self._agenda.catch_up(cached)
             for wait, way_out in self._watch.look():
                 if wait in self._waiters:
                     self._called[wait] = way_out
@@ -146,22 +144,6 @@ class WaitingRoom:
 
     def _has_slot(self, attempt: AttemptState) -> bool:
         return attempt not in self._slots.waiting
-
-    def _check(self) -> None:
-        """As the agenda does for other runs, but with no decision for one that has not changed."""
-        checks = self._agenda.checks
-        idle = {each.cached for each in self._waiters.values() if not each.cached.is_busy}
-        versions = {cached.id: cached.tracked.run.version for cached in idle if cached.tracked}
-        self._catch_up(sorted(self._store.runs.moved_on(versions)))
-        self._watch.touch_all()
-        self._checks_seen = checks
-        self._check_at = time.monotonic() + len(versions) * _CHECK_SECONDS_PER_RUN
-
-    def _catch_up(self, run_ids: Iterable[str]) -> None:
-        for run_id in run_ids:
-            if cached := self._cache.in_hand.get(run_id):
-                cached.is_stale = True
-                self._agenda.add(cached)
 
 
 def _is_at_work(attempt: AttemptState) -> bool:
