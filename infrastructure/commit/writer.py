@@ -4,7 +4,6 @@ Large writes pile up apart from the small ones, so that those never queue behind
 """
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +14,11 @@ from ..database.cut_short import CutShortError, WriteKeptOutError, WriteTooLarge
 from ..database.writes import Conflict, Write, merged
 from ..fork_safety import ForkAware
 from .calendars import Calendars
+from .gaps import Gap
 
 LARGE_BYTES = 256 * 1024
 MAX_BATCH_BYTES = 4 * 2**20
 
-_MOST_PAUSE_SECONDS = 0.1
 _MAX_BATCH_WRITES = 1000
 _MOST_BYTES_OF_A_SMALL_WRITE = 32 * 1024
 _BYTES_PER_ROW = 100
@@ -83,7 +82,7 @@ class Writer(ForkAware):
     def after_fork_in_child(self) -> None:
         self._small = [_Line() for _ in range(self._database.commits_at_once)]
         self._large = _Line()
-        self._next_large_at = 0.0
+        self._gap = Gap(self._database)
 
     def commit(self, write: Write) -> Conflict | None:
         (verdict,) = self.commit_each([write])
@@ -131,12 +130,12 @@ class Writer(ForkAware):
 
     def _send_large(self, jobs: list[_Job]) -> None:
         """Where there is one writer at a time, the others poll for its lock, and need a gap."""
-        time.sleep(max(self._next_large_at - time.monotonic(), 0))
-        began = time.monotonic()
-        self._send(jobs)
-        if self._database.commits_at_once == 1:
-            ended = time.monotonic()
-            self._next_large_at = ended + min((ended - began) / 2, _MOST_PAUSE_SECONDS)
+        if self._database.commits_at_once > 1:
+            self._send(jobs)
+            return
+        self._gap.wait()
+        with self._gap.earned():
+            self._send(jobs)
 
     def _send(self, jobs: list[_Job]) -> None:
         """Finish the jobs that were committed or in conflict. The rest are to be sent again."""
