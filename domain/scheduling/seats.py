@@ -13,7 +13,7 @@ from ..definitions.routing import Routing
 
 NO_TENANT = 0
 CROWD = 1
-"""The one seat of all the work that very many budgets let go at once, as they do at midnight."""
+"""The one seat of all the work that budgets let go at once: at midnight, or after a top-up."""
 SEVERAL = -1
 
 

@@ -55,12 +55,12 @@ BEGIN
     SELECT * FROM jsonb_to_recordset(batch -> 'stopped_runs') s(run_id uuid, meter text)
     ON CONFLICT (run_id) DO UPDATE SET meter = excluded.meter;
 
-    FOR t IN SELECT * FROM jsonb_to_recordset(batch -> 'top_ups') r(meter text, cost_units bigint, slot text) LOOP
+    FOR t IN SELECT * FROM jsonb_to_recordset(batch -> 'top_ups') r(meter text, cost_units bigint, slot text, seat bigint) LOOP
         UPDATE reins_meters SET ceiling = ceiling + t.cost_units, topped_up = topped_up + t.cost_units
         WHERE name = t.meter;
         UPDATE reins_waitlists SET due_at = least(due_at, now), looker = NULL WHERE meter = t.meter;
-        INSERT INTO reins_work (stream_id, since, priority, slot, lane)
-        SELECT run_id, now, 0, t.slot, '' FROM reins_stopped_runs WHERE meter IN (t.meter, '')
+        INSERT INTO reins_work (stream_id, since, priority, slot, lane, seat)
+        SELECT run_id, now, 0, t.slot, '', t.seat FROM reins_stopped_runs WHERE meter IN (t.meter, '')
         ON CONFLICT DO NOTHING;
     END LOOP;
 

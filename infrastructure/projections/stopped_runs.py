@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ...domain.budgets import meters
 from ...domain.commands import controls
 from ...domain.run.aggregate import Run
+from ...domain.scheduling import seats
 from ...domain.values import ids
 from ..database import wakeups
 from ..database.base import Database
@@ -34,7 +35,7 @@ def tell_of_top_up(write: Write, name: str, cost_units: int) -> None:
     nothing = dict.fromkeys(("spent", "reserved", "held", "permits"), 0)
     write.rows["draws"].append(nothing | {"meter": meter, "ceiling": None, "is_strict": False})
     row = {"meter": meter, "cost_units": cost_units, "slot": lanes.TOP_UP + name}
-    write.rows["top_ups"].append(row)
+    write.rows["top_ups"].append(row | {"seat": seats.CROWD})
     write.notices.add(wakeups.room_in(meter))
     write.notices.add((wakeups.WORK, wakeups.NEW_WORK))
 

@@ -195,8 +195,8 @@ INSERT OR REPLACE INTO reins_stopped_runs VALUES (:run_id, :meter)
 UPDATE reins_meters SET ceiling = ceiling + :cost_units, topped_up = topped_up + :cost_units WHERE name = :meter
 
 -- name: apply.top_ups.tell
-INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)
-SELECT run_id, :now, 0, :slot, '' FROM reins_stopped_runs WHERE meter IN (:meter, '')
+INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane, seat)
+SELECT run_id, :now, 0, :slot, '', :seat FROM reins_stopped_runs WHERE meter IN (:meter, '')
 
 -- name: apply.stopped_runs.overtaken
 INSERT OR IGNORE INTO reins_work (stream_id, since, priority, slot, lane)

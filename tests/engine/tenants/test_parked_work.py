@@ -6,7 +6,9 @@ import pytest
 from storage.projections.menagerie import differences
 
 from reins import Reins, Worker
+from reins.application.commands import topping_up
 from reins.application.reins import runtime_of
+from reins.infrastructure.database.claims import Wanted
 from reins.infrastructure.maintenance.rebuilding import rebuild
 from support.sql import execute
 
@@ -149,3 +151,21 @@ def test_a_rebuild_restores_parked_work(app, sandbox, url, park, calls, table):
 
     assert calls == ["a"]
     assert execute(url, "SELECT * FROM reins_waitlists") == []
+
+
+def test_the_runs_that_a_top_up_continues_take_one_turn(app, sandbox, job, monkeypatch):
+    app.set_shared_budget("a", 1)
+    app.dispatch_many(job, [{}] * 11, tenant="a", charge_to="a")
+    sandbox.run_until_idle()
+    with monkeypatch.context() as patch:  # As if the caller had died after its commit.
+        patch.setattr(topping_up.stopped_runs, "due_to_go_on", lambda *_: ())
+        app.top_up("a", 100)
+    timer = app.workflow("timer").delay(1).dispatch()
+    sandbox.jump(2)
+    database = runtime_of(app).database
+    now = database.clock.seconds()
+
+    claim = database.claim(Wanted([], 0, 4, "", "worker"), now, now + 1)
+
+    assert timer in [each.stream_id for each in claim.taken]
+    assert len(claim.taken) == 4
