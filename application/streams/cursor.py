@@ -81,8 +81,12 @@ class Cursor:
     def settle(self, run: Run, visits: range | None) -> list[Chunk]:
         """The reader has all that the run has emitted. Tell it of the waits that are new."""
         progress = run.progress
-        live = {*progress.step_runs, *(each.number for each in progress.failed_step_runs.values())}
-        self._shown = {token: visit for token, visit in self._shown.items() if visit in live}
+        failed = {each.number for each in progress.failed_step_runs.values()}
+        self._shown = {
+            token: visit
+            for token, visit in self._shown.items()
+            if visit in progress.step_runs or visit in failed
+        }
         now = [wait for wait in waits(run) if visits is None or wait.visit in visits]
         if (told := self._waits) is None:
             marks = [wait.visit % _PER_WAIT for wait in now]

@@ -180,7 +180,7 @@ def _passes_gates(
 
 def open_step_run(run: Run, ticket: Ticket) -> StepRun | None:
     """The ticket's step, if its attempt is still the open one."""
-    step_run = run.progress.step_runs.get(ticket.visit)
+    step_run = run.progress.step_runs.peek(ticket.visit)
     task = step_run.running.get(ticket.task) if step_run else None
     return step_run if task and task.token == ticket.token else None
 

@@ -4,7 +4,7 @@ A sender is there to be told, so a signal whose own transition would break a bud
 caller throws this run away unsaved.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from ..definitions.steps.base import Done
 from ..definitions.steps.flow import Delay
@@ -81,16 +81,17 @@ def _complete(run: Run, wait: StepRun, done: Done, payload: bytes) -> None:
         _check_width_of_next_step(run)
 
 
-def open_gates(run: Run) -> list[StepRun]:
+def open_gates(run: Run) -> Iterator[StepRun]:
     """Oldest first. There are none while a timeout that may have closed them awaits a worker."""
-    progress, step_runs = run.progress, run.progress.step_runs.values()
+    progress = run.progress
     if not run.is_active or 0 < progress.unread_since <= progress.last_timeout:
-        return []
-    timeouts = [each for each in step_runs if type(each.step) is Delay and each.step.is_timeout]
-    if any(_is_over(run, timeout) for timeout in timeouts):
-        return []
-    gates = [each for each in step_runs if isinstance(each.step, WaitForDecision)]
-    return [gate for gate in gates if not _is_over(run, gate)]
+        return
+    for timer in progress.step_runs.timeouts():
+        if type(timer.step) is Delay and timer.step.is_timeout and _is_over(run, timer):
+            return
+    for gate in progress.step_runs.awaiting_decisions():
+        if isinstance(gate.step, WaitForDecision) and not _is_over(run, gate):
+            yield gate
 
 
 def _is_over(run: Run, step_run: StepRun) -> bool:

@@ -30,7 +30,7 @@ def _shares(run: Run) -> dict[str, Amounts]:
         taken |= dict.fromkeys(run.cost_meters[len(origin.trees) :], share)
         for name, cost in progress.unmetered.items():
             taken[meters.meter(meters.SHARED, name)] = share.minus(Amounts(cost))
-    for step_run in progress.step_runs.running():
+    for step_run in progress.step_runs.running_in_groups():
         if not (step_run.running and any(call.is_grouped for call in step_run.step.calls())):
             continue
         for index in step_run.running:

@@ -8,6 +8,9 @@ from ..budgets.lines import CLOSED, Line, Place
 from ..budgets.meters import Amounts, Reading
 from .aggregate import Run
 
+MOST_WAITING = 150
+"""Of one run's calls of one handler. More would only lengthen the line for everyone else."""
+
 
 def own_reading(run: Run) -> Reading:
     """The run's own budget as its holds see it, for which declared costs are as good as spent."""
@@ -16,11 +19,19 @@ def own_reading(run: Run) -> Reading:
     return Reading(amounts, budget.limits.get("max_cost_units"), line=Line(in_own_line(run)))
 
 
-def leaves_room(run: Run, cost_units: int) -> bool:
-    """Whether a step of this cost would leave what its own budget keeps free for waiting holds."""
+def leaves_room(run: Run, handler: str, cost_units: int) -> bool:
+    """Whether a call may start beside the run's waiting holds, for which its budget keeps room."""
     waiting, room = run.progress.waiting_holds, own_reading(run).room
+    if len(waiting) >= MOST_WAITING and _waiting_attempts(run, handler) >= MOST_WAITING:
+        return False
     kept_free = max([hold.kept_free.get(meters.OWN_COST, 0) for hold in waiting.values()])
     return kept_free != CLOSED and (not cost_units or cost_units + kept_free <= room.at_best)
+
+
+def _waiting_attempts(run: Run, handler: str) -> int:
+    tasks = {(hold.visit, hold.task) for hold in run.progress.waiting_holds.values()}
+    found = ((run.progress.step_runs.peek(visit), task) for visit, task in tasks)
+    return sum([bool(each and each.call(task).handler == handler) for each, task in found])
 
 
 def line_name(run_id: str, budget: str) -> str:

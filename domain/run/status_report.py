@@ -43,7 +43,7 @@ def status_of(run: Run) -> WorkflowStatus:
 def _decisions(run: Run) -> list[Decision]:
     return [
         decision_at(run, step_run)
-        for step_run in run.progress.step_runs.values()
+        for step_run in run.progress.step_runs.awaiting_decisions()
         if isinstance(step_run.step, WaitForDecision) and not step_run.outputs
     ]
 

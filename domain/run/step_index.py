@@ -13,7 +13,8 @@ from typing import Any
 
 from ..definitions.steps.base import Step
 from ..definitions.steps.children import ChildWait, Starter
-from ..definitions.steps.signals import SignalWait
+from ..definitions.steps.flow import Delay
+from ..definitions.steps.signals import SignalWait, WaitForDecision
 from ..errors import BudgetExceededError, ReinsError
 from .progress import Progress
 from .shelf import NO_TIME, Card, Group, Shelf
@@ -29,6 +30,10 @@ class On(Enum):
     """The shelves."""
 
     RUNNING = auto()
+    RUNNING_IN_GROUPS = auto()
+    HELD_BACK = auto()
+    DECISIONS = auto()
+    TIMEOUTS = auto()
     TASKS = auto()
     """By all that decides whether a task may start, so that a group's first speaks for it."""
     ENDS = auto()
@@ -89,6 +94,9 @@ class IndexedStepRuns(StepRuns):
     def get(self, number: int) -> StepRun | None:  # type: ignore[override]
         return self[number] if number in self else None  # noqa: SIM401 (this is `get`)
 
+    def peek(self, number: int) -> StepRun | None:
+        return self._own(number) if number in self else None
+
     def values(self) -> list[StepRun]:  # type: ignore[override]
         return [self[number] for number in self]
 
@@ -113,6 +121,18 @@ class IndexedStepRuns(StepRuns):
 
     def running(self) -> list[StepRun]:
         return self._steps(self._on(On.RUNNING))
+
+    def running_in_groups(self) -> list[StepRun]:
+        return self._steps(self._on(On.RUNNING_IN_GROUPS))
+
+    def held_back(self) -> list[StepRun]:
+        return self._steps(self._on(On.HELD_BACK))
+
+    def awaiting_decisions(self) -> list[StepRun]:
+        return self._steps(self._on(On.DECISIONS))
+
+    def timeouts(self) -> list[StepRun]:
+        return self._steps(self._on(On.TIMEOUTS))
 
     def with_due_work(self) -> list[StepRun]:
         firsts = [*self._on(On.TASKS).firsts(), *self._on(On.STARTING)[:1]]
@@ -218,12 +238,10 @@ class IndexedStepRuns(StepRuns):
     def _places(self, step_run: StepRun, rank: int) -> Iterator[tuple[On, Group, datetime | None]]:
         step = step_run.step
         yield On.STATUSES, (bool(step.calls()), step.status), None
-        if step_run.running:
-            yield On.RUNNING, (), None
+        for on in _plain_shelves(step_run):
+            yield on, (), None
         for index, at in step_run.next_tasks():
             yield On.TASKS, _task_group(step_run, index), at
-        if step_run.backdated_on:
-            yield On.BACKDATED, (), None
         if not step_run.has_begun and step.begins_with_a_worker():
             yield On.UNBEGUN, (), step_run.entered_at
         if step_run.child_indexes and isinstance(step, ChildWait):
@@ -265,6 +283,23 @@ class IndexedStepRuns(StepRuns):
             yield On.UNTIMED_ENDS, (), None
         elif work := step_run.unpaid_work():
             yield On.UNPAID, (work,), None
+
+
+def _plain_shelves(step_run: StepRun) -> Iterator[On]:
+    """Those that have neither groups nor times."""
+    step = step_run.step
+    if step_run.running:
+        yield On.RUNNING
+        if any(call.is_grouped for call in step.calls()):
+            yield On.RUNNING_IN_GROUPS
+    if step_run.gates:
+        yield On.HELD_BACK
+    if step_run.backdated_on:
+        yield On.BACKDATED
+    if type(step) is WaitForDecision:
+        yield On.DECISIONS
+    if type(step) is Delay and step.is_timeout:
+        yield On.TIMEOUTS
 
 
 def _task_group(step_run: StepRun, index: int) -> Group:

@@ -19,8 +19,27 @@ class StepRuns(dict[int, StepRun]):
 
     __slots__ = ()
 
+    def peek(self, number: int) -> StepRun | None:
+        """For one who will not change it."""
+        return self.get(number)
+
     def running(self) -> Iterable[StepRun]:
         """Those with an open attempt."""
+        return self.values()
+
+    def running_in_groups(self) -> Iterable[StepRun]:
+        """Those with an open attempt that counts towards a limit on its handler."""
+        return self.values()
+
+    def held_back(self) -> Iterable[StepRun]:
+        """Those that a meter has kept from starting a task."""
+        return self.values()
+
+    def awaiting_decisions(self) -> Iterable[StepRun]:
+        return self.values()
+
+    def timeouts(self) -> Iterable[StepRun]:
+        """The timers that stand for a function's timeouts."""
         return self.values()
 
     def with_due_work(self) -> Iterable[StepRun]:

@@ -25,17 +25,20 @@ def waits(run: Run) -> list[Wait]:
 
 
 def _all(run: Run) -> Iterator[Wait]:
-    for visit, step_run in run.progress.step_runs.items():
-        step = step_run.step
+    step_runs = run.progress.step_runs
+    for step_run in step_runs.awaiting_decisions():
+        visit, step = step_run.number, step_run.step
         if isinstance(step, WaitForDecision) and not step_run.outputs:
             message = step.pending(step_run, run.progress).message
             yield Wait(visit, 0, step.name, "decision", message)
+    for step_run in step_runs.held_back():
+        visit, step = step_run.number, step_run.step
         for task, _ in step_run.next_tasks() if step_run.gates and not step_run.running else ():
             gate = step_run.gates.get(step_run.call(task).handler)
             if gate and meters.kind_and_owner(gate.meter)[0] not in _LIMITS_OF_A_GROUP:
                 yield _for_budget(visit, task, step.name, gate)
     for hold in reversed(run.progress.waiting_holds.values()):
-        name = run.progress.step_runs[hold.visit].step.name
+        name = step_runs[hold.visit].step.name
         yield _for_budget(hold.visit, hold.task, name, meters.Gate(hold.waits_for, hold.amount))
 
 

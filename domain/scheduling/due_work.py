@@ -147,7 +147,7 @@ def affordable_tasks(run: Run, step_run: StepRun) -> Iterator[tuple[int, datetim
                 if index in step_run.waiting and step_run.paid and not step_run.running:
                     yield from _first_paid(step_run)  # It would be stuck behind this one.
             elif run.progress.waiting_holds and not places.leaves_room(
-                run, step_run.cost_due(index)
+                run, step_run.call(index).handler, step_run.cost_due(index)
             ):
                 continue
             elif not (step_run.gates and budget.held and _awaits_own_budget(run, step_run, index)):

@@ -8,9 +8,11 @@ import pytest
 
 from reins import RunFailedError, Worker
 from reins.application.reins import runtime_of
+from reins.domain.run import places
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.maintenance.rebuilding import rebuild
 from reins.workers.engine import agenda, claims, slots
+from reins.workers.engine.decisions import Decider
 from reins.workers.handlers.placements import Placement
 from support.processes import Deployment
 from support.sql import execute
@@ -307,6 +309,53 @@ def test_only_the_hold_that_can_go_is_decided_again_and_no_poll_finds_it(app, mo
             eventually(lambda: 0 in desk.served, PATIENCE)
             let_the_worker_go_round(app)
             assert len(decided) == 1
+
+
+@pytest.mark.parametrize("is_gather", [False, True])
+def test_a_fan_out_stops_joining_a_long_line_and_its_other_work_goes_on(
+    app, monkeypatch, is_gather
+):
+    monkeypatch.setattr(places, "MOST_WAITING", 3)
+    desk, asked = Desk(app), []
+    other = app.step(lambda: desk.release("holder"), name="other")
+
+    @app.step
+    def ask(ctx, item):
+        asked.append(item)
+        with ctx.spend(up_to=50) as hold:
+            hold.settle(0)
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        steps = (run.step(ask, item=item) for item in range(20))
+        asking = asyncio.gather(*(steps if is_gather else [run.for_each(range(20), ask)]))
+        await run.wait_for_signal("go")
+        await asyncio.gather(run.step(other), asking)
+
+    with Worker(app, concurrency=2, grace_seconds=0):
+        desk.hold("holder", 60)
+        run_id = flow.dispatch(charge_to="acme")
+        eventually(lambda: count(app, run_id, "HoldQueued") == 3, PATIENCE)
+        let_the_worker_go_round(app)
+        assert len(asked) == 3
+        app.signal(run_id, "go")
+        app.result(run_id, PATIENCE)
+    assert sorted(asked) == [*range(20)]
+
+
+def test_a_handler_at_work_is_not_decided_again_for_what_other_runs_do(app, desk, monkeypatch):
+    holder, decided, decide = desk.hold("holder", 60), [], Decider.decide
+    let_the_worker_go_round(app)
+    monkeypatch.setattr(
+        Decider, "decide", lambda *given: decided.append(given[1].id) or decide(*given)
+    )
+    app.cancel(desk.hold("other", 1))
+    let_the_worker_go_round(app)
+    let_the_worker_go_round(app)
+    assert decided
+    assert holder not in decided
+    desk.release("holder")
+    desk.release("other")
 
 
 def test_a_crowded_worker_starts_no_more_steps_that_would_only_wait(app, monkeypatch):

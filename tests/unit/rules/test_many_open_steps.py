@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from reins.domain.commands import attempts, code, controls, progression, signals
-from reins.domain.definitions.steps.signals import WaitForSignals
+from reins.domain.definitions.steps.signals import WaitForDecision, WaitForSignals
 from reins.domain.errors import ReinsError
 from reins.domain.failure import Failure
 from reins.domain.run import aggregate
@@ -15,6 +15,7 @@ from reins.domain.run.meter_readings import shares
 from reins.domain.run.status_report import status_of
 from reins.domain.run.step_index import IndexedStepRuns
 from reins.domain.run.step_runs import StepRuns
+from reins.domain.run.waits import waits
 from reins.domain.scheduling import timeline
 from reins.domain.scheduling.due_work import work_due
 from reins.domain.values import codec
@@ -34,7 +35,9 @@ def some_step(dice):
             step("a", max_attempts=3, backoff=(dice.choice([0, 3]),)),
             step("b", cost=dice.choice([0, 2, 7]), max_attempts=2),
             for_each(max_attempts=2, mode="best_effort", concurrency=dice.choice([1, None])),
-            delay(dice.choice([0, 2, 5, 40])),
+            step("a", concurrency_limit=3),
+            delay(dice.choice([0, 2, 5, 40])).model_copy(update={"is_timeout": mode == "any"}),
+            WaitForDecision(kind="wait_for_decision", name="gate", timeout=timeout),
             wait_for(dice.choice("xy"), result_key="result", timeout=timeout),
             WaitForSignals(**both, result_key="result", timeout=timeout),
         ]
@@ -80,7 +83,8 @@ def some_command(dice, run):
 
 
 def answers(run):
-    return work_due(run), timeline.next_due(run), shares(run), status_of(run)
+    gates = [gate.number for gate in signals.open_gates(run)]
+    return work_due(run), timeline.next_due(run), shares(run), status_of(run), waits(run), gates
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -107,7 +111,7 @@ def test_the_index_changes_no_decision(seed, monkeypatch):
         if dice.random() < 0.3:
             could_start = bool(start(plain.copy().at(now), 1))
             events = on(indexed, lambda run: start(run, 3), 0)
-            assert bool(events) == could_start
+            assert any(event.type != "HeldBack" for event in events) == could_start
             on(plain, lambda run, events=events: [run.fold(each) for each in events], 10**6)
         assert indexed.progress == plain.progress
         assert answers(kept) == was
