@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import json
 import threading
+import uuid
 from datetime import UTC, datetime, timedelta, timezone
 from uuid import UUID, uuid4
 
@@ -145,9 +146,15 @@ def test_any_moment_can_be_replayed_and_exported_without_the_code(app, url, run)
 
 def test_every_call_has_a_coroutine(offline):
     calls = {name for name in dir(offline) if not name.startswith("_")}
-    for name in calls - {"aio", "step", "workflow", "events"}:
+    awaitables = {
+        "events": offline.aio.events(),
+        "charges": offline.aio.charges(),
+        "stream": offline.aio.stream(str(uuid.uuid4())),
+        "session": offline.aio.session("chat", "key"),
+    }
+    for name in calls - {"aio", "step", "workflow", "middleware", *awaitables}:
         assert inspect.iscoroutinefunction(getattr(offline.aio, name)), name
-    assert inspect.isawaitable(offline.aio.events())
+    assert all(map(inspect.isawaitable, awaitables.values()))
 
 
 def test_many_coroutines_can_wait_for_results_while_the_loop_goes_on(app, waiting):

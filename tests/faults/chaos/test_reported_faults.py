@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from reins import PayloadError, Worker
+from reins.infrastructure.event_log.snapshots import LastSnapshot
 from support.processes import Deployment
 from support.sql import execute
 
@@ -94,8 +95,9 @@ class Order(BaseModel):
     lines: dict[int, list[Line]]
 
 
-@pytest.mark.parametrize("ballast", [0, 200_000])
-def test_nested_models_load_alike_with_and_without_a_snapshot(app, url, ballast):
+@pytest.mark.parametrize("snapshots", [0, 1])
+def test_nested_models_load_alike_with_and_without_a_snapshot(app, url, monkeypatch, snapshots):
+    monkeypatch.setattr(LastSnapshot, "is_outdated", lambda *_, is_eager: snapshots)
     due = datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
     order, seen = Order(lines={1: [Line(price=Decimal("1.50"), due=due)]}), []
 
@@ -104,10 +106,8 @@ def test_nested_models_load_alike_with_and_without_a_snapshot(app, url, ballast)
         seen.append(state)
 
     run_id = app.workflow("w").wait_for_signal("go").then(read).dispatch(order)
-    for _ in range(3):
-        app.signal(run_id, "unused", "x" * ballast)
     app.signal(run_id, "go")
-    assert execute(url, "SELECT count(*) FROM reins_snapshots") == [(1 if ballast else 0,)]
+    assert execute(url, "SELECT count(*) FROM reins_snapshots") == [(snapshots,)]
     Worker(app).run_until_idle()
     assert repr(seen) == repr([order])
 

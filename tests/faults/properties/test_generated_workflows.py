@@ -38,12 +38,12 @@ def step_kinds():
 def commands_on_a_live_run():
     calls = calls_of(Reins).items()
     found = {name for name, c in calls if "run_id" in c.parameters and c.return_annotation is None}
-    return found - {"purge"}
+    return found - {"purge"} | {"signal"}  # That one returns a receipt.
 
 
 def test_every_kind_of_step_and_every_control_is_generated():
     assert {kind for phrase in PHRASES for kind in phrase} == step_kinds()
-    assert {"cancel", "signal"} <= commands_on_a_live_run() <= {*MOVE_VALUES, *CONTROLS}
+    assert {"cancel", "approve"} <= commands_on_a_live_run() <= {*MOVE_VALUES, *CONTROLS}
 
 
 @examples(200)

@@ -11,11 +11,12 @@ from reins.infrastructure.statistics import counting
 from support.sql import execute
 
 KEPT_BY_WORKERS = ("reins_workers", "reins_turns", "reins_waitlists", "reins_rotations")
+KEPT_BY_SENDERS = ("reins_inbox", "reins_mailbox", "reins_reserved_runs")
 KEPT_BY_HANDLERS = ("reins_chunks", "reins_emitters", "reins_chunk_locks")
 NOT_PROJECTIONS = (
     "reins_events",
     "reins_format",
-    "reins_inbox",
+    *KEPT_BY_SENDERS,
     *KEPT_BY_WORKERS,
     *KEPT_BY_HANDLERS,
 )
@@ -58,6 +59,11 @@ def populate(app, sandbox):
         run.set_state(reply=await run.step(ask))
         await run.wait_for_signal("go")
 
+    @app.workflow("chat").as_code
+    async def chat(run, state):
+        (await run.receive("say")).reply("yes")
+        await run.wait_for_signal("go")
+
     items = {"items": [1, 2]}
     runs = SimpleNamespace(
         done=asks.charge_to("acme").idempotency_key("once").dispatch(tags={"team": "a"}),
@@ -70,6 +76,7 @@ def populate(app, sandbox):
         ended_tree=family.start_workflows("items", asks).wait_for_workflows().dispatch(items),
         open_tree=family.start_workflows("items", waits).wait_for_workflows().dispatch(items),
         coded=coded.dispatch(),
+        chat=app.signal(app.session(chat, "chat:1"), "say").run_id,
     )
     sandbox.run_until_idle()
     runs.fork = app.fork(runs.done, at=1)

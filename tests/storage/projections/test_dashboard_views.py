@@ -40,8 +40,8 @@ def test_the_views_describe_runs_of_every_kind(app, runs, select):
     assert app.shared_budget("acme").cost_units == 30
     totals = "sum(dispatched), sum(completed), sum(failed), sum(cancelled), sum(steps)"
     steps = sum(run.transitions for run in app.list_workflows())
-    assert select(f"{totals} FROM reins_throughput") == [(16, 5, 3, 1, steps)]
-    assert select(f"{totals} FROM reins_hourly_throughput") == [(16, 5, 3, 1, steps)]
+    assert select(f"{totals} FROM reins_throughput") == [(17, 5, 3, 1, steps)]
+    assert select(f"{totals} FROM reins_hourly_throughput") == [(17, 5, 3, 1, steps)]
     assert select("workflow, step, error_type, attempts FROM reins_step_failures") == [
         ("breaks", "break_down", "NonRetryableError", 1)
     ]

@@ -70,7 +70,8 @@ def test_each_kind_of_wrong_row_is_found_in_its_table_and_put_right(app, url, ru
 
 def test_runs_go_on_after_every_table_was_emptied_and_rebuilt(app, url, sandbox, runs):
     tables = projections(url)
-    assert all(contents(url, tables).values()), "The runs should put rows in every table."
+    empty = {table for table, rows in contents(url, tables).items() if not rows}
+    assert empty == {"reins_waiting_holds"}, "Only a live handler can put rows there."
     # Work is queued afresh, snapshots are taken when next needed, and an unused meter needs no row.
     unlike = {"reins_work", "reins_snapshots", "reins_meters", "reins_tally_position"}
     before, budget = contents(url, {*tables, *VIEWS} - unlike), app.shared_budget("acme")
