@@ -59,20 +59,26 @@ class Reins:
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Callable[[], str] | None = None,
         *,
         lifespan: Lifespan | None = None,
         default_limits: Mapping[str, int] | None = None,
-        encryption_key: str | None = None,
+        encryption_key: str | Sequence[str] | None = None,
     ) -> None:
         """Nothing connects until first use.
 
         `url` defaults to `$REINS_DATABASE_URL`, and then to `sqlite:///reins.db`. Each worker
         enters `lifespan()` once, and what it yields is `ctx.deps`. `default_limits` fills in the
         limits that a workflow does not set. `encryption_key`, or `$REINS_ENCRYPTION_KEY`,
-        encrypts the events at rest.
+        encrypts the events at rest: with the first key, if there are several. A function for `url`
+        is asked before each call, and the app moves when its answer changes.
         """
-        self._runtime = Runtime(url, lifespan, default_limits, encryption_key)
+        self._own = Runtime(url, lifespan, default_limits, encryption_key)
+
+    @property
+    def _runtime(self) -> Runtime:
+        """For the calls that use the database."""
+        return self._own.current()
 
     @overload
     def step(
@@ -93,22 +99,32 @@ class Reins:
             with defining(
                 f"@app.step on {arguments.shown(getattr(function, '__name__', function))}"
             ):
-                return self._runtime.registry.add_handler(function, name, options)
+                return self._own.registry.add_handler(function, name, options)
 
         return register if function is None else register(function)
+
+    def middleware(self, function: AHandler) -> AHandler:
+        """Wrap every handler call in a generator function of `ctx` that yields exactly once.
+
+        It can be async, and sees the handler's exception. The first registered is outermost.
+        """
+        shown = arguments.shown(getattr(function, "__name__", function))
+        with defining(f"@app.middleware on {shown}"):
+            self._own.registry.add_middleware(function)
+        return function
 
     def workflow(self, name: str) -> Workflow:
         """Begin a definition."""
         with defining("workflow()"):
             definition = Definition(name=arguments.name(name, "The name"))
-        return Workflow(self, self._runtime.registry, Blueprint(definition))
+        return Workflow(self, self._own.registry, Blueprint(definition))
 
     def register(self, workflow: Workflow) -> Workflow:
         """Have this app's workers publish the workflow, so that it can be dispatched by name."""
         with defining("register()"):
             if not isinstance(blueprint := target_of(workflow), Blueprint):
                 raise ArgumentError(f"It needs a workflow, not {arguments.shown(workflow)}.")
-            self._runtime.registry.add_workflow(blueprint)
+            self._own.registry.add_workflow(blueprint)
         return workflow
 
     def dispatch(
@@ -159,7 +175,7 @@ class Reins:
         **options: Unpack[RunOptions],
     ) -> Session:
         """What `signal` takes in place of a run id: the key's unfinished run, or else a new one."""
-        return sessions.session(self._runtime, target_of(workflow_or_name), key, state, options)
+        return sessions.session(self._own, target_of(workflow_or_name), key, state, options)
 
     def end_session(self, key: str) -> None:
         """Cancel the session's run if that is unfinished, and free the key."""
@@ -422,7 +438,7 @@ class Reins:
 
     def close(self) -> None:
         """Close the connections. A later call would open new ones."""
-        self._runtime.database.close()
+        self._own.close()
 
     def __enter__(self) -> Self:
         return self
@@ -431,18 +447,18 @@ class Reins:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Reins on {self._runtime.database.location}>"
+        return f"<Reins on {self._own.database.location}>"
 
 
-def runtime_of(app: Reins) -> Runtime:
+def runtime_of(app: Reins, *, as_it_is: bool = False) -> Runtime:
     """For workers, interfaces and the sandbox. It is no method, because it is not public."""
-    return app._runtime  # noqa: SLF001
+    return app._own if as_it_is else app._runtime  # noqa: SLF001
 
 
 def twin_of(app: Reins, store: Store) -> Reins:
     """An app with the same code, on another database."""
     twin = Reins.__new__(Reins)
-    twin._runtime = copy.copy(runtime_of(app))  # noqa: SLF001
+    twin._own = copy.copy(runtime_of(app))  # noqa: SLF001
     runtime_of(twin).use(store)
     return twin
 

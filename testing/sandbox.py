@@ -28,7 +28,7 @@ class Sandbox:
     ) -> None:
         """Inside the `with` block the app uses an empty SQLite file, or `url`, and `lifespan`."""
         self._app = app
-        self._runtime = runtime_of(app)
+        self._runtime = runtime_of(app, as_it_is=True)
         self._url = url
         self._lifespan = options.lifespan(lifespan)
         self._undo = ExitStack()

@@ -178,7 +178,7 @@ class Request:
             command = inbox_commands.InboxDispatch(
                 kind="dispatch", event=event, definitions=tuple(definitions)
             )
-            if inbox_commands.post(log.reader, self._runtime.database.cipher, run_id, command):
+            if inbox_commands.post(log.reader, run_id, command):
                 return run_id
         return original
 

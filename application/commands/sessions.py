@@ -132,7 +132,7 @@ def _post(
     # The run may have ended by the time that this is read, so it needs a start of its own.
     start = mail.start or starting.renewed(starting.first_event(log, given_to), mail.sent_at)
     mail = mail.model_copy(update={"given_to": given_to, "start": start})
-    post = partial(inbox_commands.post, log.reader, database.cipher)
+    post = partial(inbox_commands.post, log.reader)
     post(addressee, InboxMail(kind="mail", mail=mail, definitions=tuple(unrecorded)))
     if given_to == proposed or not found.has_commands:
         post(given_to, InboxReferral(kind="referral", session_id=addressee))

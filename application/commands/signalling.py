@@ -106,7 +106,7 @@ def _post_signal(
         sent_at=now,
         nonce=None if key else nonce,
     )
-    inbox_commands.post(log.reader, runtime.database.cipher, run_id, command)
+    inbox_commands.post(log.reader, run_id, command)
     return receipt
 
 

@@ -15,7 +15,6 @@ from ...domain.events.lifecycle import Dispatched
 from ...domain.model import Frozen
 from ...domain.scheduling.seats import seat_of
 from ..database.base import Reader
-from ..database.cipher import Cipher
 from ..database.writes import Write
 from ..event_log import bodies
 from ..projections import lanes
@@ -62,7 +61,7 @@ class _Envelope(Frozen):
     command: Annotated[InboxCommand, Field(discriminator="kind")]
 
 
-def post(reader: Reader, cipher: Cipher, run_id: str, command: InboxCommand) -> bool:
+def post(reader: Reader, run_id: str, command: InboxCommand) -> bool:
     """False if it is a dispatch whose key is in use. Otherwise the key is taken with it."""
     event = command.event if isinstance(command, InboxDispatch) else None
     key, routing = (event.idempotency_key, event.routing) if event else (None, Routing())

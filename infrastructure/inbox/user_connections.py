@@ -49,7 +49,7 @@ def _adapted(connection: Any) -> tuple[str, Fetch]:
     if driver is _django:
         from asgiref.sync import sync_to_async
 
-        fetch = sync_to_async(fetch)  # To the thread on which the task's own queries run.
+        fetch = partial(sync_to_async(fetch))  # To the thread of the task's own queries.
     elif not (is_async or driver is _sqlite):  # One of sqlite3 is tied to the thread that made it.
         fetch = partial(asyncio.to_thread, fetch)
     return dialect, lambda text, parameters: lender.run(partial(fetch, text, parameters))

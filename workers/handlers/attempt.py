@@ -83,7 +83,7 @@ class Attempt(AttemptState):
         try:
             if self._middleware:
                 inner = partial(self._call_to_its_end, loop, *call)
-                result = layers.call(self._middleware, current_context(), inner)
+                result = layers.call(self._middleware, context_source.get()(), inner)
             else:
                 result = self.handler.function(*call[0], **call[1])
             if inspect.isawaitable(result):  # A decorator or an object has hidden that it is async.
@@ -137,7 +137,7 @@ class Attempt(AttemptState):
     async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         if self._middleware:
             inner = partial(self.handler.function, *args, **kwargs)
-            return await layers.call_async(self._middleware, current_context(), inner)
+            return await layers.call_async(self._middleware, context_source.get()(), inner)
         return await self.handler.function(*args, **kwargs)
 
     def _call_to_its_end(

@@ -47,11 +47,15 @@ def _call_beside_a_loop(layer: Middleware, ctx: Context, inner: Callable[[], obj
     with closing(asyncio.new_event_loop()) as loop:
         entered, called = loop.create_future(), loop.create_future()
 
-        async def halves() -> None:
-            async with _Layer(layer, ctx):
-                entered.set_result(None)
-                if error := await called:
-                    raise error
+        async def halves() -> BaseException | None:
+            try:
+                async with _Layer(layer, ctx):
+                    entered.set_result(None)
+                    if error := await called:
+                        raise error
+            except BaseException as error:  # noqa: BLE001 (it is raised again outside the loop)
+                return error
+            return None
 
         task = loop.create_task(halves(), context=context)
         loop.run_until_complete(asyncio.wait([task, entered], return_when=asyncio.FIRST_COMPLETED))
@@ -63,11 +67,11 @@ def _call_beside_a_loop(layer: Middleware, ctx: Context, inner: Callable[[], obj
                 called.set_result(error)
             else:
                 called.set_result(None)
-        try:
-            loop.run_until_complete(task)
-        finally:
-            loop.run_until_complete(loop.shutdown_asyncgens())
-        return result
+        raised = loop.run_until_complete(task)
+        loop.run_until_complete(loop.shutdown_asyncgens())
+    if raised:
+        raise raised
+    return result
 
 
 class _Layer:

@@ -140,9 +140,7 @@ def test_a_signal_that_waits_in_the_inbox_goes_with_its_run(app, url, sandbox):
     late = inbox_commands.InboxSignal(
         kind="signal", name="late", payload=b"\xf6", sent_at=sandbox.now()
     )
-    assert inbox_commands.post(
-        runtime_of(app).database, runtime_of(app).database.cipher, child_id, late
-    )
+    assert inbox_commands.post(runtime_of(app).database, child_id, late)
     app.purge(parent_id)
     assert contents(url, ["reins_inbox", "reins_work"]) == {"reins_inbox": [], "reins_work": []}
 

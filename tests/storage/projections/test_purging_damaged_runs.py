@@ -117,7 +117,7 @@ def test_a_run_that_a_damaged_command_holds_up_can_go_too(app, url, sandbox, flo
     signal = inbox_commands.InboxSignal(
         kind="signal", name="go", payload=b"", sent_at=sandbox.now()
     )
-    inbox_commands.post(database, database.cipher, run_id, signal)
+    inbox_commands.post(database, run_id, signal)
     execute(url, "UPDATE reins_inbox SET letter = 'x'")
 
     app.purge(run_id)
