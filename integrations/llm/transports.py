@@ -76,7 +76,9 @@ class _Events(httpx2.SyncByteStream):
             if self.reader.is_complete:
                 self._settle()
             yield events
-        yield self.reader.flush()
+        rest = self.reader.flush()
+        self._settle()
+        yield rest
 
     def close(self) -> None:
         self.response.close()
@@ -107,7 +109,9 @@ class _AsyncEvents(httpx2.AsyncByteStream):
                 if self.reader.is_complete:
                     await self._settle()
                 yield events
-        yield self.reader.flush()
+        rest = self.reader.flush()
+        await self._settle()
+        yield rest
 
     async def aclose(self) -> None:
         try:
