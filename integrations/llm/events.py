@@ -7,7 +7,7 @@ from .usage import parsed
 
 _EVENT_END = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _LONGEST_EVENT_END = 4
-_USAGE = re.compile(rb'"usage"\s*:\s*\{')
+_USAGE = re.compile(rb'"usage"\s*:(?!\s*null)')
 _LAST_EVENT = re.compile(rb'(?:^|[\r\n])data: ?\[DONE\]|"type"\s*:\s*"message_stop"')
 _LAST_RESPONSE_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -50,6 +50,8 @@ class EventReader:
         if not _USAGE.search(event):
             if _LAST_EVENT.search(event):
                 self._is_final = self.is_complete = self._has_counted
+            elif b'"choices"' in event:  # The output has grown since it was counted.
+                self._has_counted = False
             return event
         lines = (line[5:] for line in event.splitlines() if line.startswith(b"data:"))
         data = parsed(b"\n".join(lines))

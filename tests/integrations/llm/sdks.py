@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import anthropic
 import openai
+import pytest
 
 from reins.integrations.llm import AsyncMeteredClient, MeteredClient
 
 QUESTION = [{"role": "user", "content": "Say hello. " * 20}]
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading certificates would take most of a test.
+
+one_database = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,191 @@
+"""Whatever a server answers is either read, or charged in full as an estimate."""
+
+import gzip
+import json
+import zlib
+
+import httpx2
+import pytest
+
+from reins.integrations.llm import Price
+
+CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+USAGE = {"prompt_tokens": 10, "completion_tokens": 5}
+WORD = {"choices": [{"delta": {"content": 'é "usage": {} data: [DONE]'}}], "usage": None}
+LAST = {"choices": [], "usage": USAGE}
+START = {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}}
+
+
+def delta(stop_reason, **usage):
+    return {"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}
+
+
+def events(*each, end="\n"):
+    texts = (event if isinstance(event, str) else json.dumps(event) for event in each)
+    return "".join(f"data: {text}{end}{end}" for text in texts).encode()
+
+
+def in_pieces(content, length=1 << 16, kind="text/event-stream", **headers):
+    pieces = (content[start : start + length] for start in range(0, len(content), length))
+    return httpx2.Response(200, content=pieces, headers={"content-type": kind} | headers)
+
+
+@pytest.fixture
+def cost(post):
+    """What a reply is settled for, or None if it is estimated."""
+
+    def cost(reply, path=CHAT, **fields):
+        response = reply if isinstance(reply, httpx2.Response) else httpx2.Response(200, json=reply)
+        seen = post(path, {"model": "own"} | fields, response, prices={"own": Price(1, 2)})
+        assert not seen.spent.estimated or seen.spent.cost_units == seen.held
+        return None if seen.spent.estimated else seen.spent.cost_units
+
+    return cost
+
+
+@pytest.mark.parametrize(
+    ("usage", "expected"),
+    [
+        (USAGE, 20),
+        (USAGE | {"prompt_tokens": 10.0, "prompt_tokens_details": None}, 20),
+        (USAGE | {"prompt_tokens_details": {"cached_tokens": 8}}, 20),
+        (USAGE | {"completion_tokens_details": {"reasoning_tokens": 4}}, 20),
+        (USAGE | {"total_tokens": 115}, 220),
+        (USAGE | {"completion_tokens": 10**6}, 2_000_010),
+        *((USAGE | {"completion_tokens": odd}, None) for odd in (None, -1, 1.5, "5", True, 10**30)),
+        (USAGE | {"prompt_tokens_details": {"cached_tokens": []}}, None),
+        ({"prompt_tokens": 0, "completion_tokens": 0}, None),
+        *((odd, None) for odd in ({}, [], "free", None)),
+    ],
+)
+def test_odd_usage(cost, usage, expected):
+    assert cost({"usage": usage}) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"<html>", b"\xff\xfe\0", b"[1]", b'{"usage": {"prompt_tokens": NaN}}', b"[" * 100_000],
+    ids=lambda content: repr(content[:10]),
+)
+def test_a_malformed_reply_is_estimated(cost, content):
+    assert cost(in_pieces(content, kind="application/json")) is None
+    assert cost(in_pieces(b'data: {"usage": {' + content + b"\n\n"), stream=True) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "reply", "expected"),
+    [
+        (
+            CHAT,
+            "gpt-4o",
+            {"service_tier": "priority", "usage": {"prompt_tokens": 100, "completion_tokens": 10}},
+            425 + 170,
+        ),
+        (
+            RESPONSES,
+            "gpt-4o",
+            {
+                "output": [{"type": "web_search_call"}] * 2,
+                "usage": {"input_tokens": 100, "output_tokens": 10},
+            },
+            250 + 100 + 20_000,
+        ),
+        (
+            MESSAGES,
+            "claude-haiku-4-5",
+            {
+                "usage": {
+                    "input_tokens": 100,
+                    "output_tokens": 10,
+                    "cache_read_input_tokens": 1_000,
+                    "cache_creation_input_tokens": 300,
+                    "cache_creation": {
+                        "ephemeral_5m_input_tokens": 200,
+                        "ephemeral_1h_input_tokens": 100,
+                    },
+                    "server_tool_use": {"web_search_requests": 1},
+                    "iterations": [{"type": "compaction", "input_tokens": 7, "output_tokens": 1}],
+                }
+            },
+            100 + 50 + 100 + 250 + 200 + 10_000 + 12,
+        ),
+        (
+            MESSAGES,
+            "claude-haiku-4-5",
+            {"usage": {"input_tokens": 1, "output_tokens": 1, "iterations": [{"type": "advisor"}]}},
+            None,
+        ),
+        (CHAT, "gpt-4o", {"usage": USAGE | {"prompt_tokens_details": {"cached_tokens": 11}}}, None),
+    ],
+)
+def test_tiers_caches_and_fees_are_priced(cost, path, model, reply, expected):
+    assert cost(reply, path, model=model) == expected
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"), [(400, 0), (499, 0), (503, 0), (529, 0), (500, None), (504, None)]
+)
+def test_only_some_errors_are_known_to_be_free(cost, status, expected):
+    assert cost(httpx2.Response(status, text="No.")) == expected
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("length", [1, 7, 1_000])
+def test_events_pass_unchanged_however_they_are_split(post, end, length):
+    content = f": ping{end}{end}".encode() + events(WORD, WORD, LAST, "[DONE]", end=end)
+    body = {"model": "gpt-4o", "stream": True, "stream_options": {"include_usage": True}}
+    seen = post(CHAT, body, in_pieces(content, length))
+
+    assert (seen.response.content, seen.spent.cost_units) == (content, 75)
+
+
+@pytest.mark.parametrize(
+    ("name", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_compressed_replies_are_read(cost, post, name, compress):
+    encoding = {"content-encoding": name}
+    whole, streamed = compress(json.dumps(LAST).encode()), compress(events(WORD, LAST, "[DONE]"))
+    seen = post(CHAT, {"model": "gpt-4o", "stream": True}, in_pieces(streamed, 9, **encoding))
+
+    assert cost(in_pieces(whole, 9, "application/json", **encoding)) == 20
+    assert (seen.response.content, seen.spent.cost_units) == (events(WORD, "[DONE]"), 75)
+
+
+def test_a_huge_event_in_small_pieces_is_read(cost):
+    huge = {"choices": [{"delta": {"content": "x" * 4_000_000}, "finish_reason": "stop"}]}
+
+    assert cost(in_pieces(events(huge | {"usage": USAGE}), 1_000), stream=True) == 20
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "expected"),
+    [
+        (CHAT, events(WORD, LAST).rstrip(), 20),
+        (CHAT, b'data: {"usage":\ndata: ' + json.dumps(USAGE).encode() + b"}\n\n", 20),
+        (CHAT, events(WORD | {"usage": USAGE}, "[DONE]"), 20),
+        (CHAT, events(WORD | {"usage": USAGE}), None),
+        (CHAT, events({"usage": USAGE | {"completion_tokens": 0}}, WORD), None),
+        (CHAT, events({"usage": USAGE | {"completion_tokens": 0}}, WORD, "[DONE]"), None),
+        (CHAT, events(WORD, {"error": {"message": "Overloaded"}}), None),
+        (MESSAGES, events(START, delta("end_turn", output_tokens=5)), 20),
+        (MESSAGES, events(START, delta("end_turn", input_tokens=0, output_tokens=5)), 20),
+        (MESSAGES, events(START, delta("end_turn", input_tokens=30, output_tokens=5)), 40),
+        (MESSAGES, events(START, delta(None, output_tokens=5)), None),
+        (MESSAGES, events(START, {"type": "message_stop"}), None),
+    ],
+    ids=range(12),
+)
+def test_only_a_streams_final_count_settles_it(cost, path, content, expected):
+    assert cost(in_pieces(content), path, stream=True) == expected
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("incomplete", 20), ("in_progress", None)])
+def test_a_response_is_settled_however_it_ends(cost, kind, expected):
+    usage = {"input_tokens": 10, "output_tokens": 5}
+    content = events({"type": f"response.{kind}", "response": {"usage": usage}})
+
+    assert cost(in_pieces(content), RESPONSES, stream=True) == expected
+
+
+def test_a_server_that_ignores_the_wish_for_a_stream_is_read(cost):
+    assert cost(LAST, stream=True) == 20
