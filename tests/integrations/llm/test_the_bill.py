@@ -34,7 +34,7 @@ from reins import StepFailedError, Worker
 provider = SimpleNamespace(openai_url={openai_url!r}, anthropic_url={anthropic_url!r})
 options = dict(max_retries=1, timeout=httpx2.Timeout(30, read=1), max_output_tokens=500)
 sdks = {{way: way.sdk(provider, **options) for way in WAYS}}
-step = app.step(cost_units=0, max_attempts=6, backoff=[0])
+step = app.step(max_attempts=6, backoff=[0])
 
 
 def begin(ctx):
@@ -62,8 +62,9 @@ async def ask_twice_at_once(number, path, ctx):
 async def call(run, name, path, chance):
     number = chance.randrange(len(WAYS))
     handler = ask_twice_at_once if WAYS[number].is_async else ask
+    options = run.options(name=name, cost_units=0)
     try:
-        token = await run.options(name=name).step(handler, number, f"{{path}}/{{name}}")
+        token = await options.step(handler, number, f"{{path}}/{{name}}")
     except StepFailedError:
         return
     note(f"completed {{run.id}}/{{name}} {{token}}")
@@ -74,7 +75,8 @@ async def work(run, state):
     chance = random.Random(path)
     for turn in range(chance.randint(1, 2)):
         await call(run, f"model_{{turn}}", path, chance)
-        tools = [call(run, f"tool_{{turn}}_{{n}}", path, chance) for n in range(chance.randint(1, 3))]
+        names = [f"tool_{{turn}}_{{n}}" for n in range(chance.randint(1, 3))]
+        tools = [call(run, name, path, chance) for name in names]
         if turn == 0 and "/" not in path:
             tools.append(delegate(run, [f"{{path}}/{{n}}" for n in range(chance.randint(1, 2))]))
         await asyncio.gather(*tools)
@@ -180,7 +182,7 @@ def test_the_bill_is_within_every_limit_and_the_ledger_agrees_with_it(url, tmp_p
 
 def ended(app):
     """Every run's status, once all have ended and no worker has anything left to charge."""
-    runs = app.list_workflows(limit=1_000)
+    runs = list(app.list_workflows())
     if all(run.status in ("completed", "failed", "cancelled") for run in runs):
         holds = [event for event in app.events() if event.type == "HoldPlaced"]
         if len(holds) == len(list(app.charges(kind="hold"))):
