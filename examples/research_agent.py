@@ -1,95 +1,56 @@
-"""A pydantic-ai agent whose every model request is paid for from a budget, counted in tokens.
+"""A pydantic-ai agent with sub-agents, whose model requests share one limit in dollars.
 
 A planner splits a question, a person approves the plan, a sub-agent researches each part as a run
-of its own, and a writer answers. The model "test" works offline. For a real one, install
-pydantic-ai with that provider and give its name, in the form "provider:model".
+of its own, and a writer answers. A stand-in answers offline. For a real model, set OPENAI_API_KEY,
+and set EXAMPLE_MODEL to its name.
 
 reins worker examples.research_agent:app
-reins workflow dispatch research_agent --state '{"model": "test", "question": "What is a hold?"}'
+reins workflow dispatch research_agent --state '{"question": "What is a hold?"}'
 reins workflow approve ID
 reins workflow status ID
 """
 
-from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
+import os
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+from openai import AsyncOpenAI
 from pydantic import BaseModel, Field
-from pydantic_ai import Agent, ModelMessage, ModelResponse, ModelSettings, RunContext
-from pydantic_ai.messages import ModelMessagesTypeAdapter
-from pydantic_ai.models import ModelRequestParameters, StreamedResponse
-from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai import Agent
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
-from reins import END, Context, Hold, NonRetryableError, Reins
+from examples.offline_model import Json, ToolCalls, offline_model
+from reins import END, Reins, usd
+from reins.integrations.llm import AsyncMeteredClient
 
-MAX_OUTPUT_TOKENS = 1_000
-PROVIDER_OVERHEAD_TOKENS = 500
 MAX_TASKS = 4
 MANUAL = Path(__file__).parent.parent / "docs"
+REAL_MODEL = os.environ.get("EXAMPLE_MODEL")
 
 app = Reins()
 
 
-class MeteredModel(WrapperModel):
-    """Holds the most that a request could cost, and settles what the provider reports."""
-
-    def __init__(self, name: str, ctx: Context) -> None:
-        super().__init__(name)
-        self.ctx = ctx
-
-    async def request(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-    ) -> ModelResponse:
-        async with self._hold(messages, model_request_parameters) as hold:
-            settings = capped(model_settings)
-            response = await super().request(messages, settings, model_request_parameters)
-            settle(hold, response)
-        return response
-
-    @asynccontextmanager
-    async def request_stream(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-        run_context: RunContext[Any] | None = None,
-    ) -> AsyncGenerator[StreamedResponse]:
-        async with self._hold(messages, model_request_parameters) as hold:
-            async with super().request_stream(
-                messages, capped(model_settings), model_request_parameters, run_context
-            ) as stream:
-                yield stream
-            settle(hold, stream.get())
-
-    async def compact_messages(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NonRetryableError("Compaction takes no cap on its output, so it cannot be metered.")
-
-    async def batch_create(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NonRetryableError("A batch outlives the step that sends it, so it cannot be metered.")
-
-    def _hold(self, messages: list[ModelMessage], parameters: ModelRequestParameters) -> Hold:
-        tools = [*parameters.function_tools, *parameters.output_tools]
-        # A token of text is at least one byte. Images and files would need a bound of their own.
-        prompt = len(ModelMessagesTypeAdapter.dump_json(messages)) + len(repr(tools).encode())
-        return self.ctx.spend(prompt + PROVIDER_OVERHEAD_TOKENS + MAX_OUTPUT_TOKENS)
+def stand_in(request: Json) -> str | ToolCalls:
+    tools = [tool["function"]["name"] for tool in request.get("tools", [])]
+    last = request["messages"][-1]
+    if "final_result" in tools:
+        return [("final_result", {"tasks": ["A hold is", "settle"]})]
+    if "search_manual" in tools and last["role"] == "user":
+        return [("search_manual", {"phrase": last["content"]})]
+    return str(last["content"][:400])
 
 
-def capped(settings: ModelSettings | None) -> ModelSettings:
-    return {**(settings or {}), "max_tokens": MAX_OUTPUT_TOKENS}
-
-
-def settle(hold: Hold, response: ModelResponse) -> None:
-    """With no figure, or only that of a stream which was cut short, the whole hold is charged."""
-    if response.state == "complete" and response.usage.total_tokens:
-        hold.settle(response.usage.total_tokens)
+client = AsyncOpenAI(
+    api_key=None if REAL_MODEL else "offline",
+    http_client=AsyncMeteredClient(
+        max_output_tokens=1_000, transport=None if REAL_MODEL else offline_model(stand_in)
+    ),
+)
+model = OpenAIChatModel(REAL_MODEL or "gpt-4o-mini", provider=OpenAIProvider(openai_client=client))
 
 
 class Brief(BaseModel):
-    model: str
     question: str
 
 
@@ -104,14 +65,14 @@ def search_manual(phrase: str) -> list[str]:
     return [line[:200] for line in lines if phrase.lower() in line.lower()][:10]
 
 
-planner = Agent(output_type=Plan, instructions="Split the question into tasks of research.")
-researcher = Agent(tools=[search_manual], instructions="Do the task, and take short notes.")
-writer = Agent(instructions="Answer the question from the notes alone.")
+planner = Agent(model, output_type=Plan, instructions="Split the question into tasks of research.")
+researcher = Agent(model, tools=[search_manual], instructions="Do the task, and take short notes.")
+writer = Agent(model, instructions="Answer the question from the notes alone.")
 
 
 @app.step(timeout=120)
-async def plan(state: Brief, ctx: Context) -> Plan:
-    result = await planner.run(state.question, model=MeteredModel(state.model, ctx))
+async def plan(state: Brief) -> Plan:
+    result = await planner.run(state.question)
     return result.output
 
 
@@ -121,25 +82,25 @@ def heed_decision(state: dict[str, Any]) -> dict[str, Any]:
 
 
 @app.step(timeout=300, concurrency_limit=8)
-async def research(state: dict[str, Any], ctx: Context) -> dict[str, Any]:
-    result = await researcher.run(state["agent_task"], model=MeteredModel(state["model"], ctx))
+async def research(state: dict[str, Any]) -> dict[str, Any]:
+    result = await researcher.run(state["agent_task"])
     return {"notes": result.output}
 
 
 @app.step(timeout=120)
-async def write(state: dict[str, Any], ctx: Context) -> dict[str, Any]:
+async def write(state: dict[str, Any]) -> dict[str, Any]:
     notes = [result["notes"] for result in state["agent_results"]]
     prompt = "\n\n".join([f"Question: {state['question']}", "Notes:", *notes])
-    result = await writer.run(prompt, model=MeteredModel(state["model"], ctx))
+    result = await writer.run(prompt)
     return {"answer": result.output}
 
 
-sub_agent = app.workflow("sub_agent").max_cost_units(30_000).then(research)
+sub_agent = app.workflow("sub_agent").max_cost_units(usd("0.05")).then(research)
 
 research_agent = app.register(
     app.workflow("research_agent")
-    .version("v1")
-    .max_tree_cost_units(80_000)
+    .version("v2")
+    .max_tree_cost_units(usd("0.15"))
     .max_tree_workflows(MAX_TASKS)
     .then(plan)
     .wait_for_decision()

@@ -1,17 +1,22 @@
 """An agent that calls tools in a loop, written as code. Its budgets end the loop if it does not.
 
+A stand-in answers offline. For a real model, set OPENAI_API_KEY, and set EXAMPLE_MODEL to its name.
+
 reins worker examples.tool_agent:app
 reins workflow dispatch tool_agent --state '{"question": "Refund orders 7 and 8"}'
 reins workflow approve ID
 """
 
 import asyncio
+import os
 import re
 from datetime import timedelta
 from typing import Any
 
-from pydantic import BaseModel
+import openai
+from pydantic import BaseModel, ValidationError
 
+from examples.offline_model import Json, ToolCalls, offline_model
 from reins import (
     Context,
     NonRetryableError,
@@ -19,11 +24,13 @@ from reins import (
     SignalTimeoutError,
     StepFailedError,
     WorkflowRun,
+    usd,
 )
+from reins.integrations.llm import MeteredClient
 
-MAX_TOKENS = 500
 ORDERS = {7: 30, 8: 250}
 LARGEST_UNATTENDED_REFUND = 100
+REAL_MODEL = os.environ.get("EXAMPLE_MODEL")
 
 app = Reins()
 
@@ -32,34 +39,36 @@ class Request(BaseModel):
     question: str
 
 
-class ToolCall(BaseModel):
-    tool: str
+class Refund(BaseModel):
+    """Pay back an order in full."""
+
     order: int
 
 
-class Turn(BaseModel):
-    """What the model says: the tools that it wants called or, if none, its answer."""
+def stand_in(request: Json) -> str | ToolCalls:
+    question, *later = request["messages"]
+    if results := [message["content"] for message in later if message["role"] == "tool"]:
+        return " ".join(results)
+    orders = re.findall(r"\d+", question["content"])
+    return [("refund", {"order": int(order)}) for order in orders] or "Which order?"
 
-    calls: list[ToolCall] = []
-    answer: str = ""
 
-
-def scripted_model(messages: list[str]) -> tuple[Turn, int]:
-    """A turn and the tokens that it took. Put your provider's client in its place."""
-    question, *results = messages
-    tokens = sum(len(message.split()) for message in messages)
-    if results:
-        return Turn(answer=" ".join(results)), tokens
-    orders = map(int, re.findall(r"\d+", question))
-    return Turn(calls=[ToolCall(tool="refund", order=order) for order in orders]), tokens
+client = openai.OpenAI(
+    api_key=None if REAL_MODEL else "offline",
+    http_client=MeteredClient(
+        max_output_tokens=500, transport=None if REAL_MODEL else offline_model(stand_in)
+    ),
+)
 
 
 @app.step
-def think(messages: list[str], ctx: Context) -> Turn:
-    with ctx.spend(up_to=MAX_TOKENS) as hold:
-        turn, tokens = scripted_model(messages)
-        hold.settle(tokens)
-    return turn
+def think(messages: list[Any]) -> Json:
+    completion = client.chat.completions.create(
+        model=REAL_MODEL or "gpt-4o-mini",
+        messages=messages,
+        tools=[openai.pydantic_function_tool(Refund, name="refund")],
+    )
+    return completion.choices[0].message.model_dump(exclude_none=True)
 
 
 @app.step
@@ -91,22 +100,24 @@ async def refund(run: WorkflowRun, order: int, reviewer: asyncio.Lock) -> str:
     return await run.step(pay_back, order, amount)
 
 
-TOOLS = {"refund": refund}
-
-
-async def use(run: WorkflowRun, call: ToolCall, reviewer: asyncio.Lock) -> str:
+async def use(run: WorkflowRun, tool: Json, reviewer: asyncio.Lock) -> str:
     """A failure is news for the model, and no reason to end the run."""
-    if call.tool not in TOOLS:
-        return f"There is no tool {call.tool}."
+    if tool["name"] != "refund":
+        return f"There is no tool {tool['name']}."
     try:
-        return await TOOLS[call.tool](run, call.order, reviewer)
+        return await refund(run, Refund.model_validate_json(tool["arguments"]).order, reviewer)
+    except ValidationError:
+        return "Give the number of one order."
     except StepFailedError as error:
         return error.failure.message
 
 
-@app.workflow("tool_agent").version("v1").max_transitions(30).max_cost_units(5_000).as_code
+@app.workflow("tool_agent").version("v2").max_transitions(30).max_cost_units(usd("0.05")).as_code
 async def tool_agent(run: WorkflowRun, state: Request) -> dict[str, Any]:
-    messages, reviewer = [state.question], asyncio.Lock()
-    while (turn := await run.step(think, messages)).calls:
-        messages += await asyncio.gather(*(use(run, call, reviewer) for call in turn.calls))
-    return {"answer": turn.answer}
+    messages, reviewer = [{"role": "user", "content": state.question}], asyncio.Lock()
+    while calls := (said := await run.step(think, messages)).get("tool_calls"):
+        results = await asyncio.gather(*(use(run, call["function"], reviewer) for call in calls))
+        messages.append(said)
+        for call, result in zip(calls, results, strict=True):
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    return {"answer": said.get("content")}

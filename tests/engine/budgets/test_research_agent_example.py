@@ -1,41 +1,42 @@
-"""The example agent, on pydantic-ai's offline model."""
+"""The example agent, on its offline model."""
 
+import math
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from pydantic_ai import ModelRequest
-from pydantic_ai.models import ModelRequestParameters
-from pydantic_ai.models.test import TestModel
 
 from reins.testing import Sandbox
 
 from .ledgers import outcomes, work_on
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "research_agent.py"
-BRIEF = {"model": "test", "question": "What is a hold?"}
+BRIEF = {"question": "What is a hold?"}
 
 
 @pytest.fixture
-def example(url):
+def example(url, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE.parents[1])
+    monkeypatch.delenv("EXAMPLE_MODEL", raising=False)
     example = SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
     with Sandbox(example.app, url):
         yield example
 
 
 @pytest.fixture
-def bill(monkeypatch):
-    """The tokens of each request, as the model itself reported them."""
-    tokens, request = [], TestModel.request
+def bill(example):
+    """The cost of each request, from the usage that the model itself reported."""
+    costs = []
 
-    async def billed(*args):
-        response = await request(*args)
-        tokens.append(response.usage.total_tokens)
-        return response
+    async def note(response):
+        usage = response.json()["usage"]
+        costs.append(
+            math.ceil((15 * usage["prompt_tokens"] + 60 * usage["completion_tokens"]) / 100)
+        )
 
-    monkeypatch.setattr(TestModel, "request", billed)
-    return tokens
+    example.client._client.event_hooks["response"].append(note)
+    return costs
 
 
 def approved(app, workflow, **options):
@@ -45,7 +46,7 @@ def approved(app, workflow, **options):
     return status.id
 
 
-def test_every_request_is_held_first_and_charged_at_its_reported_tokens(example, bill):
+def test_every_request_is_held_first_and_charged_for_its_reported_tokens(example, bill):
     app = example.app
     status = work_on(app, approved(app, example.research_agent))
     assert status.state["answer"]
@@ -78,38 +79,3 @@ def test_a_spent_budget_stops_requests_before_they_are_made_until_it_is_raised(e
     app.retry(run_id)
     assert (work_on(app, run_id).status, len(bill)) == ("completed", 6)
     assert app.shared_budget("acme").cost_units == sum(bill) + 5
-
-
-@pytest.fixture
-def streaming(example):
-    """A workflow whose step streams from the metered model and notes what it hears."""
-    heard = []
-
-    @example.app.step
-    async def speak(state, ctx):
-        model = example.MeteredModel("test", ctx)
-        request = [ModelRequest.user_text_prompt("What is a hold?")]
-        async with model.request_stream(request, None, ModelRequestParameters()) as stream:
-            async for event in stream:
-                heard.append(event)
-                if state.get("is_impatient"):
-                    break
-        return {"tokens": stream.get().usage.total_tokens}
-
-    return example.app.workflow("speak").then(speak), heard
-
-
-def test_a_stream_is_refused_if_it_does_not_fit_and_else_charged_as_reported(example, streaming):
-    (workflow, heard), app = streaming, example.app
-    status = work_on(app, workflow.max_cost_units(10).dispatch())
-    assert (status.failure.limit, heard) == ("max_cost_units", [])
-
-    app.raise_budget(status.id, max_cost_units=10_000)
-    status = work_on(app, status.id)
-    assert status.budget["cost_units"] == status.state["tokens"] + 1 > 10
-
-
-def test_a_stream_that_is_left_unfinished_is_charged_its_whole_hold(example, streaming):
-    status = work_on(example.app, streaming[0].dispatch({"is_impatient": True}))
-    (held,) = (event for event in example.app.history(status.id) if event.type == "HoldPlaced")
-    assert status.budget["cost_units"] == held.cost_units + 1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from reins.integrations.llm import MeteredClient
 from reins.testing import Sandbox
 
 PATH = Path(__file__).parents[3] / "examples" / "tool_agent.py"
@@ -13,7 +14,10 @@ PATH = Path(__file__).parents[3] / "examples" / "tool_agent.py"
 @pytest.fixture(scope="module")
 def example():
     spec = importlib.util.spec_from_file_location("tool_agent", PATH)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(PATH.parents[1])
+        patch.delenv("EXAMPLE_MODEL", raising=False)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
 
 
@@ -44,10 +48,12 @@ def test_the_agent_hears_of_failed_tools_and_waits_for_a_review(example, sandbox
 
 
 def test_a_model_that_never_answers_is_stopped_within_the_budget(example, sandbox, monkeypatch):
-    turn = example.Turn(calls=[{"tool": "teleport", "order": 7}])
-    monkeypatch.setattr(example, "scripted_model", lambda messages: (turn, 499))
-    run_id = example.tool_agent.dispatch({"question": "Why?"})
+    endless = example.offline_model(lambda request: [("teleport", {"to": "Mars " * 300})])
+    client = example.client.with_options(http_client=MeteredClient(transport=endless))
+    monkeypatch.setattr(example, "client", client)
+    run_id = example.tool_agent.max_cost_units(5_000).dispatch({"question": "Why?"})
     sandbox.run_until_idle()
 
     status = example.app.workflow_status(run_id)
-    assert (status.failure.limit, status.budget["cost_units"]) == ("max_cost_units", 4500)
+    assert status.failure.limit == "max_cost_units"
+    assert 1_000 < status.budget["cost_units"] <= 5_000

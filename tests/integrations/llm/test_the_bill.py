@@ -19,17 +19,18 @@ from support.waiting import eventually
 
 SEEDS = range(int(os.environ.get("REINS_TEST_BILL_SEEDS", "1")))
 RUN_LIMIT, TREE_LIMIT = 12_000, 20_000
-SHARED_LIMITS = {"org": 90_000, "user:0": 6_000, "user:1": 30_000, "user:2": 80_000}
-AGENTS, KILLS = 9, 3
+SHARED_LIMITS = {"org": 60_000, "user:0": 6_000, "user:1": 25_000, "user:2": 50_000}
+AGENTS, KILLS = 6, 2
 
 SOURCE = """
-import asyncio, random, sys, uuid
+import asyncio, gc, random, sys, uuid
+from contextlib import suppress
 from types import SimpleNamespace
 
 sys.path.insert(0, {tests!r})
 import httpx2
 from integrations.llm.sdks import WAYS
-from reins import StepFailedError, Worker
+from reins import CallRefusedError, StepFailedError, Worker
 
 provider = SimpleNamespace(openai_url={openai_url!r}, anthropic_url={anthropic_url!r})
 options = dict(max_retries=1, timeout=httpx2.Timeout(30, read=1), max_output_tokens=500)
@@ -59,6 +60,12 @@ async def ask_twice_at_once(number, path, ctx):
     return token
 
 
+@step
+async def witness(name, token, ctx):
+    '''A workflow's function may see a result before it is committed, but no handler can.'''
+    note(f"completed {{ctx.run_id}}/{{name}} {{token}}")
+
+
 async def call(run, name, path, chance):
     number = chance.randrange(len(WAYS))
     handler = ask_twice_at_once if WAYS[number].is_async else ask
@@ -67,7 +74,7 @@ async def call(run, name, path, chance):
         token = await options.step(handler, number, f"{{path}}/{{name}}")
     except StepFailedError:
         return
-    note(f"completed {{run.id}}/{{name}} {{token}}")
+    await run.options(cost_units=0).step(witness, name, token)
 
 
 async def work(run, state):
@@ -83,10 +90,8 @@ async def work(run, state):
 
 
 async def delegate(run, paths):
-    try:
+    with suppress(StepFailedError):
         await run.wait_for_workflows(await run.start_workflows(paths, sub_agent))
-    except StepFailedError:
-        pass
 
 
 sub_agent = app.workflow("sub_agent").max_cost_units({run_limit}).as_code(work)
@@ -96,6 +101,10 @@ agent = agent.as_code(work)
 
 def keep_workers(count):
     '''They are forks, since importing the SDKs takes longer than all the rest.'''
+    for way, sdk in sdks.items():
+        with suppress(CallRefusedError):
+            asyncio.run(way.create(sdk)) if way.is_async else way.create(sdk)
+    gc.freeze()
     while not (folder / "end.open").exists():
         if count:
             count -= 1
@@ -119,7 +128,7 @@ class BadProvider(Provider):
         path, worker = request.headers["x-path"], int(request.headers["x-worker"])
         self.asked[path] += 1
         chance = random.Random(f"{self.seed}:{path}:{self.asked[path]}")
-        if len(self.killed) < min(request.number // 12, KILLS) and worker not in self.killed:
+        if len(self.killed) < min(request.number // 8, KILLS) and worker not in self.killed:
             self.killed.add(worker)
             os.kill(worker, signal.SIGKILL)
         tokens = chance.choice([request.size, chance.randint(1, request.size)])
