@@ -33,7 +33,8 @@ lint: $(VENV)/has-dev
 	@report=$$($(BIN)/mypy); status=$$?; echo "mypy: $$report"; [ $$status = 0 ] || exit $$status; \
 	echo "$$report" | grep -q " $(MODULE_COUNT) source files" || \
 	{ echo "There are $(MODULE_COUNT) source files: list every package in pyproject.toml."; exit 1; }
-	$(BIN)/mypy tests/engine/code/typed_calls.py examples/tool_agent.py
+	$(BIN)/mypy tests/engine/code/typed_calls.py
+	$(BIN)/mypy --explicit-package-bases examples/tool_agent.py
 
 # The benchmarks start PostgreSQL with the tests' own support code.
 bench: $(VENV)/has-bench

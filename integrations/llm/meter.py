@@ -40,9 +40,10 @@ class Call:
         *,
         hides_usage: bool,
     ) -> None:
-        self.ctx = ctx
+        self._run_id = ctx.run_id
         self.request = request
-        self.hold = ctx.spend(most, labels={"model": body["model"]})
+        # A stream may be closed by the garbage collector, on the very thread that commits.
+        self.hold = ctx.spend(most, {"model": body["model"]}, settle_in_background=True)
         self._wire = wire
         self._tariff = tariff
         self._is_streamed = bool(body.get("stream"))
@@ -71,7 +72,7 @@ class Call:
             cost = self._tariff.cost(usage, reply | reply["usage"])
         except (ValueError, ArithmeticError) as problem:
             message = "Run %s is charged a whole hold for a model call, as an estimate. %r"
-            logger.info(message, self.ctx.run_id, problem, extra={"run_id": self.ctx.run_id})
+            logger.info(message, self._run_id, problem, extra={"run_id": self._run_id})
         else:
             tokens = {name: int(getattr(usage, name)) for name in ("input_tokens", "output_tokens")}
             self.hold.settle(cost, tokens)
@@ -126,7 +127,7 @@ class Meter:
         body = parsed(request.content)
         if not isinstance(body.get("model"), str):
             raise CallRefusedError("The request's body is not JSON that names a model.")
-        tariff = self._prices.tariff(wire, str(request.url.copy_with(query=None)), body)
+        tariff = self._prices.tariff(wire, str(request.url).partition("?")[0], body)
         if added := complete(wire, body, request.url.host, self._max_output_tokens):
             request = _with_body(request, body := body | added)
         try:
@@ -157,13 +158,19 @@ class Meter:
 
 def _with_body(request: httpx2.Request, body: Json) -> httpx2.Request:
     headers = request.headers.copy()
-    for name in ("content-length", "transfer-encoding"):
-        headers.pop(name, None)
+    headers.pop("transfer-encoding", None)
     text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
     content = text.encode(errors="backslashreplace")  # Which is JSON for half a surrogate pair.
-    return httpx2.Request(
-        request.method, request.url, headers=headers, content=content, extensions=request.extensions
+    headers["content-length"] = str(len(content))
+    changed = httpx2.Request(
+        request.method,
+        request.url,
+        headers=headers,
+        stream=httpx2.ByteStream(content),
+        extensions=request.extensions,
     )
+    changed.read()
+    return changed
 
 
 def _check_count(what: str, value: object, *, least: int) -> None:

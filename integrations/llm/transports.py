@@ -1,14 +1,13 @@
 """Sending a call under its hold. The SDKs retry above this, so each attempt has its own."""
 
 import sys
-import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, aclosing, contextmanager
 from dataclasses import dataclass
 
 import httpx2
 
-from reins import BudgetExceededError, CallRefusedError, current_context
+from reins import BudgetExceededError, CallRefusedError
 
 from .events import EventReader
 from .meter import Call, Meter
@@ -81,12 +80,8 @@ class _Events(httpx2.SyncByteStream):
         yield rest
 
     def close(self) -> None:
+        self._settle()
         self.response.close()
-        if self.held and current_context() is not self.call.ctx:
-            # The garbage collector may be closing it, on the very thread that would commit this.
-            threading.Thread(target=self._settle, name="reins-settlement", daemon=True).start()
-        else:
-            self._settle()
 
     def _settle(self) -> None:
         held, self.held = self.held, None
@@ -114,10 +109,8 @@ class _AsyncEvents(httpx2.AsyncByteStream):
         yield rest
 
     async def aclose(self) -> None:
-        try:
-            await self.response.aclose()
-        finally:
-            await self._settle()
+        await self._settle()
+        await self.response.aclose()
 
     async def _settle(self) -> None:
         held, self.held = self.held, None

@@ -131,6 +131,12 @@ class Attempt(AttemptState):
             self._send(Withdrawal(self))
 
     def settle(self, hold: int, spent: Spent) -> Future[None]:
+        if self._identity[2] is None:  # A compensation's spending is not counted.
+            # The handler may look before the commit, which then gives the exact figure.
+            self.budget = {
+                **self.budget,
+                "cost_units": self.budget["cost_units"] + spent.cost_units,
+            }
         self._send(report := reports.Settlement(self, hold, spent))
         return report.answer
 

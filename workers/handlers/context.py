@@ -78,12 +78,21 @@ class Context:
         """Wait until the latest checkpoint, and all that was emitted, are stored."""
         await self._output.flush()
 
-    def spend(self, up_to: int, labels: Mapping[str, str] | None = None) -> "Hold":
+    def spend(
+        self,
+        up_to: int,
+        labels: Mapping[str, str] | None = None,
+        *,
+        settle_in_background: bool = False,
+    ) -> "Hold":
         """Set cost units aside, durably, for the length of a `with` or `async with` block.
 
         `labels` are what `app.usage` can sum by. They outlive a purge: put no personal data there.
+        With `settle_in_background`, the handler goes on while the settlement is committed.
         """
-        return Hold(self._account, arguments.count(up_to, "up_to", least=0), labels)
+        up_to = arguments.count(up_to, "up_to", least=0)
+        is_awaited = not settle_in_background
+        return Hold(self._account, up_to, labels, is_awaited=is_awaited)
 
 
 context_source = ContextVar[Callable[[], Context] | None]("reins_context", default=None)
@@ -100,7 +109,12 @@ class Hold:
     """Entering raises `BudgetExceededError` if it does not fit. Unsettled, it is all charged."""
 
     def __init__(
-        self, account: Account, up_to: int, labels: Mapping[str, str] | None = None
+        self,
+        account: Account,
+        up_to: int,
+        labels: Mapping[str, str] | None = None,
+        *,
+        is_awaited: bool = True,
     ) -> None:
         self.up_to = up_to
         self._labels = ledger.labels(labels)
@@ -108,6 +122,7 @@ class Hold:
         self._number: int | None = None
         self._settlement: Future[None] | None = None
         self._is_async = False
+        self._is_awaited = is_awaited
 
     def settle(self, cost_units: int, quantities: Mapping[str, int] | None = None) -> None:
         """Record what was really spent, and release the rest. `quantities` count what it bought."""
@@ -136,7 +151,7 @@ class Hold:
 
     async def __aexit__(self, *exception: object) -> None:
         self.__exit__()
-        if self._settlement:
+        if self._settlement and self._is_awaited:
             await asyncio.wrap_future(self._settlement)
 
     def _place(self, *, may_wait: bool) -> Future[int]:
@@ -148,7 +163,7 @@ class Hold:
         if self._number is None or self._settlement:
             raise ArgumentError("A hold is settled once, inside its with block.")
         self._settlement = self._account.settle(self._number, spent)
-        if not self._is_async:
+        if self._is_awaited and not self._is_async:
             self._settlement.result()
 
     def _release(self, placement: Future[int]) -> None:

@@ -35,6 +35,25 @@ def test_a_settlement_is_charged_on_top_of_the_declared_cost(app, handler):
     assert app.replay(status.id) == status
 
 
+@pytest.mark.parametrize("ending", ["returns", "raises", "returns what cannot be stored"])
+def test_a_settlement_in_the_background_is_recorded_before_what_follows_it(app, ending):
+    seen = []
+
+    def ask(ctx):
+        for cost in (10, 5, 4):
+            with ctx.spend(up_to=80, settle_in_background=True) as hold:
+                hold.settle(cost)
+            seen.append(ctx.budget["cost_units"])
+        if ending == "raises":
+            raise ValueError
+        return None if ending == "returns" else {"answer": object()}
+
+    status = finish(app, limited(app, ask, max_attempts=1))
+    charges = app.charges(run_id=status.id, kind="hold")
+    assert (status.status == "completed", seen) == (ending == "returns", [10, 15, 19])
+    assert [(each.cost_units, each.estimated) for each in charges] == [(10, 0), (5, 0), (4, 0)]
+
+
 def test_a_hold_is_durable_before_its_block_and_the_rest_is_released(app):
     app.set_shared_budget("acme", 100)
 
