@@ -61,21 +61,24 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
     return run.id
 
 
-def fork(runtime: Runtime, run_id: RunId, at: int | None, state: object) -> str:
+def fork(
+    runtime: Runtime, run_id: RunId, at: int | None, state: object, fork_id: str | None = None
+) -> str:
+    """A caller who may have to ask again chooses `fork_id`. A repeat then changes nothing."""
     store, update = runtime.store, Update.of_data(state, "The fork's state")
     at = None if at is None else arguments.count(at, "at")
     history = History.of(runtime, run_id).up_to(at)
     source, events, now = history.run(), history.events, store.clock.now()
     runtime.catalog.require_budgets_of(source)
     lineage = copying.lineage_of(source, _usage_beneath(runtime, source, events))
-    fork_id = ids.new_run_id(now, secrets.randbits(62))
+    fork_id = fork_id or ids.new_run_id(now, secrets.randbits(62))
     run = copying.fork(fork_id, source.definition, events, lineage, update, now)
     if covered_trees.may_be_within_one(source):
         covered_trees.meter_around(runtime, source)
         trees = runtime.load(source.id).progress.origin.trees
         controls.join_trees(run, tuple(head for head in trees if head != source.id))
     copied_runs.save(runtime.database, run, write := Write())
-    if conflict := store.writer.commit(write):
+    if (conflict := store.writer.commit(write)) and not any(store.events.get(run.id, limit=1)):
         raise RunStateError(f"The fork was refused by {conflict.kind} {conflict.subject}.")
     return run.id
 

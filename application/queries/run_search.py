@@ -1,6 +1,7 @@
 """Finding runs: by their key, or by filters."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypedDict
 
@@ -60,6 +61,20 @@ def list_workflows(runtime: Runtime, limit: int | None, filters: Filters) -> Ite
 
 def count_workflows(runtime: Runtime, filters: Filters) -> int:
     return run_list.count(runtime.database, _prepared(runtime, filters))
+
+
+def matching_ids(runtime: Runtime, filters: Filters) -> list[str]:
+    return run_list.oldest_ids(runtime.database, _prepared(runtime, filters))
+
+
+def is_match(runtime: Runtime, run_id: str, filters: Filters) -> bool:
+    wanted = _filter(filters)
+    only = replace(wanted, columns=wanted.columns | {"id": ids.run_id(run_id)})
+    return bool(run_list.count(runtime.database, only))
+
+
+def failure_causes(runtime: Runtime, filters: Filters) -> list[run_list.Cause]:
+    return run_list.causes(runtime.database, _prepared(runtime, filters))
 
 
 def _prepared(runtime: Runtime, filters: Filters) -> run_list.Filter:

@@ -1,6 +1,6 @@
 """Asking about shared budgets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -40,6 +40,13 @@ def shared_budget(runtime: Runtime, name: str) -> SharedBudget:
 def list_shared_budgets(runtime: Runtime) -> list[SharedBudget]:
     found = _all(runtime, meters.SHARED)
     return [_budget(meters.kind_and_owner(name)[1], meter) for name, meter in found]
+
+
+def named(runtime: Runtime, names: Sequence[str]) -> list[SharedBudget]:
+    """Those that exist. An imported run's may be in another database."""
+    wanted = {name: meters.meter(meters.SHARED, name) for name in names}
+    found = meter_table.read_many(runtime.database, [*wanted.values()])
+    return [_budget(name, found[meter]) for name, meter in wanted.items() if found[meter].terms]
 
 
 def list_templates(runtime: Runtime) -> list[SharedBudget]:

@@ -23,6 +23,7 @@ from ..events.settings import (
     RunsPurged,
     ScheduleSet,
     SharedBudgetSet,
+    SignedOut,
     TombstonesMerged,
 )
 from ..model import Event
@@ -105,6 +106,10 @@ def set_retention(setting: Setting, seconds: float | None) -> None:
 
 def set_group_capacity(setting: Setting, group: str, cost_units: int | None) -> None:
     setting.declare(GroupCapacitySet, group=group, cost_units=cost_units)
+
+
+def sign_out(setting: Setting) -> None:
+    setting.declare(SignedOut)
 
 
 def record_definition(setting: Setting, definition: Definition) -> None:

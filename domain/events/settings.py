@@ -97,6 +97,10 @@ class CostUnitSet(Event):
     unit: str | None = None
 
 
+class SignedOut(Event):
+    """Alone in a stream that is named after a browser's cookie, which no server takes again."""
+
+
 class GroupCapacitySet(Event):
     group: str
     cost_units: int | None = None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...domain.budgets import meters
 from ...domain.events.lifecycle import Dispatched
@@ -89,6 +89,14 @@ class Filter:
         return min(latest, self.before or ids.HIGHEST)
 
 
+class Cause(NamedTuple):
+    error_type: str
+    workflow: str
+    step: str | None
+    runs: int
+    newest_id: str
+
+
 def newest_first(database: Database, chosen: Filter, limit: int | None) -> Iterator[RunSummary]:
     if chosen.statuses == ():
         return
@@ -104,6 +112,24 @@ def newest_first(database: Database, chosen: Filter, limit: int | None) -> Itera
 
 def count(database: Database, chosen: Filter) -> int:
     return 0 if chosen.statuses == () else int(database.query(*count_query(database, chosen))[0][0])
+
+
+def oldest_ids(database: Database, chosen: Filter) -> list[str]:
+    """Of all that match, so parents come before their children."""
+    matches, order, parameters = _matching(database, chosen)
+    text = f"SELECT CAST(r.id AS text) {matches}{_has_status(chosen)} ORDER BY {order}"
+    return [] if chosen.statuses == () else [row[0] for row in database.query(text, parameters)]
+
+
+def causes(database: Database, chosen: Filter) -> list[Cause]:
+    """Of the failed runs that match. The commonest comes first."""
+    matches, _, parameters = _matching(database, chosen)
+    columns = "r.error_type, r.name, r.step"
+    text = (
+        f"SELECT {columns}, count(*), max(CAST(r.id AS text)) {matches} AND r.status = 'failed' "
+        f"GROUP BY {columns} ORDER BY 4 DESC, 5 DESC"
+    )
+    return [Cause(*row) for row in database.query(text, parameters)]
 
 
 def page_query(database: Database, chosen: Filter) -> tuple[str, Row]:

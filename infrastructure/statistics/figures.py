@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
+from ...domain.arguments import MAX_COUNT
 from ...domain.budgets import meters
 from ...domain.errors import DamagedStreamError
 from ...domain.events.settings import ScheduleSet
@@ -18,6 +19,7 @@ from ..event_log.reader import LogReader
 from ..projections import lanes, meter_table, presence
 
 _STATEMENTS = sql.statements(__package__, "figures.sql")
+_SHARED = {"low": f"{meters.SHARED}:", "high": f"{meters.SHARED};"}
 
 
 class Version(NamedTuple):
@@ -51,6 +53,15 @@ class NearLimit(NamedTuple):
     limit: str
     used: int
     allowed: int
+    among: int
+    """How many limits are so near, in all."""
+
+
+class Blocked(NamedTuple):
+    """The ids of the runs that wait for room in a shared budget, and of those that it stopped."""
+
+    held_back: list[str]
+    stopped: list[str]
 
 
 class Throughput(NamedTuple):
@@ -104,10 +115,35 @@ def runs_in_hand(database: Database) -> Counter[str]:
 
 def shared_budgets(database: Database, most: int) -> list[Allowance]:
     """The fullest first."""
-    names = {"low": f"{meters.SHARED}:", "high": f"{meters.SHARED};"}
-    rows = _rows(database, "shared_budgets", now=database.clock.seconds(), most=most, **names)
-    found = meter_table.read_many(database, fullest := [name for (name,) in rows])
-    return [_allowance(name, found[name]) for name in fullest]
+    names = [meters.meter(meters.SHARED, name) for name in fullest_budgets(database, most)]
+    found = meter_table.read_many(database, names)
+    return [_allowance(name, found[name]) for name in names]
+
+
+def fullest_budgets(database: Database, most: int = MAX_COUNT) -> list[str]:
+    rows = _rows(database, "shared_budgets", now=database.clock.seconds(), most=most, **_SHARED)
+    return [meters.kind_and_owner(name)[1] for (name,) in rows]
+
+
+def blocked(database: Database) -> dict[str, Blocked]:
+    """By the name of each shared budget that has any. The oldest run comes first."""
+    found = defaultdict[str, Blocked](lambda: Blocked([], []))
+    for at, statement in enumerate(() if database.is_old() else Blocked._fields):
+        for meter, run_id in sorted(_rows(database, statement, **_SHARED)):
+            found[meters.kind_and_owner(meter)[1]][at].append(run_id)
+    return dict(found)
+
+
+def deciding(database: Database, log: LogReader) -> list[str]:
+    """The runs with a gate open, oldest first. Those that are written as code trail the log."""
+    rows = _rows(database, "deciding_in_code", pattern='%"open_gates":[%')
+    for (digest,) in _rows(database, "waiting_definitions"):
+        definition = log.definition(digest)
+        steps = [step.name for step in definition.steps if step.kind == "wait_for_decision"]
+        if gates := {f"step{at}": name for at, name in enumerate(steps)}:
+            text = _STATEMENTS["waiting_at"].format(steps=", ".join(f":{key}" for key in gates))
+            rows += database.query(text, {"name": definition.name, "hash": digest, **gates})
+    return sorted(run_id for (run_id,) in rows)
 
 
 def _allowance(name: str, meter: meter_table.Meter) -> Allowance:

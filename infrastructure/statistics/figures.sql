@@ -9,8 +9,8 @@ GROUP BY definition_hash, status, name, version
 SELECT status, count(*) FROM reins_runs WHERE parent_id = :id GROUP BY status
 
 -- name: backlog
--- Work that has come due keeps its time until a worker next looks.
-SELECT lane, count(*), min(nullif(since, 0)) FROM reins_work WHERE due_at IS NULL GROUP BY lane
+-- Work that has come due keeps its time until a worker next looks. Parked lanes begin with `~`.
+SELECT lane, count(*), min(nullif(since, 0)) FROM reins_work WHERE due_at IS NULL AND lane < '~' GROUP BY lane
 UNION ALL
 SELECT lane, count(*), min(due_at) FROM reins_work WHERE due_at <= :now GROUP BY lane
 
@@ -22,11 +22,31 @@ WHERE due_at > :now AND due_at <= :now + 3600 AND slot LIKE :pattern GROUP BY sl
 SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL
 ORDER BY CASE WHEN period_ends_at <= :now THEN 0 ELSE 1.0 * spent / ceiling END DESC, name LIMIT :most
 
+-- name: held_back
+SELECT meter, CAST(stream_id AS text) FROM reins_work WHERE meter > :low AND meter < :high AND lane >= '~'
+UNION
+SELECT meter, CAST(run_id AS text) FROM reins_waiting_holds
+WHERE meter > :low AND meter < :high AND waits_for = meter
+
+-- name: stopped
+SELECT meter, CAST(run_id AS text) FROM reins_stopped_runs WHERE meter > :low AND meter < :high
+
+-- name: waiting_definitions
+SELECT DISTINCT definition_hash FROM reins_runs WHERE status = 'waiting_for_signal'
+
+-- name: waiting_at
+SELECT CAST(id AS text) FROM reins_runs
+WHERE status = 'waiting_for_signal' AND name = :name AND definition_hash = :hash AND step IN ({steps})
+
+-- name: deciding_in_code
+SELECT CAST(t.run_id AS text) FROM reins_trails t
+WHERE trail LIKE :pattern AND (SELECT status FROM reins_runs WHERE id = t.run_id) <> 'paused'
+
 -- name: schedules
 SELECT CAST(stream_id AS text) FROM reins_work WHERE slot = :slot
 
 -- name: near_limits
-SELECT CAST(run_id AS text), workflow, limit_name, used, allowed FROM reins_run_limits
+SELECT CAST(run_id AS text), workflow, limit_name, used, allowed, count(*) OVER () FROM reins_run_limits
 WHERE share >= :share ORDER BY share DESC, run_id DESC LIMIT :most
 
 -- name: throughput_by_minute

@@ -102,6 +102,10 @@ class Trail:
     holds: dict[int, _Hold] = field(default_factory=dict)
     sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Under max_state_bytes only: each entry's bytes and length, by a digest of its key."""
+    open_gates: tuple[int, ...] = ()
+    """In code: the visits that wait for a decision. `figures.sql` looks for this name."""
+    lapsed_gates: tuple[int, ...] = ()
+    """Those that have just timed out, which a retry would open again."""
 
     @classmethod
     def before(cls, event: lifecycle.Dispatched, definition: Definition) -> Self:
@@ -186,6 +190,23 @@ class _Moment:
     def step_requested(self, event: code.StepRequested) -> None:
         self.trail.requests += 1
         self.trail.visits[self.trail.requests] = self.microsecond, event.started_by is not None
+        self.trail.lapsed_gates = ()
+        if event.step.kind == "wait_for_decision":
+            self.trail.open_gates += (self.trail.requests,)
+
+    def signaled(self, event: lifecycle.Signaled) -> None:
+        self._close_gate(event.visit)
+
+    def step_failed(self, event: code.StepFailed) -> None:
+        if event.visit in self.trail.open_gates:
+            self.trail.lapsed_gates += (event.visit,)
+        self.step_closed(event)
+
+    def retried(self, event: lifecycle.Retried) -> None:
+        if event.taken_back:
+            self.trail.open_gates += self.trail.lapsed_gates
+            self.trail.lapsed_gates = ()
+        self.revived(event)
 
     def attempt_started(self, event: tasks.AttemptStarted) -> None:
         if not self.trail.visits.get(event.visit, (0, False))[1]:
@@ -246,6 +267,7 @@ class _Moment:
         self._charge(event.step, event.cost_units)
         self._charge_holds(event.visit)
         self.trail.visits.pop(event.visit, None)
+        self._close_gate(event.visit)
 
     def state_published(self, event: code.StatePublished) -> None:
         self.trail.resize(event.put, event.extend, (), event.deltas)
@@ -268,6 +290,7 @@ class _Moment:
 
     def compensation_started(self, event: lifecycle.CompensationStarted) -> None:
         self.interrupted(event)
+        self.trail.open_gates = ()
         if self.trail.has_ended:  # A budget stopped it, but it has steps to undo before it fails.
             self._count("failed", -1)
             self.trail.has_ended = False
@@ -281,6 +304,10 @@ class _Moment:
     def revived(self, event: RunEvent) -> None:
         self.trail.has_ended = False
         self.trail.visits = dict.fromkeys(self.trail.visits, (self.microsecond, False))
+
+    def _close_gate(self, visit: int | None) -> None:
+        if visit in (gates := self.trail.open_gates):
+            self.trail.open_gates = tuple(each for each in gates if each != visit)
 
     def _end(self, outcome: str) -> None:
         self._charge_holds()
@@ -338,7 +365,8 @@ class _Moment:
 _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     lifecycle.Dispatched: _Moment.dispatched,
     lifecycle.Started: _Moment.started,
-    lifecycle.Retried: _Moment.revived,
+    lifecycle.Signaled: _Moment.signaled,
+    lifecycle.Retried: _Moment.retried,
     lifecycle.BudgetRaised: _Moment.budget_raised,
     lifecycle.BudgetExceeded: _Moment.budget_exceeded,
     lifecycle.CompensationStarted: _Moment.compensation_started,
@@ -363,7 +391,7 @@ _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     steps.WorkflowsStarted: _Moment.workflows_started,
     code.StepRequested: _Moment.step_requested,
     code.StepAbandoned: _Moment.step_closed,
-    code.StepFailed: _Moment.step_closed,
+    code.StepFailed: _Moment.step_failed,
     code.StartedOver: _Moment.started_over,
     code.StatePublished: _Moment.state_published,
 }

@@ -3,6 +3,8 @@
 import hmac
 import ipaddress
 import re
+import secrets
+import time
 from collections.abc import Iterable
 from typing import Literal
 
@@ -11,6 +13,7 @@ from ...domain.errors import ArgumentError
 Role = Literal["operator", "reader"]
 
 COOKIE = "reins_session"
+SESSION_SECONDS = 30 * 24 * 3600
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 
@@ -45,18 +48,26 @@ class Access:
         address = _address(peer)
         return self._is_for_others or address is None or address.is_loopback
 
-    def role_of(self, bearer: str | None, session: str | None) -> Role | None:
+    def role_of(self, bearer: str | None, cookie: str | None) -> Role | None:
+        """It does not know whether the cookie has been signed out."""
         if not self.needs_token:
             return "operator"
+        terms = (cookie or "").rpartition(".")[0]
         for role, token in self._tokens.items():
-            given, right = (session, self.session_of(role)) if bearer is None else (bearer, token)
+            given, right = (cookie, _signed(terms, token)) if bearer is None else (bearer, token)
             if hmac.compare_digest((given or "").encode(), right.encode()):
-                return role
+                is_over = bearer is None and int(terms.partition(".")[0]) <= time.time()
+                return None if is_over else role
         return None
 
-    def session_of(self, role: Role) -> str:
+    def new_cookie(self, role: Role) -> str:
         """What a browser keeps in place of the token. Changing the token ends every session."""
-        return hmac.new(self._tokens[role].encode(), COOKIE.encode(), "sha256").hexdigest()
+        terms = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(16)}"
+        return _signed(terms, self._tokens[role])
+
+
+def _signed(terms: str, token: str) -> str:
+    return f"{terms}.{hmac.new(token.encode(), f'{COOKIE}:{terms}'.encode(), 'sha256').hexdigest()}"
 
 
 def is_loopback(host: str) -> bool:

@@ -2,7 +2,7 @@
 
 1. Its `Host` is one of ours, so that no page can reach the site by rebinding a name.
 2. No other site made it, unless it is a link that a person followed to a page.
-3. It bears a token, or there is none to bear and it comes from this machine.
+3. It bears a token or a cookie that stands, or there is no token and it comes from this machine.
 4. A reader's request is a query.
 5. Its body is JSON within the cap.
 """
@@ -10,6 +10,7 @@
 from collections.abc import Callable
 from http import HTTPStatus
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -17,9 +18,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...domain.arguments import shown
+from ...domain.errors import DatabaseError
 from ...domain.values.codec import MAX_VALUE_BYTES, MIB
 from .access import COOKIE, Access
-from .site_state import path_of
+from .site_state import path_of, state_of
 
 MAX_BODY_BYTES = MAX_VALUE_BYTES
 MAX_IMPORT_BYTES = 4 * MAX_VALUE_BYTES  # An export holds each value in three forms.
@@ -61,9 +63,9 @@ class Guard:
             self._check_host(request)
             _check_site(request)
             if not is_static and path_of(request) != "/healthz":
-                self._check_caller(request)
+                await self._check_caller(request)
             body = await _body_of(request)
-        except HTTPException as refusal:
+        except (HTTPException, DatabaseError) as refusal:
             return await self._refuse(request, refusal)(scope, receive, send_with_headers)
         except ClientDisconnect:
             return None
@@ -82,14 +84,18 @@ class Guard:
                 "If that is its name, give it with --allow-host, or in allowed_hosts.",
             )
 
-    def _check_caller(self, request: Request) -> None:
+    async def _check_caller(self, request: Request) -> None:
         if not self._access.admits_peer(request.client.host if request.client else None):
             raise HTTPException(
                 HTTPStatus.FORBIDDEN, "This server has no token, so it serves only its own machine."
             )
         scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
         bearer = credentials.strip() if scheme.lower() == "bearer" else None
-        role = request.state.reins_role = self._access.role_of(bearer, request.cookies.get(COOKIE))
+        role = self._access.role_of(bearer, cookie := request.cookies.get(COOKIE))
+        if role and cookie and bearer is None and self._access.needs_token:
+            is_signed_out = await run_in_threadpool(state_of(request).sign_outs.has, cookie)
+            role = None if is_signed_out else role
+        request.state.reins_role, request.state.reins_has_token = role, bearer is not None
         if role is None:
             raise HTTPException(
                 HTTPStatus.UNAUTHORIZED,

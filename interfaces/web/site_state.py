@@ -12,6 +12,7 @@ from ...infrastructure.statistics import figures
 from .access import Access
 from .cached_figures import CachedFigure
 from .log_feed import LogFeed
+from .sign_outs import SignOuts
 
 
 class SiteState:
@@ -19,6 +20,7 @@ class SiteState:
         self.app = app
         self.runtime = runtime = runtime_of(app)
         self.access = access
+        self.sign_outs = SignOuts(runtime)
         self.totals = CachedFigure(lambda: figures.totals(runtime.database))
         self.unfinished = CachedFigure(lambda: figures.unfinished(runtime.database))
         self.queues = CachedFigure(lambda: figures.queues(runtime.database))

@@ -33,6 +33,12 @@ class CodeInvocation:
         self._problem: str | None = None
         self._lazy: set[str] = set()
 
+    def as_given(self) -> dict[str, Any]:
+        """For people to read. Those that were given by position are numbered from 1."""
+        args, kwargs, items = self._given
+        numbered = {str(at): value for at, value in enumerate(args, 1)}
+        return numbered | ({} if items is None else {"items": items}) | kwargs
+
     def freeze(self) -> None:
         """Copy the arguments as they are at the call. The function may go on to change them."""
         args, kwargs, items = self._given

@@ -21,6 +21,7 @@ from ...domain.events.tasks import AttemptStarted
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...domain.values import codec
+from ..code.calls import CodeInvocation
 from ..code.execution import Mismatch
 from ..code.workflow_run import new_execution
 from ..handlers import layers
@@ -132,6 +133,12 @@ def prepare(runtime: Runtime, history: History, item: int | None = None) -> Debu
     )
 
 
+def replayed_arguments(runtime: Runtime, run: Run, visit: int) -> CodeInvocation:
+    """Of a step that is open in this run, which is written as code."""
+    history = History.of(runtime, run.id).up_to(run.version)
+    return _replayed(runtime, history, run, run.progress.step_runs[visit])
+
+
 def _locate(history: History, item: int | None) -> tuple[_Task, int]:
     """The task, and the version at which it last began, or else was last waiting to."""
     began, last_open, task = dict[_Task, int](), dict[int, int](), _Task(0)
@@ -157,7 +164,7 @@ def _locate(history: History, item: int | None) -> tuple[_Task, int]:
     return task, began.get(task, last_open[task.visit])
 
 
-def _replayed(runtime: Runtime, history: History, run: Run, step_run: StepRun) -> Invocation:
+def _replayed(runtime: Runtime, history: History, run: Run, step_run: StepRun) -> CodeInvocation:
     """A step's arguments are not stored. The function makes them again, from recorded results."""
     definition = run.definition
     if definition.code_key not in runtime.registry.functions:

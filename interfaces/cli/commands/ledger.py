@@ -1,9 +1,7 @@
 """`reins usage`, `reins charges` and `reins correct-charge`."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import tzinfo
-from decimal import Decimal
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
@@ -15,7 +13,7 @@ from ....application.reins import Reins
 from ....domain import arguments
 from ....domain.budgets.ledger import KEYS, Charge, Kind, Usage
 from ....domain.budgets.units import CostUnit
-from ... import csv_text
+from ... import ledger_csv
 from ...text import moment
 from .. import terminal
 from ..databases import Db, connect, cost_unit, full_id, read_cost
@@ -66,13 +64,7 @@ def usage(
     if as_json or form == "json":
         terminal.as_json_array(map(exports.record, rows))
     elif form == "csv":
-        headings = [*keys, *_cost_headings(unit)]
-        headings += [f"quantity:{name}" if name in headings else name for name in quantities]
-        cells = (
-            [*row.keys, *_cost(row, unit), *(row.quantities.get(n, 0) for n in quantities)]
-            for row in rows
-        )
-        _print_csv(headings, cells)
+        terminal.verbatim(ledger_csv.usage(keys, rows, unit))
     elif rows:
         headings = [*map(str.upper, keys), "COST", *map(str.upper, quantities)]
         terminal.table((_usage_row(row, quantities, unit) for row in rows), headings)
@@ -102,9 +94,7 @@ def charges(
         if as_json or form == "json":
             terminal.as_json_array(map(exports.record, found))
         elif form == "csv":
-            others = [name for name in Charge.__annotations__ if name != "cost_units"]
-            cells = ([*_cells(charge, others), *_cost(charge, unit)] for charge in found)
-            _print_csv([*others, *_cost_headings(unit)], cells)
+            terminal.verbatim(ledger_csv.charges(found, unit))
         elif first := next(found, None):
             rows = (_charge_row(charge, unit) for charge in chain([first], found))
             terminal.table(rows, ["ID", "TIME", "KIND", "STEP", "COST", "TENANT", "DETAIL"])
@@ -162,24 +152,3 @@ def _charge_row(charge: Charge, unit: CostUnit) -> Row:
         tenant,
         ", ".join(details),
     ]
-
-
-def _cells(charge: Charge, names: Sequence[str]) -> Iterator[csv_text.Cell]:
-    for value in map(exports.record(charge).get, names):
-        yield (
-            json.dumps(value, ensure_ascii=False)
-            if isinstance(value, dict | list | bool)
-            else value
-        )
-
-
-def _cost_headings(unit: CostUnit) -> list[str]:
-    return ["cost_units", "usd"] if unit.is_usd else ["cost_units"]
-
-
-def _cost(of: Usage | Charge, unit: CostUnit) -> list[csv_text.Cell]:
-    return [of.cost_units, Decimal(f"{of.cost_units}E-6")] if unit.is_usd else [of.cost_units]
-
-
-def _print_csv(headings: Sequence[str], rows: Iterable[Sequence[csv_text.Cell]]) -> None:
-    terminal.verbatim(map(csv_text.line, chain([headings], rows)))

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from ..site_state import SiteState
-from . import pages
+from . import pages, signing_in
 from .history_cache import HistoryCache
 from .overview import Overviews
 from .rendering import compile_templates, problem_page
@@ -19,6 +19,7 @@ __all__ = ["add_to", "problem_page"]
 def add_to(site: FastAPI, state: SiteState) -> None:
     compile_templates()
     site.state.overviews, site.state.histories = Overviews(state), HistoryCache(state.runtime)
-    site.include_router(pages.router, include_in_schema=False)
+    for part in (pages, signing_in):
+        site.include_router(part.router, include_in_schema=False)
     # Some installers link a package's files in place of copying them.
     site.mount("/static", StaticFiles(packages=[(__name__, "static")], follow_symlink=True))

@@ -12,16 +12,14 @@ from ....application.queries import run_search
 from ....application.reins import Reins, runtime_of
 from ....domain.errors import ArgumentError, RunNotFoundError
 from ....domain.status import RunSummary, Status
-from ..access import COOKIE
 from ..listing import Listing, link_with
-from ..site_state import App, Site, prefix_of
+from ..site_state import App, prefix_of
 from . import reference, run_page, run_tree
 from .overview import WINDOWS, WindowName
 from .rendering import render
 
 _ENDING = re.compile(r"[0-9a-f-]{4,36}")
 _WHOLE_ID_LENGTH = 32
-_SESSION_SECONDS = 30 * 24 * 3600
 
 router = APIRouter()
 
@@ -65,25 +63,6 @@ def run(
 @router.get("/reference")
 def api_reference(request: Request) -> Response:
     return render(request, "reference.html", groups=reference.of(request.app.openapi()))
-
-
-@router.post("/session", status_code=204)
-def sign_in(site: Site, request: Request, response: Response) -> None:
-    """The guard has checked the token. The browser keeps a cookie that no script can read."""
-    if site.access.needs_token:
-        response.set_cookie(
-            COOKIE,
-            site.access.session_of(request.state.reins_role),
-            max_age=_SESSION_SECONDS,
-            path=prefix_of(request) or "/",
-            secure=request.url.scheme == "https",
-            httponly=True,
-        )
-
-
-@router.delete("/session", status_code=204)
-def sign_out(request: Request, response: Response) -> None:
-    response.delete_cookie(COOKIE, prefix_of(request) or "/")
 
 
 def _search(app: Reins, text: str) -> list[RunSummary]:

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from starlette.testclient import TestClient
 
 from reins import ArgumentError
-from reins.interfaces.web import asgi_app, guard
+from reins.interfaces.web import access, asgi_app, guard
 
 from .desk import Desk, answer, problem
 
@@ -108,6 +108,24 @@ def test_a_session_has_its_tokens_rights_and_does_not_hold_it(local, client_of):
     problem(client.post("/api/runs", json=DISPATCH), 403)
     changed = client_of(local, token="write-me", read_token="another")
     problem(changed.get("/api/runs", headers={"cookie": cookie.partition(";")[0]}), 401)
+
+
+def test_a_cookie_is_refused_by_every_server_once_it_is_signed_out(app, client_of, monkeypatch):
+    def signed_in():
+        answer(client.post("/session", headers=bearer("write-me")), 204)
+        return {"cookie": f"{access.COOKIE}={client.cookies[access.COOKIE]}"}
+
+    client, other = client_of(app, **TOKENS), client_of(app, **TOKENS)
+    kept, ended = signed_in(), signed_in()
+    assert "set-cookie" not in other.post("/session", headers=ended).headers
+    answer(client.delete("/session"), 204)
+
+    for server in client, other:
+        problem(server.get("/api/runs", headers=ended), 401)
+        answer(server.get("/api/runs", headers=kept))
+    monkeypatch.setattr(access, "SESSION_SECONDS", 0)
+    expired = access.Access("write-me", None, (), allow_anonymous=False).new_cookie("operator")
+    problem(other.get("/api/runs", headers={"cookie": f"{access.COOKIE}={expired}"}), 401)
 
 
 @pytest.mark.parametrize(
