@@ -83,7 +83,7 @@ class Attempt(AttemptState):
         try:
             if self._middleware:
                 inner = partial(self._call_to_its_end, loop, *call)
-                result = layers.call(self._middleware, context_source.get()(), inner)
+                result = layers.call(self._middleware, _own_context(), inner)
             else:
                 result = self.handler.function(*call[0], **call[1])
             if inspect.isawaitable(result):  # A decorator or an object has hidden that it is async.
@@ -143,7 +143,7 @@ class Attempt(AttemptState):
     async def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         if self._middleware:
             inner = partial(self.handler.function, *args, **kwargs)
-            return await layers.call_async(self._middleware, context_source.get()(), inner)
+            return await layers.call_async(self._middleware, _own_context(), inner)
         return await self.handler.function(*args, **kwargs)
 
     def _call_to_its_end(
@@ -286,6 +286,12 @@ class _LazyContext:
     def __call__(self) -> Context:
         self._context = self._context or self._make(self._deps)
         return self._context
+
+
+def _own_context() -> Context:
+    ctx = current_context()
+    assert ctx is not None
+    return ctx
 
 
 def _outcome_of(report: Report) -> tuple[str, Failure | None]:
