@@ -16,7 +16,7 @@ import reins
 import reins.testing
 from reins.application.reins import AsyncCalls
 from reins.domain.events import RUN_EVENT_TYPES
-from reins.integrations import llm
+from reins.integrations import django, llm
 from reins.interfaces import web
 from reins.interfaces.cli import command_table
 from reins.interfaces.web import monitoring
@@ -31,6 +31,7 @@ def surface():
         "reins.Reins.aio": _methods("aio", AsyncCalls),
         "reins.testing": _module(reins.testing),
         "reins.interfaces.web": _module(web),
+        "reins.integrations.django": _module(django),
         "reins.integrations.llm": _module(llm),
         "Events": _events(),
         "Command line": _commands("reins", typer.main.get_command(command_table.build())),

@@ -1,0 +1,1 @@
+"""Reins in a Django project."""

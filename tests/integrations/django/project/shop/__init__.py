@@ -1,0 +1,1 @@
+"""A small Django app, as a user would write it."""
