@@ -75,6 +75,8 @@ class Request:
 
     def __init__(self, runtime: Runtime, target: Blueprint | str, options: RunOptions) -> None:
         for option in options.keys() - RunOptions.__optional_keys__:
+            if option in DispatchOptions.__optional_keys__:
+                raise ArgumentError(f"{option} is for a single dispatch or signal. Give it there.")
             known = ", ".join(DispatchOptions.__annotations__)
             raise ArgumentError(f"There is no option {option!r}. Those of dispatch are {known}.")
         blueprint = target if isinstance(target, Blueprint) else None

@@ -59,6 +59,8 @@ def test_a_bad_session_is_refused_as_it_is_made(app, chat):
     for key, options in [("", {}), (7, {}), ("one", {"colour": "red"}), ("one", {"tenant": ""})]:
         with pytest.raises(ArgumentError):
             app.session(chat, key, **options)
+    with pytest.raises(ArgumentError, match="idempotency_key is for a single dispatch or signal"):
+        app.session(chat, "one", idempotency_key="a")
     assert app.session(chat, "one", {"n": 1}) == app.session(chat, "one", {"n": 1})
     app.end_session("never used")
     assert statuses(app) == []
