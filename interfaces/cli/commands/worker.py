@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -87,7 +88,7 @@ def relax_garbage_collector() -> None:
 
 def _work(target: str, db: str | None, log_level: str, options: dict[str, Any]) -> None:
     with _prepared(target, db, log_level, options) as (chosen, location):
-        logger.info("Working for %s on %s", target, location)
+        logger.info("Working for %s on %s, as process %d", target, location, os.getpid())
         relax_garbage_collector()
         chosen.run()
         logger.info("Stopped")

@@ -1,0 +1,1 @@
+"""A support chat whose agent cannot spend more than it is allowed. See README.md."""
