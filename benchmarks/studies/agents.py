@@ -5,6 +5,7 @@ Each runs in this process, by turns, and a turn is one request and one call of a
 
 import asyncio
 import logging
+import os
 import time
 import uuid
 from collections import Counter
@@ -33,6 +34,7 @@ async def look_up(number: int) -> str:
 
 
 def _agent(tool: Callable[..., Any], *capabilities: Any) -> Callable[[int], Any]:
+    os.environ["PYDANTIC_AI_NO_BANNER"] = "1"  # With its banner, it would look for updates.
     from pydantic_ai import Agent, ModelResponse, TextPart, Tool, ToolCallPart, UsageLimits
     from pydantic_ai.models.test import TestModel
 
@@ -56,7 +58,9 @@ def _agent(tool: Callable[..., Any], *capabilities: Any) -> Callable[[int], Any]
 def _under_reins(engine: "ReinsEngine") -> Iterator[RunAll]:
     from reins import Worker
     from reins.integrations.pydantic_ai import ReinsDurability
+    from reins.interfaces.cli.commands.worker import relax_garbage_collector
 
+    relax_garbage_collector()  # As `reins worker` does. The others gain from it too.
     logging.getLogger("reins").setLevel(logging.ERROR)  # The model has no client to meter.
     agent = _agent(look_up, ReinsDurability(app := engine.app))
 

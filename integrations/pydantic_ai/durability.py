@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from pydantic_ai import (
     AbstractToolset,
@@ -20,7 +20,7 @@ from pydantic_ai import (
     UserError,
 )
 from pydantic_ai import durable_exec as durable
-from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import WrapRunHandler
 from pydantic_ai.durable_exec._toolset import DurableMCPToolset
 from pydantic_ai.durable_exec._utils import disable_threads
@@ -37,6 +37,19 @@ from . import operations
 from .outside_answers import SignalWaiter
 
 Toolset = AbstractToolset[Any]
+
+
+class _Instance(str):
+    """The id of an unregistered model. A step is in the same process, and can use it."""
+
+    model: Model
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        # As plain text it must name no model, or one would be built with a client of its own.
+        instance = cls(f"instance of {model.model_id}")
+        instance.model = model
+        return instance
 
 
 class ReinsDurability(durable.BaseDurabilityCapability[Any]):
@@ -145,6 +158,23 @@ class ReinsDurability(durable.BaseDurabilityCapability[Any]):
 
     def _wrap_and_register_leaf(self, ts: Toolset) -> Toolset:
         return ts
+
+    def _bind_models(self, agent: AbstractAgent[Any, Any]) -> None:
+        if agent.model is not None:  # Otherwise each run brings its own.
+            super()._bind_models(agent)
+
+    def _find_model_id(self, model: Model) -> str | None:
+        try:
+            return super()._find_model_id(model)
+        except UserError:
+            return _Instance.of(model)
+
+    async def _resolve_model_for_request(
+        self, model_id: str | None, run_context: RunContext[Any]
+    ) -> Model:
+        if isinstance(model_id, _Instance):
+            return model_id.model
+        return await super()._resolve_model_for_request(model_id, run_context)
 
     def _rolls_up_child_workflow_usage(self) -> bool:
         return True

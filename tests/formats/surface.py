@@ -16,7 +16,7 @@ import reins
 import reins.testing
 from reins.application.reins import AsyncCalls
 from reins.domain.events import RUN_EVENT_TYPES
-from reins.integrations import django, llm
+from reins.integrations import django, llm, openai_agents, pydantic_ai
 from reins.interfaces import web
 from reins.interfaces.cli import command_table
 from reins.interfaces.web import monitoring
@@ -33,6 +33,8 @@ def surface():
         "reins.interfaces.web": _module(web),
         "reins.integrations.django": _module(django),
         "reins.integrations.llm": _module(llm),
+        "reins.integrations.openai_agents": _module(openai_agents),
+        "reins.integrations.pydantic_ai": _module(pydantic_ai),
         "Events": _events(),
         "Command line": _commands("reins", typer.main.get_command(command_table.build())),
         "HTTP": _routes(),
@@ -52,6 +54,10 @@ def _module(module):
 
 
 def _class(name, kind):
+    if kind is pydantic_ai.ReinsDurability:  # The rest of it is for pydantic-ai to call.
+        yield f"class {name}"
+        yield _function(f"{name}.__init__", kind.__init__)
+        return
     bases = [base.__name__ for base in kind.__bases__ if issubclass(base, BaseException)]
     yield f"class {name}({', '.join(bases)})".removesuffix("()")
     if issubclass(kind, enum.Enum):
@@ -87,8 +93,9 @@ def _function(name, function):
     parameters = []
     for parameter in inspect.signature(function).parameters.values():
         bare = parameter.replace(annotation=parameter.empty)
-        if typing.get_origin(parameter.annotation) is typing.Unpack:
-            (options,) = typing.get_args(parameter.annotation)
+        is_unpacked = typing.get_origin(parameter.annotation) is typing.Unpack
+        options = typing.get_args(parameter.annotation)[0] if is_unpacked else None
+        if typing.is_typeddict(options):
             named = {earlier.name for earlier in parameters}
             parameters += [
                 inspect.Parameter(option, bare.KEYWORD_ONLY, default=...)

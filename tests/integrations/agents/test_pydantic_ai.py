@@ -19,9 +19,10 @@ from pydantic_ai import (
     Tool,
     ToolCallPart,
 )
-from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.test import TestModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import AbstractToolset
 
@@ -217,6 +218,16 @@ def test_a_providers_error_keeps_its_class_and_the_run_can_be_retried(
     assert len(provider.requests) == requests
     app.retry(run_id)
     assert sandbox.result(run_id) == {"answer": Reply().text}
+
+
+@pytest.mark.parametrize("way", ["fallback", "given to the run"])
+def test_another_model_can_answer(sandbox, provider, agent_of, start, way):
+    other, provider.script = TestModel(custom_output_text="It is I."), [Reply(status=404)]
+    if way == "fallback":
+        run_id = start(agent_of(capabilities=[ModelFallback(other)]))
+    else:
+        run_id = start(agent_of(model=None), model=other)
+    assert sandbox.result(run_id)["answer"] == "It is I."
 
 
 class OutOfStockError(LookupError):

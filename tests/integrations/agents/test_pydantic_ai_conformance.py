@@ -1,4 +1,7 @@
-"""pydantic-ai's own suite for durable engines. A fork stands for recovery: it replays afresh."""
+"""pydantic-ai's own suite for durable engines. A fork stands for recovery: it replays afresh.
+
+Every case applies. The suite skips that of MCP unless the package `fastmcp` is installed.
+"""
 
 import anyio
 import pytest
