@@ -82,9 +82,9 @@ class Write:
 
 def merged(writes: Sequence[Write]) -> Write:
     if len(writes) == 1 and "draws" not in (only := writes[0]).rows:
-        rows, is_new = only.rows.copy(), only.is_one_new_run and not only.is_in_doubt
+        copy, is_new = only.rows.copy(), only.is_one_new_run and not only.is_in_doubt
         return Write(
-            only.events, only.snapshots, rows, only.notices, only.claims, only.is_in_doubt, is_new
+            only.events, only.snapshots, copy, only.notices, only.claims, only.is_in_doubt, is_new
         )
     batch = Write()
     for write in writes:
