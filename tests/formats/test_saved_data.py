@@ -8,6 +8,7 @@ import pytest
 from reins import Reins, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.maintenance.rekeying import Rekeying
 from support.databases import scratch_database
 from support.sql import execute
 
@@ -182,9 +183,13 @@ def test_saved_exports_are_imported_and_finished(app):
     check_endings(app, made)
 
 
-def test_a_saved_encrypted_database_is_opened_with_its_key(sqlite_url):
+@pytest.mark.parametrize("key", [KEY, "A" * 43 + "="], ids=["its own", "rotated"])
+def test_a_saved_encrypted_database_is_opened_with_its_key(sqlite_url, key):
     kept.restore("encrypted.db.gz", sqlite_url)
-    with Reins(sqlite_url, encryption_key=KEY) as app:
+    if key != KEY:
+        with Reins(sqlite_url, encryption_key=[key, KEY]) as app:
+            Rekeying(runtime_of(app).database, progress=id).run(on_waiting=list)
+    with Reins(sqlite_url, encryption_key=key) as app:
         define(app, is_repaired=True)
         Worker(app).run_until_idle()
 
