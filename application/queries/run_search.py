@@ -1,6 +1,7 @@
 """Finding runs: by their key, or by filters."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypedDict
@@ -8,10 +9,13 @@ from typing import Any, TypedDict
 from ...domain import arguments
 from ...domain.arguments import shown
 from ...domain.budgets import meters
-from ...domain.errors import ArgumentError
+from ...domain.errors import ArgumentError, DamagedStreamError
+from ...domain.events.lifecycle import Dispatched
 from ...domain.status import RunSummary, Status
 from ...domain.values import ids
 from ...domain.values.ids import RunId
+from ...infrastructure.database.base import Database
+from ...infrastructure.event_log import paging
 from ...infrastructure.projections import run_list
 from ...infrastructure.statistics import counting
 from ..runtime import Runtime
@@ -80,10 +84,24 @@ def failure_causes(runtime: Runtime, filters: Filters) -> list[run_list.Cause]:
 def _prepared(runtime: Runtime, filters: Filters) -> run_list.Filter:
     wanted = _filter(filters)
     runtime.inbox.process_all()
-    if run_list.BUDGET_TAG in wanted.tags:
-        runtime.database.before_write()  # An older format has no such tags.
+    database, meter = runtime.database, wanted.tags.get(run_list.BUDGET_TAG)
+    if meter and (database.is_old() or database.is_read_only()):
+        after = 0 if database.is_behind else counting.positions(database).tallied
+        return replace(wanted, untagged=tuple(_untagged(database, meter, after)))
+    if meter:
         counting.catch_up(runtime.store)
     return wanted
+
+
+def _untagged(database: Database, meter: str, after: int) -> Iterator[str]:
+    """The runs after a position that are due this budget's tag, where it cannot be written."""
+    pager = paging.Pager(database, after, paging.last_position(database))
+    while not pager.pause:
+        for entry in pager.next_page():
+            with suppress(DamagedStreamError):
+                first = entry.topic == Dispatched.TOPIC and entry.event(database)
+                tags = run_list.budget_tags(first) if isinstance(first, Dispatched) else []
+                yield from (tag["run_id"] for tag in tags if tag["value"] == meter)
 
 
 def _filter(filters: Mapping[str, Any]) -> run_list.Filter:

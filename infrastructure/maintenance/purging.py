@@ -26,7 +26,7 @@ from ..inbox import inbox_commands
 from ..projections import lanes
 from ..store import Store
 from .families import Family, Member
-from .reading import read
+from .reading import read, streams
 from .replays import Replay
 from .tombstones import Removal
 
@@ -197,12 +197,13 @@ def _remove(
     """False if a tree is no longer as it was found."""
     removal, now = Removal(store, is_routine=bool(rest)), store.clock.seconds()
     pause: Rest = rest or (lambda: None)
+    histories = streams(store.database, [each for tree in trees.values() for each in tree.run_ids])
     for root_id, tree in trees.items():
         has_started_runs = False
         for run_id in tree.run_ids:
             pause()
             try:
-                replay = Replay.of(store, run_id, now)
+                replay = Replay.of_entries(store, next(histories), now)
                 if replay is None or replay.run.modified_on.timestamp() > tree.changed_at + 1e-5:
                     return False
                 if not replay.run.has_ended:

@@ -1,13 +1,18 @@
 """Reading the whole database as it was at one moment, in little memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..database import sql
 from ..database.base import Database, Reader, Scan
+from ..event_log import paging
+from ..event_log.paging import Entry
 from ..statistics import counting
 
 STATEMENTS = sql.statements(__package__, "statements.sql")
+
+_STREAMS_AT_ONCE = 40
+_EVENTS_AT_ONCE = 1000
 
 
 class Moment(Reader):
@@ -33,3 +38,20 @@ class Moment(Reader):
 
 def read(reader: Reader, statement: str, **parameters: object) -> list[Any]:
     return reader.query(STATEMENTS[statement], parameters)
+
+
+def streams(reader: Reader, stream_ids: Sequence[str]) -> Iterator[Iterable[Entry]]:
+    """The rows of each. Short ones are read together, which saves a round trip for each."""
+    for first in range(0, len(stream_ids), _STREAMS_AT_ONCE):
+        batch = stream_ids[first : first + _STREAMS_AT_ONCE]
+        named = {f"id{at}": stream_id for at, stream_id in enumerate(batch)}
+        text = STATEMENTS["events_of_several"].format(ids=", ".join(f":{name}" for name in named))
+        rows, found = (
+            reader.query(text, {**named, "limit": _EVENTS_AT_ONCE}),
+            dict[str, list[Entry]](),
+        )
+        for row in rows:
+            found.setdefault(row[0], []).append(Entry(*row))
+        if len(rows) == _EVENTS_AT_ONCE:
+            del found[rows[-1][0]]  # It may have been cut short.
+        yield from (found.get(each) or paging.stream(reader, each) for each in batch)

@@ -63,6 +63,10 @@ class Replay:
         entries = takewhile(
             lambda entry: entry.position <= up_to, paging.stream(log.reader, run_id)
         )
+        return cls.of_entries(log, entries, now)
+
+    @classmethod
+    def of_entries(cls, log: LogReader, entries: Iterable[paging.Entry], now: float) -> Self | None:
         events = (entry.event(log.reader) for entry in entries)
         if (first := next(events, None)) is None:
             return None

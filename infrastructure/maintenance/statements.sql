@@ -7,6 +7,11 @@ SELECT CAST(originator_id AS text), originator_version, topic,
     CASE WHEN length(state) <= 16384 THEN state END, notification_id
 FROM reins_events e ORDER BY e.originator_id, e.originator_version
 
+-- name: events_of_several
+SELECT CAST(originator_id AS text), originator_version, topic,
+    CASE WHEN length(state) <= 16384 THEN state END, notification_id
+FROM reins_events e WHERE originator_id IN ({ids}) ORDER BY e.originator_id, e.originator_version LIMIT :limit
+
 -- name: event_count
 SELECT count(*) FROM reins_events
 

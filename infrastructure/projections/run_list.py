@@ -25,6 +25,10 @@ SELECT CAST(id AS text), name, status, step, version, definition_hash, idempoten
     CAST(parent_id AS text), tags, error_type, transitions, cost_units, created_at, updated_at,
     tenant
 """
+_WITH_UNTAGGED = """(
+    SELECT tag, value, run_id FROM reins_run_tags WHERE tag = :tag{at} AND value = :value{at}
+    UNION SELECT :tag{at}, :value{at}, {key} FROM json_each(:untagged)
+)"""
 _FIRST_FORMAT = "(SELECT *, CAST(NULL AS text) AS tenant FROM reins_runs)"
 
 
@@ -81,6 +85,8 @@ class Filter:
     idempotency_key: str | None = None
     before: str | None = None
     statuses: tuple[str, ...] | None = None
+    untagged: tuple[str, ...] = ()
+    """Runs that match the budget's tag, though they have yet to be given it."""
 
     @property
     def below(self) -> str:
@@ -158,7 +164,12 @@ def _matching(database: Database, chosen: Filter) -> tuple[str, str, Row]:
     source, order = f"{table} r", "t0.run_id" if chosen.tags else "r.id"
     conditions = [f"{order} < :below", *(f"r.{column} = :{column}" for column in chosen.columns)]
     for at, (tag, value) in enumerate(chosen.tags.items()):
-        source += f" JOIN reins_run_tags t{at} ON t{at}.run_id = r.id"
+        tags = "reins_run_tags"
+        if tag == BUDGET_TAG and chosen.untagged:
+            key = "key" if database.dialect == "sqlite" else "CAST(key AS uuid)"
+            tags = _WITH_UNTAGGED.format(at=at, key=key)
+            parameters["untagged"] = json.dumps(dict.fromkeys(chosen.untagged, 0))
+        source += f" JOIN {tags} t{at} ON t{at}.run_id = r.id"
         conditions.append(f"t{at}.tag = :tag{at} AND t{at}.value = :value{at}")
         parameters |= {f"tag{at}": tag, f"value{at}": value}
     if chosen.idempotency_key:

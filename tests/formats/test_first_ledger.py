@@ -4,7 +4,7 @@ import pytest
 
 from reins import Reins
 from reins.application.reins import runtime_of
-from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.maintenance import retention, verifying
 from reins.infrastructure.statistics import counting
 from reins.interfaces.cli.databases import connect
 from support.sql import execute
@@ -39,11 +39,25 @@ def test_the_books_of_the_first_release_balance_throughout_the_recount(app, url,
 
 def test_a_query_gives_the_same_answers_without_upgrading(url):
     def answers(app):
-        return [*app.charges()], app.usage(["shared_budget", "step", "day"])
+        names = [budget.name for budget in app.list_shared_budgets()]
+        charged = [run.id for name in names for run in app.list_workflows(shared_budget=name)]
+        assert len(charged) == sum(app.count_workflows(shared_budget=name) for name in names) > 0
+        return [*app.charges()], app.usage(["shared_budget", "step", "day"]), charged
 
     kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    execute(url, "DELETE FROM reins_inbox")  # A list would carry these out, which is a write.
     with connect(url) as reader:
         before = answers(reader)
     assert execute(url, "SELECT max(version) FROM reins_format") == [(1,)]
     with Reins(url) as app:
-        assert before == answers(app) != ([], [])
+        assert before == answers(app)
+        assert all(before)
+
+
+def test_retention_takes_the_runs_of_the_first_release_and_leaves_their_sums(app):
+    store, runs, before = runtime_of(app).store, app.count_workflows(), app.usage(["step", "day"])
+    app.set_retention(0)
+    for _ in range(2):  # The second merges the tombstones.
+        retention.Sweeper(store, lambda: None).sweep(0, retention.Share())
+    assert app.count_workflows() < runs
+    assert (app.usage(["step", "day"]), verifying.verify(store)) == (before, [])

@@ -16,6 +16,7 @@ _POLL_SECONDS = 2.0
 _SWEEPS_PER_RETENTION = 20
 _MOST_SECONDS_BETWEEN = 60.0
 _STINT_SECONDS = 0.01
+_COURTEOUS_SECONDS = 0.002
 _USUAL_REST = 2.0
 """For each second of work, in a fleet of one."""
 
@@ -61,6 +62,8 @@ class _Chore:
         self._sweeper = Sweeper(store, self._rest)
         self._swept_at, self._swept_for = -math.inf, math.inf
         self._haste, self._rest_per_second, self._rested_at = 1.0, _USUAL_REST, 0.0
+        self._is_crowded = False
+        """Others never let go of the interpreter, so giving way at each run would starve this."""
 
     def keep_up(self) -> None:
         with suppress(_Stopped):
@@ -88,6 +91,10 @@ class _Chore:
         if (worked := time.monotonic() - self._rested_at) >= _STINT_SECONDS:
             self.stop.wait(min(worked * self._rest_per_second, _MOST_SECONDS_BETWEEN))
             self._rested_at = time.monotonic()
+        elif worked < _COURTEOUS_SECONDS or not self._is_crowded:
+            began = time.monotonic()
+            time.sleep(0)  # A thread that wants the interpreter need not wait for its turn.
+            self._is_crowded = time.monotonic() - began > _COURTEOUS_SECONDS
         if self.stop.is_set():
             raise _Stopped
 

@@ -6,7 +6,7 @@ import pytest
 
 from reins import ArgumentError, RunNotFoundError, Worker
 from reins.application.reins import runtime_of
-from reins.infrastructure.maintenance import purging, rebuilding, retention
+from reins.infrastructure.maintenance import purging, reading, rebuilding, retention
 from reins.infrastructure.maintenance.verifying import verify
 from reins.workers.chores import sweeping
 from support.sql import execute
@@ -170,10 +170,11 @@ def test_live_workers_share_the_sweep_and_pass_over_a_damaged_run(app, url, monk
     damaged, *_ = app.dispatch_many(app.workflow("quick").delay(0), [{}] * 30)
     app.usage()
     execute(url, f"UPDATE reins_events SET topic = 'x' WHERE originator_id = '{damaged}'")
+    complaint = f"Retention leaves run {damaged}"
     with Worker(app), Worker(app):
         app.set_retention(0)
-        eventually(lambda: kept(app) == {damaged})
-    assert caplog.text.count(f"Retention leaves run {damaged}") == 1
+        eventually(lambda: kept(app) == {damaged} and complaint in caplog.text)
+    assert caplog.text.count(complaint) <= 2  # It is one worker's until the other is known.
 
 
 def test_a_sweep_ends_when_the_retention_is_changed(app, monkeypatch):
@@ -193,3 +194,13 @@ def test_a_sweep_ends_when_the_retention_is_changed(app, monkeypatch):
 def test_what_is_no_duration_is_refused(offline, wrong):
     with pytest.raises(ArgumentError, match="The retention must be"):
         offline.set_retention(wrong)
+
+
+def test_runs_that_are_too_long_to_be_read_together_are_purged_whole(
+    app, paid, sandbox, monkeypatch
+):
+    monkeypatch.setattr(reading, "_EVENTS_AT_ONCE", 10)
+    app.dispatch_many(paid, [{}] * 3)
+    app.set_retention(HOUR)
+    sandbox.advance(2 * HOUR)
+    assert (kept(app), sums(app)[1], verify(runtime_of(app).store)) == (set(), 21, [])
