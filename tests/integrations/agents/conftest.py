@@ -6,6 +6,8 @@ import pytest
 from reins.integrations.llm import AsyncMeteredClient
 from support.provider import Provider, Reply
 
+on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
+
 
 def using(*rounds, text="All is done."):
     """An answer that makes each round's tool calls together, and then says the text."""
@@ -18,6 +20,12 @@ def using(*rounds, text="All is done."):
         return Reply(text=text)
 
     return answer
+
+
+@pytest.fixture
+def url(request):
+    """Most of these tests are of what a library does, which no database can change."""
+    return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_url")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from support.processes import Deployment
 from support.provider import Reply
 from support.waiting import eventually
 
-from .conftest import using
+from .conftest import on_both_databases, using
 
 SOURCE = """
 import ssl
@@ -46,6 +46,7 @@ ANSWERS = {
 
 
 @pytest.mark.slow
+@on_both_databases
 def test_no_finished_call_is_made_again(url, tmp_path, provider):
     def answer(request):
         if request.number == 3:

@@ -29,7 +29,7 @@ from reins import Decision, RunFailedError, usd
 from reins.integrations.openai_agents import ReinsRunner
 from support.provider import Reply
 
-from .conftest import using
+from .conftest import on_both_databases, using
 
 agents.set_trace_processors([])  # The default one sends traces to OpenAI.
 agents.set_tracing_disabled(True)
@@ -149,6 +149,7 @@ def test_handoffs_guardrails_and_agents_as_tools_are_durable_too(
     assert provider.requests[-1].tool_results[-1] == Reply().text
 
 
+@on_both_databases
 def test_an_agent_inside_a_tool_repeats_no_request_after_a_budget_stopped_it(
     app, sandbox, provider, model, start
 ):

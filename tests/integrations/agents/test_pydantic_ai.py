@@ -31,7 +31,7 @@ from reins import ArgumentError, Decision, RunFailedError, StepFailedError, usd
 from reins.integrations.pydantic_ai import ReinsDurability
 from support.provider import Reply
 
-from .conftest import using
+from .conftest import on_both_databases, using
 
 
 @pytest.fixture
@@ -63,6 +63,7 @@ def texts(app, run_id):
     return [(chunk.step, chunk.value) for chunk in app.stream(run_id) if chunk.kind == "data"]
 
 
+@on_both_databases
 def test_each_request_and_tool_call_is_a_step_and_the_ledger_is_the_bill(
     app, sandbox, provider, agent_of, start, steps, calls, caplog
 ):
@@ -114,6 +115,7 @@ def test_streamed_text_reaches_the_runs_stream_once_though_the_stream_is_cut(
     assert len(calls) == (2 if way == "own handler" else 0)
 
 
+@on_both_databases
 def test_a_person_decides_each_call_that_needs_approval(
     app, sandbox, provider, agent_of, start, calls
 ):
@@ -167,6 +169,7 @@ def test_an_agents_own_wait_for_an_answer_is_a_signal(
     assert (provider.requests[1].tool_results, len(calls)) == (["Gone."], 1)
 
 
+@on_both_databases
 def test_a_budget_stops_the_agent_before_a_request_and_it_goes_on_from_there(
     app, sandbox, provider, agent_of, start, calls
 ):
@@ -287,6 +290,7 @@ def test_a_tool_can_ask_the_model_to_try_again_and_the_output_is_typed(
     assert "Ask in another way." in provider.requests[1].tool_results[0]
 
 
+@on_both_databases
 def test_an_agent_inside_a_tool_repeats_no_call_when_the_tool_is_tried_again(
     app, sandbox, provider, agent_of, start, calls
 ):
