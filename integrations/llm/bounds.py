@@ -42,7 +42,7 @@ _TEXT_PARTS = frozenset({
     "tool_result", "tool_use",
 })  # fmt: skip
 _STORED_INPUT_FIELDS = ("previous_response_id", "conversation", "prompt", "thread")
-_INLINE_DATA = re.compile(rb"[A-Za-z0-9+/]{256,}")
+_INLINE_DATA = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{256,}")
 
 _PLAIN_TOOLS = (None, "function", "custom", "namespace")
 _BUILT_IN_CLIENT_TOOLS = re.compile(

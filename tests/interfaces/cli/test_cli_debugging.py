@@ -14,7 +14,7 @@ import functools
 from contextlib import asynccontextmanager
 from decimal import Decimal
 
-from reins import NonRetryableError, Reins
+from reins import NonRetryableError, Reins, current_context
 
 @asynccontextmanager
 async def lifespan():
@@ -25,6 +25,7 @@ calls = []
 receipt = app.workflow("receipt").wait_for_signal("sent")
 
 def noted(ctx, **given):
+    assert current_context() is ctx
     facts = {"key": ctx.key, "attempt": ctx.attempt, "budget": ctx.budget, "deps": ctx.deps}
     calls.append(repr(given | facts | {"original_key": ctx.original_key}))
     return calls[-1]
