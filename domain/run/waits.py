@@ -7,7 +7,7 @@ from ..budgets import meters
 from ..definitions.steps.signals import WaitForDecision
 from .aggregate import Run
 
-_LIMITS_OF_A_GROUP = (meters.CAPACITY, meters.CONCURRENCY, meters.RATE)
+_BUDGETS = (meters.OWN_COST, meters.TREE_COST, meters.SHARED)
 
 
 class Wait(NamedTuple):
@@ -35,7 +35,7 @@ def _all(run: Run) -> Iterator[Wait]:
         visit, step = step_run.number, step_run.step
         for task, _ in step_run.next_tasks() if step_run.gates and not step_run.running else ():
             gate = step_run.gates.get(step_run.call(task).handler)
-            if gate and meters.kind_and_owner(gate.meter)[0] not in _LIMITS_OF_A_GROUP:
+            if gate and gate.meter.startswith(_BUDGETS):
                 yield _for_budget(visit, task, step.name, gate)
     for hold in reversed(run.progress.waiting_holds.values()):
         name = step_runs[hold.visit].step.name

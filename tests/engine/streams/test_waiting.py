@@ -72,3 +72,15 @@ def test_a_hold_that_waits_for_another_to_settle_is_told_of(app):
 
         assert screen.to_the_end() == ["<waiting>", "buying"]
     assert "the shared budget 'user:7'" in screen.chunks[0].value["message"]
+
+
+@pytest.mark.parametrize("limit", ["rate_limit", "tenant_rate_limit"])
+def test_a_wait_at_a_handlers_limit_is_not_told_of_as_one_for_money(app, sandbox, limit):
+    say = app.step(lambda ctx: ctx.emit("said"), name="say", **{limit: (1, 60)})
+    run_id = app.workflow("w").then(say).then(say, name="again").dispatch(tenant="acme")
+    sandbox.run_until_idle()
+    (screen := Screen(app, run_id)).sees("said")
+
+    sandbox.result(run_id)
+
+    assert screen.to_the_end() == ["said", "said"]
