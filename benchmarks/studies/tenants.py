@@ -9,6 +9,7 @@ from reins.application.reins import runtime_of
 from ..bystander import bystander, typical, worst
 from ..study import Figure, Ratio, Study
 from ..task import Metrics, require
+from ..worker import worker_process
 
 if TYPE_CHECKING:
     from ..engines.reins import ReinsEngine
@@ -42,11 +43,12 @@ def beside_parked(engine: "ReinsEngine", tenants: int) -> Metrics:
 def beside_midnight(engine: "ReinsEngine", tenants: int) -> Metrics:
     app, clock = engine.app, runtime_of(engine.app).clock
     with bystander(engine, define) as timed:
-        timed.worker.suspend()
-        clock.advance(-DAY)
-        park(engine, tenants)
-        clock.advance(DAY)
-        timed.worker.resume()
+        pass  # Only to time it alone: a worker on today's clock would start the runs.
+    clock.advance(-DAY)
+    park(engine, tenants)
+    engine.catch_up()
+    clock.advance(DAY)
+    with worker_process(engine.trial, define):
         return timed.beside(
             until=lambda: not [*app.list_workflows(name="spending", status="running", limit=1)]
         )

@@ -34,7 +34,13 @@ def define(app: Any) -> dict[str, Any]:
             hold.settle(0)
         return {"asked_at": asked_at, "served_at": served_at}
 
-    return {
+    @app.step
+    def ask_for_item(ctx):
+        with ctx.spend(up_to=BUDGET * 4 // 10) as hold:
+            hold.settle(0)
+
+    items = app.workflow("items").charge_to("acme").for_each("items", ask_for_item, "results")
+    return {"items": items} | {
         name: app.workflow(name).charge_to("acme").then(handler)
         for name, handler in {"keep": keep, "ask": ask}.items()
     }
@@ -75,6 +81,28 @@ def serve_in_turn(engine: "ReinsEngine", handlers: int) -> Metrics:
         return {"seconds": time.perf_counter() - began}
 
 
+def serve_a_fan_out(engine: "ReinsEngine", items: int) -> Metrics:
+    engine.app.set_shared_budget("acme", BUDGET)
+    run_id, began = (
+        define(engine.app)["items"].dispatch({"items": [0] * items}),
+        time.perf_counter(),
+    )
+    engine.work_until_idle()
+    require(len(engine.result(run_id, 0)["results"]), items)
+    return {"seconds": time.perf_counter() - began}
+
+
+def beside_many_lines(engine: "ReinsEngine", budgets: int) -> Metrics:
+    """Each budget has a hold that is kept, and one that waits."""
+    app, workflows = engine.app, define(engine.app)
+    app.set_budget_template("user:*", BUDGET)
+    with bystander(engine, define, concurrency=budgets + 8) as timed:
+        for name in map("user:{}".format, range(budgets)):
+            pair = app.dispatch_many(workflows["keep"], [{}, {}], charge_to=name)
+        eventually(lambda: any(_is_waiting(app, run_id) for run_id in pair), PATIENCE_SECONDS)
+        return timed.beside() | {"cpu_percent": timed.cpu_percent()}
+
+
 def large_among_small(engine: "ReinsEngine", small: int) -> Metrics:
     app, ask = engine.app, define(engine.app)["ask"]
     app.set_shared_budget("acme", BUDGET)
@@ -113,6 +141,22 @@ STUDIES = [
         serve_in_turn,
         200,
         [Tenfold("Serve a line of {0:,}, {1:,} holds: s", "seconds")],
+    ),
+    Study(
+        "fan-out-holds",
+        serve_a_fan_out,
+        200,
+        [Tenfold("for_each of {0:,}, {1:,} holds, two at a time: s", "seconds")],
+    ),
+    Study(
+        "many-lines",
+        beside_many_lines,
+        1000,
+        [
+            Figure("Holds wait on {size:,} budgets: worker's share of a core, %", "cpu_percent"),
+            typical("Holds wait on {size:,} budgets"),
+        ],
+        on_sqlite=True,
     ),
     Study(
         "large-hold",
