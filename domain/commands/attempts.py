@@ -207,6 +207,7 @@ def succeed(run: Run, ticket: Ticket, output: Update | bytes, seconds_ago: float
             ItemCompleted,
             index=ticket.task,
             encoded_output=output,
+            deltas=None if run.definition.code else step_run.input.delta_from_any(output),
             as_of=as_of,
             cost_units=step_run.cost_due(ticket.task),
         )

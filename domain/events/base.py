@@ -34,7 +34,7 @@ class WithDeltas(RunEvent):
     """An event whose values may be stored as deltas. No user sees those: see `whole_values`."""
 
     deltas: dict[str, Delta] | None = Field(default=None, exclude=True, repr=False)
-    """By key of the state, or else for the result. As it is read, the event lacks those values."""
+    """By the key that has the earlier value. As it is read, the event lacks the new values."""
 
     def store_as(self, deltas: dict[str, Delta] | None) -> None:
         """Only before the event is saved."""

@@ -11,7 +11,7 @@ from ..run.aggregate import Run, RunEvent
 from ..run.progress import OpenHold
 from ..run.step_run import Task
 from ..values import codec
-from .base import Dated, Encoded, TaskEvent
+from .base import Dated, Encoded, TaskEvent, WithDeltas
 
 
 class AttemptStarted(TaskEvent):
@@ -98,7 +98,7 @@ class HeldBack(TaskEvent):
         run.progress.step_runs[self.visit].hold_back(self.index, self.gate)
 
 
-class ItemCompleted(TaskEvent, Dated):
+class ItemCompleted(WithDeltas, TaskEvent, Dated):
     encoded_output: Encoded = Field(serialization_alias="output")
     cost_units: int = 1
 
@@ -111,7 +111,11 @@ class ItemCompleted(TaskEvent, Dated):
         run.progress.end_attempt(step_run, self.index, has_succeeded=True)
         run.progress.budget.cost_units += self.cost_units
         step_run.paid.discard(self.index)
-        step_run.add_output(self.index, self.encoded_output)
+        output = self.encoded_output
+        if self.deltas and not output:
+            ((key, delta),) = self.deltas.items()
+            output = delta.applied_to(step_run.input.entries[key])
+        step_run.add_output(self.index, output)
         step_run.note_arrival(self.as_of)
 
 

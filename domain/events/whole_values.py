@@ -1,11 +1,11 @@
 """A value that differs little from an earlier one is stored as a delta, and shown whole.
 
-For a key of the state, the earlier value is the one that it replaces. For a step's result in code,
-it is one of the run's recent results. Which of those are kept is part of the stored format.
+For a key of the state, the earlier value is the one that it replaces. For the result of a branch or
+an item, it is a value of the state that the step began with. For a step's result in code, it is one
+of the run's recent results. Which of those are kept is part of the stored format.
 """
 
 from collections.abc import Sequence
-from itertools import islice
 
 from ..definitions.definition import Definition
 from ..definitions.steps.base import RESULT
@@ -15,10 +15,10 @@ from ..values.deltas import Delta
 from . import replay
 from .code import StartedOver, StatePublished
 from .steps import StepCompleted
+from .tasks import ItemCompleted
 
 _MAX_KEPT_BYTES = 16 * codec.MIB
 _LEAST_COUNTED_BYTES = 64 * 1024
-_MOST_COMPARED = 64
 
 
 class RecentResults:
@@ -56,17 +56,8 @@ class RecentResults:
         return result
 
     def _delta_for(self, result: bytes) -> Delta | None:
-        """The more there is to save, the further back it looks."""
-        size, best, best_visit = len(result), 0.0, 0
-        kept = reversed(self._by_visit.items())
-        alike = ((visit, old) for visit, old in kept if size // 2 <= len(old) <= 2 * size)
-        for visit, old in islice(alike, min(size // deltas.SMALLEST_WORTH_IT, _MOST_COMPARED)):
-            if (likeness := deltas.likeness(old, result)) > best:
-                best, best_visit = likeness, visit
-            if best == 1:
-                break
-        delta = deltas.between(self._by_visit[best_visit], result) if best else None
-        return delta and delta._replace(visit=best_visit)
+        found = deltas.from_likeliest(reversed(self._by_visit.items()), result)
+        return found and found[1]._replace(visit=found[0])
 
 
 class WholeValues:
@@ -99,6 +90,9 @@ class WholeValues:
         if isinstance(event, StepCompleted | StatePublished) and event.deltas:
             entries = run.progress.state.entries
             return event.whole(put=event.put | {key: entries[key] for key in event.deltas})
+        if isinstance(event, ItemCompleted) and event.deltas:
+            outputs = run.progress.step_runs[event.visit].outputs
+            return event.whole(encoded_output=outputs[event.index])
         return event
 
 
@@ -110,6 +104,9 @@ def add_deltas(events: Sequence[RunEvent], definition: Definition) -> None:
             results = RecentResults()
         elif isinstance(event, StepCompleted) and definition.code:
             results.take(event, is_new=True)
+        elif isinstance(event, ItemCompleted) and not definition.code:
+            given = run.progress.step_runs[event.visit].input
+            event.store_as(given.delta_from_any(event.encoded_output))
         elif isinstance(event, StepCompleted | StatePublished) and state:
             kept = run.progress.state.entries
             event.store_as(

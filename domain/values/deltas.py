@@ -3,8 +3,9 @@
 This works on the bytes, so it serves a list that grows at any depth, inside any class.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from . import cbor, notes
 
@@ -15,6 +16,9 @@ _BYTES_PER_COPY = 10
 _MOST_SEARCHES = 400
 _LONGEST_PROBE = 4096
 _PROBE_SLACK = 512
+_MOST_COMPARED = 64
+
+Name = TypeVar("Name")
 
 Piece = bytes | tuple[int, int]
 """New bytes, or the start and the end of some of the earlier ones."""
@@ -43,6 +47,18 @@ def between(old: bytes, new: bytes) -> Delta | None:
     if 2 * sum(len(p) if isinstance(p, bytes) else _BYTES_PER_COPY for p in pieces) > len(new):
         return None
     return Delta(pieces, notes.size(new), cbor.split(new)[0])
+
+
+def from_likeliest(earlier: Iterable[tuple[Name, bytes]], new: bytes) -> tuple[Name, Delta] | None:
+    """The more there is to save, the more of the earlier values it compares."""
+    size, most_alike, best = len(new), 0.0, None
+    of_its_size = ((name, old) for name, old in earlier if size // 2 <= len(old) <= 2 * size)
+    for name, old in islice(of_its_size, min(size // SMALLEST_WORTH_IT, _MOST_COMPARED)):
+        if (alike := likeness(old, new)) > most_alike:
+            most_alike, best = alike, (name, old)
+        if most_alike == 1:
+            break
+    return (best[0], delta) if best and (delta := between(best[1], new)) else None
 
 
 def likeness(old: bytes, new: bytes) -> float:

@@ -5,6 +5,7 @@ That way a change costs what it touches, its size is always known, and no handle
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Self
 
 import cbor2
@@ -21,6 +22,7 @@ END = "__end__"
 _SMALLEST_WORTH_EXTENDING = 32
 _MOST_BYTES_PER_CHARACTER = 4
 _MOST_HEAD_BYTES = 9
+_MOST_KEYS_COMPARED = 256
 
 
 @dataclass(slots=True)
@@ -139,6 +141,13 @@ class State:
             ):
                 found[key] = delta
         return found or None
+
+    def delta_from_any(self, new: bytes) -> dict[str, Delta] | None:
+        """From the value that is most like this one, under that value's key."""
+        if len(new) < deltas.SMALLEST_WORTH_IT:
+            return None
+        found = deltas.from_likeliest(islice(self.entries.items(), _MOST_KEYS_COMPARED), new)
+        return found and dict([found])
 
     def changed(
         self, put: dict[str, bytes], extend: dict[str, bytes], drop: Iterable[str]

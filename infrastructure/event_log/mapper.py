@@ -29,6 +29,8 @@ def fields_of(event: Event) -> dict[str, Any]:
     del fields["originator_id"], fields["originator_version"], fields["timestamp"]
     if deltas := event.__dict__.get("deltas"):
         fields.pop("result", None)
+        if "encoded_output" in fields:
+            fields["encoded_output"] = b""
         put = {key: value for key, value in fields.pop("put", {}).items() if key not in deltas}
         fields |= {"deltas": deltas, "put": put} if put else {"deltas": deltas}
     return fields

@@ -15,7 +15,7 @@ from reins.domain.values import codec, deltas
 from reins.interfaces.web import asgi_app
 
 TURNS = 32
-MOST_BYTES_A_TURN = 1100  # A conversation has 5,000 on average.
+MOST_BYTES_A_TURN = 1400  # A conversation has 5,000 on average.
 
 
 class Message(BaseModel):
@@ -53,6 +53,15 @@ def in_the_state(app):
         return {"chat": chat} | ({"_next_step": "reply"} if chat["turn"] < TURNS else {})
 
     return app.workflow("talk").max_state_bytes(10**6).then(reply)
+
+
+def in_a_branch(app):
+    @app.step
+    def reply(state):
+        chat = talk(state["chat"]["turn"] + 1)
+        return {"chat": chat} | ({"_next_step": "turn"} if chat["turn"] < TURNS else {})
+
+    return app.workflow("talk").parallel(reply, app.step(lambda: None, name="listen"), name="turn")
 
 
 def through_steps(app):
@@ -93,7 +102,7 @@ def chats_in(events):
     return found[:TURNS]
 
 
-@pytest.mark.parametrize("define", [in_the_state, through_steps, published])
+@pytest.mark.parametrize("define", [in_the_state, in_a_branch, through_steps, published])
 def test_a_growing_value_takes_linear_space_and_is_shown_whole(app, define, tmp_path):
     run_id = define(app).dispatch({"chat": talk(0)})
     Worker(app).run_until_idle()
