@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+import warnings
 from collections.abc import MutableMapping
 from contextlib import suppress
 from typing import Any
@@ -22,3 +23,11 @@ class _Logger(logging.LoggerAdapter[logging.Logger]):
 
 logger = _Logger(logging.getLogger("reins"))
 logger.logger.addHandler(logging.NullHandler())
+
+
+def warn_of_mistake(message: str, *args: object) -> None:
+    """For a call that most likely does not do what was meant. It is seen without logging, too."""
+    logger.warning(message, *args)
+    handlers = (*logger.logger.handlers, *logging.root.handlers)
+    if all(isinstance(handler, logging.NullHandler) for handler in handlers):
+        warnings.warn(message % args, stacklevel=2)

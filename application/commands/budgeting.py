@@ -11,7 +11,7 @@ from ...domain.commands.settings import COST_UNIT_STREAM, TEMPLATES_STREAM, Term
 from ...domain.errors import ArgumentError
 from ...domain.events.settings import Period
 from ...domain.values import ids
-from ...infrastructure.logger import logger
+from ...infrastructure.logger import warn_of_mistake
 from ...infrastructure.projections import meter_table
 from ..runtime import Runtime
 
@@ -60,7 +60,7 @@ def _warn_of_lost_period(subject: str, earlier: str | None, given: Terms) -> Non
             "%s was per %s, and has been set without per=. Its limit is now for good, and never "
             "starts afresh. To keep the period, set it again with per=%r."
         )
-        logger.warning(message, subject, earlier, earlier)
+        warn_of_mistake(message, subject, earlier, earlier)
 
 
 def _share(value: object, what: str) -> float:

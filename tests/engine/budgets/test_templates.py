@@ -139,3 +139,11 @@ def test_a_new_name_can_be_used_in_the_callers_own_transaction(app, url, flow):
         client.commit()
     Worker(app).run_until_idle()
     assert balance(app, "org") == balance(app, "user:7") == (3, 0)
+
+
+def test_losing_a_period_is_warned_of_in_a_program_with_no_logging(app, monkeypatch):
+    app.set_shared_budget("acme", 5, per="month")
+    with monkeypatch.context() as plain:
+        plain.setattr("logging.root.handlers", [])
+        with pytest.warns(UserWarning, match="'acme' was per month"):
+            app.set_shared_budget("acme", 5)
