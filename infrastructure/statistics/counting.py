@@ -1,6 +1,6 @@
-"""Counting the log into the tallies and the ledger, a page at a time, behind the workers.
+"""Counting the log into the tallies and the ledger, a stretch at a time, behind the workers.
 
-Any number of processes may do this at once. A page's sums and the new position are stored
+Any number of processes may do this at once. A stretch's sums and the new position are stored
 together, and only if the position has not moved, so each event is counted exactly once.
 """
 
@@ -38,6 +38,8 @@ TRAIL_LIMITS = (
 """In the order of their columns."""
 
 _EVENTS_PER_PAGE = 1000
+_PAGES_PER_STRETCH = 10
+"""A run that begins and ends within a stretch needs no trail, and its charges are stored once."""
 _RUN_TOPICS = {kind.TOPIC for kind in RUN_EVENT_TYPES.values()}
 _PURGE_TOPICS = {RunsPurged.TOPIC, PurgeReversed.TOPIC}
 
@@ -70,12 +72,16 @@ def catch_up(
 ) -> bool:
     """Count up to the log's present end, or a page at least, and say whether that was reached."""
     give_up_at = time.monotonic() + seconds
+
+    def is_late() -> bool:
+        return time.monotonic() >= give_up_at
+
     start, _, end = positions(store.database)
     tallied = start
     while tallied < end:
-        tallied = _count_page(store, tallied) or positions(store.database).tallied
+        tallied = _count_stretch(store, tallied, end, is_late) or positions(store.database).tallied
         progress(min(tallied, end) - start, end - start)
-        if time.monotonic() >= give_up_at:
+        if is_late():
             break
     return tallied >= end
 
@@ -84,7 +90,7 @@ def count_unless_beaten(store: Store, is_stopped: Callable[[], bool]) -> None:
     """Count up to the log's present end, but leave that to any follower who gets ahead."""
     tallied, _, end = positions(store.database)
     while tallied < end and not is_stopped():
-        tallied = _count_page(store, tallied) or end
+        tallied = _count_stretch(store, tallied, end, is_stopped) or end
 
 
 def unstored_charges(database: Database, reader: Reader, after: int) -> Book:
@@ -199,11 +205,17 @@ class _Count:
         return event
 
 
-def _count_page(store: Store, after: int) -> int | None:
+def _count_stretch(store: Store, after: int, end: int, must_stop: Callable[[], bool]) -> int | None:
     """The new position, unless another follower got there first."""
     database = store.database
     count = _Count(database, store, 0 if database.is_old() else recount_end(database))
     count.add_page(pager := paging.Pager(database, after))
+    for _ in range(_PAGES_PER_STRETCH - 1):
+        if pager.position >= end or pager.pause or must_stop():
+            break
+        if positions(database).tallied != after:
+            return None
+        count.add_page(pager)
     book, trails = count.book, count.open_trails()
     sections: dict[str, list[Row]] = {
         "position": [{"after": after, "up_to": pager.position}],

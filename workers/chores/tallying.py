@@ -1,7 +1,7 @@
 """Keeping the tallies and the ledger up to date, with the time that the process has to spare.
 
 A busy process puts that off, so that a burst of work is done first. But whoever next reads the
-ledger must count what is left, so it puts off no more than takes a fraction of a second.
+ledger must count what is left. So once the work proves to be more than a burst, it keeps up.
 """
 
 import random
@@ -20,7 +20,7 @@ _SLICE_SECONDS = 0.2
 _BUSY_SHARE = 0.25
 """A process whose other threads use more of a core than this is busy."""
 _SHARE_WHEN_BUSY = 0.01
-_MOST_EVENTS_PUT_OFF = 20_000
+_MOST_EVENTS_PUT_OFF = 40_000
 
 
 @contextmanager
@@ -37,13 +37,14 @@ def tallying(store: Store) -> Iterator[None]:
 
 def _keep_up(store: Store, stop: threading.Event) -> None:
     is_level, affordable_at = True, time.monotonic() + _PAUSE_SECONDS
-    began, used = time.monotonic(), _others_cpu_seconds()
+    began, used, must_keep_up = time.monotonic(), _others_cpu_seconds(), False
     # Workers that start together would otherwise keep racing for the same page.
     while not stop.wait(_PAUSE_SECONDS * random.uniform(0.75, 1.25) if is_level else 0):
         earlier, began, before, used = began, time.monotonic(), used, _others_cpu_seconds()
         is_busy, is_level = used - before > _BUSY_SHARE * (began - earlier), True
         try:
-            if is_busy and counting.lag(store) > _MOST_EVENTS_PUT_OFF:
+            must_keep_up = is_busy and (must_keep_up or counting.lag(store) > _MOST_EVENTS_PUT_OFF)
+            if must_keep_up:
                 counting.count_unless_beaten(store, stop.is_set)
             elif not is_busy or began >= affordable_at:
                 cpu_before = time.thread_time()

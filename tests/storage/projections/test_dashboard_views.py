@@ -212,7 +212,7 @@ def test_a_busy_process_counts_a_page_and_then_waits_until_it_is_idle(monkeypatc
     monkeypatch.setattr(tallying, "_SHARE_WHEN_BUSY", 1e-12)
     monkeypatch.setattr(tallying, "_others_cpu_seconds", others_cpu_seconds)
     monkeypatch.setattr(counting, "catch_up", lambda store, seconds: slices.append(seconds))
-    monkeypatch.setattr(counting, "lag", lambda store: 20_000)
+    monkeypatch.setattr(counting, "lag", lambda store: 40_000)
     with tallying.tallying(None):
         eventually(lambda: len(looks) > 10)
         assert slices == [0]
@@ -226,7 +226,9 @@ def test_a_process_that_is_never_idle_does_not_let_the_backlog_grow(app, monkeyp
     monkeypatch.setattr(tallying, "_SHARE_WHEN_BUSY", 1e-12)
     monkeypatch.setattr(tallying, "_MOST_EVENTS_PUT_OFF", 10)
     monkeypatch.setattr(tallying, "_others_cpu_seconds", time.monotonic)
-    monkeypatch.setattr(counting, "_EVENTS_PER_PAGE", 4)
-    app.dispatch_many(app.workflow("flow").wait_for_signal("go"), [{}] * 20)
+    monkeypatch.setattr(counting, "_EVENTS_PER_PAGE", 2)
+    app.dispatch_many(flow := app.workflow("flow").wait_for_signal("go"), [{}] * 20)
     with tallying.tallying(store := runtime_of(app).store):
+        eventually(lambda: counting.lag(store) == 0)
+        app.dispatch_many(flow, [{}] * 3)
         eventually(lambda: counting.lag(store) == 0)
