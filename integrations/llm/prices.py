@@ -17,6 +17,11 @@ Dollars = int | float | str | Decimal
 
 _TIER_FIELDS = ("service_tier", "speed")
 _MEDIA = ("audio", "image", "video")
+_PLAIN_COUNTS = {"input_tokens", "output_tokens", "cache_read_tokens", "output_reasoning_tokens"}
+_PLAIN_RATES = {
+    "input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok",
+    "web_searches_kcount", "storage_searches_kcount",
+}  # fmt: skip
 _PRECISE = Context(prec=40)  # A handler may have made its own context coarse.
 
 
@@ -58,7 +63,9 @@ class Tariff:
 
     def cost(self, usage: Usage, reported: Json) -> int:
         """The provider may have served it in another tier than was asked for."""
-        return usd(self._price(self.tier | _tier(reported)).calc_price(usage)["total_price"])
+        price = self._price(self.tier | _tier(reported))
+        plain = _plain_cost(price, usage)
+        return usd(price.calc_price(usage)["total_price"] if plain is None else plain)
 
     def covers(self, wire: Format) -> bool:
         price = self._price({})
@@ -106,8 +113,9 @@ def _listed(wire: Format, url: str, name: str) -> tuple[Provider, ModelInfo] | N
     listing = data_snapshot.get_snapshot()
     with suppress(LookupError):
         host = listing.find_provider(None, None, url)
-        model = host.find_model(name, all_providers=listing.providers)
-        return (host, model) if model else None
+        with suppress(LookupError):
+            return listing.find_provider_model(name, host, None, None)
+        return None
     for maker in (None, "anthropic" if wire is Format.MESSAGES else "openai"):
         with suppress(LookupError):
             return listing.find_provider_model(name, None, maker, None)
@@ -126,6 +134,21 @@ def _model_price(price: Price) -> ModelPrice:
                     f"A Price's {name} must be a number of dollars, 0 or more, not {rate!r:.40}."
                 ) from None
     return ModelPrice(**rates)
+
+
+def _plain_cost(price: ModelPrice, usage: Usage) -> Decimal | None:
+    """The common case, in dollars. `calc_price` takes a quarter of all the time of metering."""
+    rates, counts = vars(price), {name: int(count) for name, count in vars(usage).items() if count}
+    cached = counts.get("cache_read_tokens", 0)
+    fresh = counts.get("input_tokens", 0) - cached
+    is_flat = all(type(rate) is Decimal for rate in rates.values())
+    if not (is_flat and fresh >= 0 and {*rates} <= _PLAIN_RATES and {*counts} <= _PLAIN_COUNTS):
+        return None
+    with localcontext(_PRECISE):
+        millionths = fresh * rates["input_mtok"]
+        millionths += cached * rates.get("cache_read_mtok", rates["input_mtok"])
+        millionths += counts.get("output_tokens", 0) * rates.get("output_mtok", 0)
+        return Decimal(millionths) / 1_000_000
 
 
 def _tier(fields: Json) -> dict[str, str]:

@@ -48,7 +48,7 @@ def usage_of(wire: Format, reply: Json, host: Provider | None) -> Usage:
         usage.output_tokens = int(usage.output_tokens) + hidden
     calls = Counter(str(item.get("type")) for item in _listed(reply.get("output")))
     for call, fee in _FEES.items():
-        if calls[call] or fee not in vars(usage):  # A count that is missing is slow to price.
+        if calls[call]:
             setattr(usage, fee, calls[call])
     return usage
 

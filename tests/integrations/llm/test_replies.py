@@ -3,10 +3,13 @@
 import gzip
 import json
 import zlib
+from contextlib import suppress
 
 import httpx2
 import pytest
+from genai_prices import Usage, calc_price, data
 
+from reins import CallRefusedError, usd
 from reins.integrations.llm import Price
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
@@ -120,6 +123,20 @@ def test_a_malformed_reply_is_estimated(cost, content):
 )
 def test_tiers_caches_and_fees_are_priced(cost, path, model, reply, expected):
     assert cost(reply, path, model=model) == expected
+
+
+def test_each_listed_model_of_both_makers_costs_what_the_list_works_out(cost):
+    details = {"prompt_tokens_details": {"cached_tokens": 333}}
+    reply = {"usage": {"prompt_tokens": 1_001, "completion_tokens": 77} | details}
+    usage, compared = Usage(input_tokens=1_001, cache_read_tokens=333, output_tokens=77), 0
+    for maker in (each for each in data.providers if each.id in ("openai", "anthropic")):
+        for model in maker.models:
+            with suppress(CallRefusedError):
+                charged = cost(reply, model=model.id)
+                assert charged == usd(calc_price(usage, model.id, provider_id=maker.id).total_price)
+                compared += 1
+
+    assert compared > 80
 
 
 @pytest.mark.parametrize(
