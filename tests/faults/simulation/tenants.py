@@ -43,7 +43,7 @@ class Tenants:
         left = {self._place(run_id) for run_id, _, lane in self._rows() if lane in wanted.lanes}
         taken = [(self._place(each.stream_id), each.slots) for each in claim.taken if each.slots]
         self._check_order(wanted.crew, {place for place, _ in taken}, left)
-        self._see_what_the_worker_knows(wanted.worker, claim, taken)
+        self._see_what_the_worker_knows(wanted, claim, taken)
         self.check_parked_work()
 
     def see_start(self, run, call, worker):
@@ -98,11 +98,14 @@ class Tenants:
             passed_by[place] = rivals | earlier.get(place, set())
         self._passed_by[crew] = passed_by
 
-    def _see_what_the_worker_knows(self, worker, claim, taken):
+    def _see_what_the_worker_knows(self, wanted, claim, taken):
+        """A lane that it had a slot for and did not ask for is one that it has no memory for."""
+        worker = wanted.worker
         self._left_waiting[worker] = waiting = {
             self._place(run_id)
             for run_id, _, text in self._rows()
             if not (lanes.is_parked(text) or claim.paused_queues)
+            and (text in wanted.lanes or not wanted.slots)
             and not ((lane := lanes.from_text(text)).isolation or lane.unfit_workers)
         }
         starts = self._unclaimed_starts[worker]
