@@ -7,6 +7,8 @@ thread commits nothing. It hands in what the function asked for, unless that is 
 A decision that knows it will be long steps aside at once, with the same effect.
 """
 
+import contextvars
+import decimal
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -84,8 +86,18 @@ class EngineThread:
             return self.blocked
 
 
+def inherited_context() -> contextvars.Context:
+    """The caller's variables, less `decimal`'s: functions would change that one for each other."""
+    context = contextvars.Context()
+    for variable, value in contextvars.copy_context().items():
+        if not isinstance(value, decimal.Context):
+            context.run(variable.set, value)
+    return context
+
+
 def watch(
     work: Callable[[EngineThread], None],
+    context: contextvars.Context,
     lease_seconds: float,
     on_blocked: Callable[[BlockedCall], None],
     on_look: Callable[[], None],
@@ -95,7 +107,9 @@ def watch(
 
     def start() -> EngineThread:
         thread = EngineThread(lease_seconds, turns)
-        threading.Thread(None, thread.run, "reins-engine", (work,), daemon=True).start()
+        threading.Thread(
+            None, context.copy().run, "reins-engine", (thread.run, work), daemon=True
+        ).start()
         return thread
 
     thread, checks = start(), 1

@@ -41,6 +41,7 @@ class WorkerLoop:
     ) -> None:
         self._launcher = launcher
         self._loop_watch = loop_watch
+        self._context = watchdog.inherited_context()
         self._runtime = runtime
         self._settings = settings
         self._engine = Engine(runtime, settings, launcher)
@@ -88,7 +89,8 @@ class WorkerLoop:
         return self._engine.eager_starts.start(self._capabilities, routing, make)
 
     def _watched(self, work: Callable[[EngineThread], None]) -> None:
-        watchdog.watch(work, self._settings.lease_seconds, self._engine.leave_behind, self._look)
+        lease = self._settings.lease_seconds
+        watchdog.watch(work, self._context, lease, self._engine.leave_behind, self._look)
 
     def _look(self) -> None:
         self._engine.stragglers.look()

@@ -178,6 +178,23 @@ def test_handlers_see_the_context_variables_of_the_program_and_not_of_one_anothe
         assert decimal.getcontext().prec == 40
 
 
+def test_a_workflows_function_sees_the_context_variables_of_the_program(app):
+    program = ContextVar("program")
+
+    @app.workflow("w").as_code
+    async def flow(run, state):
+        seen = [program.get(), decimal.getcontext().prec]
+        program.set("changed")
+        decimal.getcontext().prec = 3
+        return {"seen": seen}
+
+    program.set("set")
+    with decimal.localcontext(prec=40):
+        run_ids = [flow.dispatch() for _ in range(2)]
+        Worker(app).run_until_idle()
+    assert [app.result(run_id, 0) for run_id in run_ids] == [{"seen": ["set", 28]}] * 2
+
+
 def test_a_handler_may_tidy_up_its_loop_as_a_script_would(app, run):
     @app.step(max_attempts=1)
     async def tidy():
