@@ -62,6 +62,8 @@ class Blocked(NamedTuple):
 
     held_back: list[str]
     stopped: list[str]
+    tenants: set[str]
+    """Whose runs those are."""
 
 
 class Throughput(NamedTuple):
@@ -127,10 +129,12 @@ def fullest_budgets(database: Database, most: int = MAX_COUNT) -> list[str]:
 
 def blocked(database: Database) -> dict[str, Blocked]:
     """By the name of each shared budget that has any. The oldest run comes first."""
-    found = defaultdict[str, Blocked](lambda: Blocked([], []))
-    for at, statement in enumerate(() if database.is_old() else Blocked._fields):
-        for meter, run_id in sorted(_rows(database, statement, **_SHARED)):
-            found[meters.kind_and_owner(meter)[1]][at].append(run_id)
+    found = defaultdict[str, Blocked](lambda: Blocked([], [], set()))
+    rows = [] if database.is_old() else _rows(database, "blocked", **_SHARED)
+    for meter, run_id, is_stopped, tenant in rows:
+        runs = found[meters.kind_and_owner(meter)[1]]
+        (runs.stopped if is_stopped else runs.held_back).append(run_id)
+        runs.tenants.update([tenant] if tenant else [])
     return dict(found)
 
 

@@ -22,14 +22,15 @@ WHERE due_at > :now AND due_at <= :now + 3600 AND slot LIKE :pattern GROUP BY sl
 SELECT name FROM reins_meters WHERE name > :low AND name < :high AND ceiling IS NOT NULL
 ORDER BY CASE WHEN period_ends_at <= :now THEN 0 ELSE 1.0 * spent / ceiling END DESC, name LIMIT :most
 
--- name: held_back
-SELECT meter, CAST(stream_id AS text) FROM reins_work WHERE meter > :low AND meter < :high AND lane >= '~'
-UNION
-SELECT meter, CAST(run_id AS text) FROM reins_waiting_holds
-WHERE meter > :low AND meter < :high AND waits_for = meter
-
--- name: stopped
-SELECT meter, CAST(run_id AS text) FROM reins_stopped_runs WHERE meter > :low AND meter < :high
+-- name: blocked
+SELECT meter, CAST(run_id AS text), is_stopped, (SELECT tenant FROM reins_runs WHERE id = b.run_id) FROM (
+    SELECT meter, stream_id AS run_id, 0 AS is_stopped FROM reins_work
+    WHERE meter > :low AND meter < :high AND lane >= '~'
+    UNION
+    SELECT meter, run_id, 0 FROM reins_waiting_holds WHERE meter > :low AND meter < :high AND waits_for = meter
+    UNION
+    SELECT meter, run_id, 1 FROM reins_stopped_runs WHERE meter > :low AND meter < :high
+) b ORDER BY b.run_id
 
 -- name: waiting_definitions
 SELECT DISTINCT definition_hash FROM reins_runs WHERE status = 'waiting_for_signal'

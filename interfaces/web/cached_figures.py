@@ -25,7 +25,11 @@ class CachedFigure(Generic[Figures]):
         self._counting: Future[Figures] = Future()
         self._counting.cancel()  # So there is none under way.
         self._last: Figures | None = None
-        self._began_at = self._rest_until = 0.0
+        self._began_at = self._rest_until = self._last_began_at = 0.0
+
+    @property
+    def age_seconds(self) -> float:
+        return time.monotonic() - self._last_began_at
 
     def recount(self) -> Self:
         """Begin a count, unless one is under way or it is too soon."""
@@ -48,7 +52,8 @@ class CachedFigure(Generic[Figures]):
         return self._counting.result() if figures is None else figures
 
     def _counted(self) -> Figures:
-        self._last = figures = self._count()
+        figures = self._count()
+        self._last_began_at, self._last = self._began_at, figures
         if (took := time.monotonic() - self._began_at) > PATIENCE_SECONDS:
             self._rest_until = time.monotonic() + took * _REST_PER_SECOND_OF_COUNTING
         return figures

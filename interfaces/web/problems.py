@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from ...domain import errors
+from ...domain.arguments import shown
 from ...domain.failure import Failure
 
 MEDIA_TYPE = "application/problem+json"
@@ -18,6 +19,12 @@ KINDS = (errors.ReinsError, HTTPException, RequestValidationError, Exception)
 
 _TYPE_PREFIX = "urn:reins:error:"
 _MAX_FAULTS_NAMED = 5
+_KINDS_IN_WORDS = {
+    "uuid": "a run's whole id",
+    "datetime": "a time such as 2026-03-01T14:30",
+    "int": "a whole number",
+    "dict": 'a JSON object, such as {"key": "value"}',
+}
 _MEANINGS: dict[type, tuple[int, str]] = {
     errors.RunNotFoundError: (404, "There is no such run"),
     errors.UnknownReceiptError: (404, "There is no such receipt"),
@@ -53,9 +60,10 @@ class Problem(BaseModel):
     failure: Failure | None = Field(default=None, description="Why a run has no result.")
 
     @classmethod
-    def of(cls, error: Exception) -> "Problem":
+    def of(cls, error: Exception, *, is_for_a_person: bool = False) -> "Problem":
         if isinstance(error, RequestValidationError):
-            error = errors.ArgumentError(" ".join(map(_fault, error.errors()[:_MAX_FAULTS_NAMED])))
+            told = _fault_in_words if is_for_a_person else _fault
+            error = errors.ArgumentError(" ".join(map(told, error.errors()[:_MAX_FAULTS_NAMED])))
         elif isinstance(error.__cause__, errors.ArgumentError) and isinstance(error, HTTPException):
             error = error.__cause__  # FastAPI wraps whatever the parsing of a body raises.
         for kind in error.__class__.__mro__:
@@ -82,3 +90,17 @@ def _fault(fault: dict[str, Any]) -> str:
     source, *path = fault["loc"]
     place = ".".join(str(part)[:80] for part in path) or f"The {source}"
     return f"{place}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+
+def _fault_in_words(fault: dict[str, Any]) -> str:
+    name = next(part for part in reversed(fault["loc"]) if isinstance(part, str))[:80]
+    if fault["type"] == "extra_forbidden":
+        return f"There is no filter or option {name!r} here."
+    subject, given = f"The value of {name!r}", fault.get("input")
+    if fault["type"] == "missing":
+        return f"{subject} is missing."
+    wanted = _KINDS_IN_WORDS.get(fault["type"].partition("_")[0])
+    if not (wanted or " should " in fault["msg"]):
+        return _fault(fault)
+    rule = f"be {wanted}" if wanted else fault["msg"].partition(" should ")[2]
+    return f"{subject} should {rule}, not {shown(given)}."

@@ -12,6 +12,8 @@ from .guard import Guard
 from .problems import Problem
 from .site_state import SiteState, path_of
 
+_ANSWERED_IN_JSON = ("/api/", "/actions/", "/session")
+
 
 def asgi_app(
     app: Reins,
@@ -48,11 +50,12 @@ def asgi_app(
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    problem = Problem.of(error)
+    # The dashboard's script asks for HTML too when it shows the refusal of a command.
     is_for_a_person = "text/html" in request.headers.get("accept", "")
+    problem = Problem.of(error, is_for_a_person=is_for_a_person)
     # A refused site or host would be refused the page's style sheet too.
     has_page = problem.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN)
-    if is_for_a_person and has_page and not path_of(request).startswith("/api/"):
+    if is_for_a_person and has_page and not path_of(request).startswith(_ANSWERED_IN_JSON):
         response = dashboard.problem_page(request, problem)
     else:
         response = problem.response()

@@ -36,7 +36,7 @@ class CodeInvocation:
     def as_given(self) -> dict[str, Any]:
         """For people to read. Those that were given by position are numbered from 1."""
         args, kwargs, items = self._given
-        numbered = {str(at): value for at, value in enumerate(args, 1)}
+        numbered = {f"argument {at}": value for at, value in enumerate(args, 1)}
         return numbered | ({} if items is None else {"items": items}) | kwargs
 
     def freeze(self) -> None:

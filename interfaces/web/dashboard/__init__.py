@@ -1,25 +1,38 @@
 """The dashboard.
 
-The server draws every page whole. One script keeps a page live by fetching it again, replays a run
-by fetching it with `?at=`, and sends the actions to the API.
+The server draws every page whole. One script keeps a page live by fetching it again, and another
+sends the commands: to the API, or to `actions` where that cannot tell what the person saw.
 """
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from ..site_state import SiteState
-from . import pages, signing_in
+from . import (
+    actions,
+    budgets,
+    decisions,
+    overview,
+    reference,
+    run_details,
+    run_list,
+    run_page,
+    signing_in,
+    spending,
+)
+from .counts import CountCache
 from .history_cache import HistoryCache
-from .overview import Overviews
 from .rendering import compile_templates, problem_page
 
 __all__ = ["add_to", "problem_page"]
 
+_PAGES = (overview, run_list, run_page, run_details, decisions, budgets, spending, reference)
+
 
 def add_to(site: FastAPI, state: SiteState) -> None:
     compile_templates()
-    site.state.overviews, site.state.histories = Overviews(state), HistoryCache(state.runtime)
-    for part in (pages, signing_in):
+    site.state.counts, site.state.histories = CountCache(), HistoryCache(state.runtime)
+    for part in (*_PAGES, actions, signing_in):
         site.include_router(part.router, include_in_schema=False)
     # Some installers link a package's files in place of copying them.
     site.mount("/static", StaticFiles(packages=[(__name__, "static")], follow_symlink=True))

@@ -19,8 +19,12 @@ class Axis(NamedTuple):
 
     length: int
     seconds: int
+    is_aligned: bool = False
+    """Then they make up the present day, and the later ones are still to come."""
 
     def start(self, now: float) -> float:
+        if self.is_aligned:
+            return now - now % (self.length * self.seconds)
         return (now // self.seconds - self.length + 1) * self.seconds
 
 
@@ -28,10 +32,9 @@ class Series(NamedTuple):
     label: str
     tone: str
     values: Mapping[int, int]
-
-    @property
-    def total(self) -> int:
-        return sum(self.values.values())
+    total: int | None = None
+    filters: Mapping[str, str] | None = None
+    """What chooses its charges, if anything can."""
 
 
 class Block(NamedTuple):
@@ -53,8 +56,8 @@ class Chart:
     series: Sequence[Series]
 
     @property
-    def total(self) -> int:
-        return sum(each.total for each in self.series)
+    def is_empty(self) -> bool:
+        return not any(any(each.values.values()) for each in self.series)
 
     @cached_property
     def ceiling(self) -> int:
@@ -80,8 +83,9 @@ class Chart:
 
     def ticks(self) -> list[str]:
         form = "%H:%M" if self.axis.length * self.axis.seconds <= 86400 else "%d %b"
+        last = "24:00" if self.axis.is_aligned else "now"
         places = (self.axis.length * n / (_TICKS - 1) for n in range(_TICKS - 1))
-        return [*(format(self._time(at), form) for at in places), "now"]
+        return [*(format(self._time(at), form) for at in places), last]
 
     def _time(self, at: float) -> datetime:
         return datetime.fromtimestamp(self.start + at * self.axis.seconds, UTC)

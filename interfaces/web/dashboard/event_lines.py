@@ -4,17 +4,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....application.history import exports
+from ....application.history.run_history import whole
+from ....application.runtime import Runtime
 from ....domain.budgets.units import CostUnit
 from ....domain.events.budgets import BudgetWarned
 from ....domain.events.code import StepRequested
 from ....domain.events.lifecycle import BudgetExceeded
-from ....domain.run.aggregate import RunEvent
+from ....domain.run.aggregate import Run, RunEvent
 from ....domain.values import codec
 from ...text import refusal, warning
 from . import formatting
 
 _GIST_FIELDS = ("failure", "cause", "gate", "name", "reason", "worker", "child_id", "source_id")
-_LARGEST_VALUE_SHOWN = 256 * 1024
+_GIST_LENGTH = 300
+_KEYS_NAMED = 8
 
 
 class Line(NamedTuple):
@@ -23,7 +26,14 @@ class Line(NamedTuple):
     gist: str
 
 
-def line(event: RunEvent, unit: CostUnit) -> Line:
+def latest(runtime: Runtime, run: Run, up_to: int, most: int) -> list[Line]:
+    """Newest first."""
+    events = whole(runtime, runtime.store.runs.history(run.id, max(up_to - most, 0), up_to))
+    unit = runtime.cost_unit()
+    return [_line(event, unit) for event in reversed(events)]
+
+
+def _line(event: RunEvent, unit: CostUnit) -> Line:
     fields = vars(event)
     step = event.step.name if isinstance(event, StepRequested) else fields.get("step") or ""
     parts = [unit.reworded(str(fields[name])) for name in _GIST_FIELDS if fields.get(name)]
@@ -36,23 +46,22 @@ def line(event: RunEvent, unit: CostUnit) -> Line:
         for limit, value in fields.get("limits", {}).items()
     ]
     if keys := changed_keys(event):
-        parts.append(f"sets {', '.join(keys[:8])}")
+        parts.append(f"sets {formatting.listed(keys, _KEYS_NAMED)}")
     if cost := fields.get("cost_units"):
         parts.append(f"cost {formatting.cost(cost, unit)}")
-    return Line(event, step, " · ".join(parts)[:300])
+    gist = " · ".join(parts)
+    return Line(event, step, gist if len(gist) <= _GIST_LENGTH else f"{gist[:_GIST_LENGTH]}…")
 
 
 def changed_keys(event: RunEvent) -> list[str]:
     return [key for name in ("encoded_state", "put", "extend") for key in vars(event).get(name, ())]
 
 
-def in_full(event: RunEvent) -> str:
-    return formatting.as_json(_decoded(exports.exact_record(event, brief=True)))
+def decoded(event: RunEvent) -> Any:
+    return _decoded(exports.exact_record(event, brief=True))
 
 
 def _decoded(value: object) -> Any:
     if isinstance(value, dict):
         return {name: _decoded(inner) for name, inner in value.items()}
-    if not isinstance(value, bytes):
-        return value
-    return codec.decode(value) if len(value) <= _LARGEST_VALUE_SHOWN else f"… {len(value):,} bytes"
+    return codec.decode(value) if isinstance(value, bytes) else value

@@ -1,16 +1,18 @@
 """Numbers, times and values, as people read them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from datetime import datetime
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-from ....domain.budgets.units import UNITS_PER_DOLLAR, USD, CostUnit
+from ....domain.budgets.units import UNITS_PER_DOLLAR, CostUnit
 from ....domain.values.plain_json import plain_json
 from ...text import counted, moment
 
-_MAX_PARTS = 120
-_MAX_TEXT_LENGTH = 600
+_EXCERPT_LENGTH = 2000
+_LENGTH_OF_A_LINE = 8
+_SHORTEST_CUT = 80
 
 
 def number(value: int) -> str:
@@ -29,9 +31,9 @@ def brief_cost(value: int, unit: CostUnit) -> str:
     return unit.shown(value) if is_small else f"${compact(round(value / UNITS_PER_DOLLAR, 2))}"
 
 
-def dollars(value: int) -> str:
-    """As a form's number field takes them."""
-    return CostUnit(USD).shown(value).removeprefix("$").replace(",", "")
+def amount(value: int, unit: CostUnit) -> str:
+    """As it is typed into a field."""
+    return unit.shown(value).replace("$", "").replace(",", "") if unit.is_usd else str(value)
 
 
 def compact(value: float) -> str:
@@ -60,37 +62,61 @@ def ago(time: datetime, now: datetime) -> str:
     return "just now"
 
 
+def listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def period(per: str | None) -> str:
+    return {None: "in all", "day": "today"}.get(per, f"this {per}")
+
+
 def words(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
 
+class Excerpt(NamedTuple):
+    text: str
+    is_whole: bool
+
+
 def as_json(value: object) -> str:
-    """The beginning of a value, however large it is."""
-    parts = iter(range(_MAX_PARTS))
+    return json.dumps(plain_json(value), indent=2, ensure_ascii=False)
+
+
+def excerpt(value: object, room: int = _EXCERPT_LENGTH) -> Excerpt:
+    """About so many characters from the beginning of a value, however large it is."""
+    is_whole = True
+
+    def while_room(members: Iterable[Any]) -> Iterator[Any]:
+        return takewhile(lambda _: room > 0, members)
+
+    def rest(whole: Sized, kept: Sized) -> list[str]:
+        nonlocal is_whole
+        is_whole &= len(kept) == len(whole)
+        return [f"… and {len(whole) - len(kept):,} more"] if len(kept) < len(whole) else []
 
     def abridged(value: object) -> Any:
+        nonlocal room
+        room -= _LENGTH_OF_A_LINE
         if isinstance(value, dict):
-            kept = {_cut(k): abridged(v) for (k, v), _ in zip(value.items(), parts, strict=False)}
-            return kept | ({"…": _more(value, kept)} if len(kept) < len(value) else {})
+            kept = [(abridged(key), abridged(inner)) for key, inner in while_room(value.items())]
+            return dict(kept + [("…", more) for more in rest(value, kept)])
         if isinstance(value, list | tuple | set):
-            first = [abridged(v) for v, _ in zip(value, parts, strict=False)]
-            return first + ([_more(value, first)] if len(first) < len(value) else [])
-        return _cut(value)
+            first = [*map(abridged, while_room(value))]
+            return first + rest(value, first)
+        if not isinstance(plain := plain_json(value), str):
+            return plain
+        start = plain[: max(room, _SHORTEST_CUT)]
+        room -= len(start)
+        return "".join([start, *rest(plain, start)])
 
-    return json.dumps(abridged(value), indent=2, ensure_ascii=False)
-
-
-def _cut(value: object) -> Any:
-    plain = plain_json(value)
-    is_long = isinstance(plain, str) and len(plain) > _MAX_TEXT_LENGTH
-    return f"{plain[:_MAX_TEXT_LENGTH]}…" if is_long else plain
+    return Excerpt(as_json(abridged(value)), is_whole)
 
 
-def _more(whole: Any, kept: Any) -> str:
-    return f"… and {len(whole) - len(kept):,} more"
-
-
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, cost, brief_cost, dollars, compact, counted, duration, ago, moment, words)
-} | {"as_json": as_json}
+    for each in (
+        *(number, cost, brief_cost, amount, counted, duration),
+        *(ago, moment, period, listed, words, as_json, excerpt),
+    )
+}

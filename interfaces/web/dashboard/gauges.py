@@ -8,6 +8,7 @@ from ....domain.budgets.meters import SHARED
 from ....domain.definitions.steps.handlers import ForEach
 from ....domain.run.aggregate import Run
 from ....domain.status import WorkflowStatus
+from . import formatting
 from .attempt_spans import Entry
 
 _LABELS = {
@@ -56,7 +57,8 @@ def of(
         if limit in budget or not limit.startswith("max_tree")
     ]
     for at, shared in enumerate(stack):
+        label = f"{shared.name}, {formatting.period(shared.per)}"
         refused = needed.get(SHARED) if failure and failure.owner in (shared.name, None) else None
         figures = shared.cost_units, shared.max_cost_units, shared.in_flight, refused
-        gauges.append(Gauge(SHARED, f"Shared: {shared.name}", *figures, f"-{at}" if at else ""))
+        gauges.append(Gauge(SHARED, label, *figures, f"-{at}" if at else ""))
     return gauges

@@ -7,7 +7,9 @@ import threading
 import time
 from bisect import bisect_right
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from fastapi import Depends, Request
 
 from ....application.runtime import Runtime
 from ....domain.events import replay
@@ -39,6 +41,12 @@ class HistoryCache:
         reading = self._reading(run.id)
         with reading.lock:
             reading.read(self._runtime.store.runs, run.version, time.monotonic() + _READING_SECONDS)
+            return reading.told(run.version)
+
+    def all_of(self, run: Run) -> ActivitySoFar:
+        reading = self._reading(run.id)
+        with reading.lock:
+            reading.read(self._runtime.store.runs, run.version, float("inf"))
             return reading.told(run.version)
 
     def as_of(self, run_id: str, version: int) -> tuple[Run, ActivitySoFar]:
@@ -101,3 +109,11 @@ class _Reading:
             self._bookmarks.append(run.copy())
             if len(self._bookmarks) == _MAX_BOOKMARKS:
                 self._bookmarks, self._stride = self._bookmarks[1::2], 2 * self._stride
+
+
+async def _histories(request: Request) -> HistoryCache:
+    histories: HistoryCache = request.app.state.histories
+    return histories
+
+
+Histories = Annotated[HistoryCache, Depends(_histories)]

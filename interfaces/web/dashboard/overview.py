@@ -1,49 +1,70 @@
-"""What the overview shows."""
+"""The overview. Each figure comes from the query that its link, and the command line, make."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from fastapi import APIRouter, Request, Response
+
+from ....application.queries import ledger, run_search
 from ....application.runtime import Runtime
+from ....domain.budgets import periods
 from ....domain.events.settings import ScheduleSet
 from ....domain.scheduling.due_work import Capabilities
-from ....domain.status import RunSummary, Status
-from ....infrastructure.database.base import Database
+from ....domain.status import Status
 from ....infrastructure.projections import presence
 from ....infrastructure.statistics import counting, figures
-from ..cached_figures import CachedFigure
-from ..site_state import SiteState
+from ..site_state import Site
+from . import budgets, failure_causes, spending
 from .charts import Axis, Chart, Series
+from .counts import Counts
+from .rendering import render
 
 _NEAR_SHARE = 0.8
+_MOST_NEAR_LIMITS = 500
 _ROWS = 6
 _DEAREST = 5
-_CATCH_UP_SECONDS = 0.03
 
-WindowName = Literal["1h", "24h", "7d", "30d"]
+WindowName = Literal["1h", "today", "24h", "7d", "30d"]
+
+router = APIRouter()
+_catching_up = threading.Lock()
 
 
 class Window(NamedTuple):
-    label: str
     runs: Axis
-    spending_label: str
     spending: Axis
     """Spending is counted by the hour, so it is never shown for less than a day."""
 
 
 WINDOWS: dict[WindowName, Window] = {
-    "1h": Window("hour", Axis(60, 60), "24 hours", Axis(24, 3600)),
-    "24h": Window("24 hours", Axis(48, 1800), "24 hours", Axis(24, 3600)),
-    "7d": Window("7 days", Axis(56, 3 * 3600), "7 days", Axis(28, 6 * 3600)),
-    "30d": Window("30 days", Axis(60, 12 * 3600), "30 days", Axis(30, 86400)),
+    "1h": Window(Axis(60, 60), Axis(24, 3600)),
+    "today": Window(Axis(48, 1800, is_aligned=True), Axis(24, 3600, is_aligned=True)),
+    "24h": Window(Axis(24, 3600), Axis(24, 3600)),
+    "7d": Window(Axis(28, 6 * 3600), Axis(28, 6 * 3600)),
+    "30d": Window(Axis(30, 86400), Axis(30, 86400)),
 }
 
 
+class Outcomes(NamedTuple):
+    """How the runs that were dispatched in a window stand now."""
+
+    since: datetime
+    completed: int
+    failed: int
+
+
 class Trends(NamedTuple):
-    totals: figures.Throughput
+    since: datetime
     endings: Chart
+    spending_since: datetime
+    spent: int
+    today: datetime
+    spent_today: int
     by_workflow: Chart
     by_tenant: Chart
 
@@ -52,12 +73,17 @@ class Trends(NamedTuple):
 class Overview:
     """What is None is being counted for the first time."""
 
+    has_runs: bool
     uncounted_events: int
-    trends: Trends
     workers: list[Capabilities]
     runs_in_hand: Counter[str]
-    shared_budgets: list[figures.Allowance]
-    failures: list[RunSummary]
+    blocking_budgets: list[budgets.Row]
+    fullest_budgets: list[budgets.Row]
+    budget_count: int | None
+    blockage: budgets.Blockage | None
+    outcomes: Outcomes | None
+    trends: Trends | None
+    causes: failure_causes.Causes | None
     versions: dict[figures.Version, Counter[Status]] | None
     queues: list[figures.Queue] | None
     near_limits: list[figures.NearLimit] | None
@@ -68,71 +94,107 @@ class Overview:
         return sum((self.versions or {}).values(), Counter())
 
     @property
-    def is_whole(self) -> bool:
-        parts = self.versions, self.queues, self.near_limits, self.refused_schedules
-        return not self.uncounted_events and None not in parts
+    def queue_names(self) -> list[str]:
+        served = {name for worker in self.workers for name in worker.queues or ()}
+        return sorted({"default", *served, *(queue.name for queue in self.queues or ())} - {""})
 
 
-class Overviews:
-    def __init__(self, site: SiteState) -> None:
-        self._site, runtime = site, site.runtime
-        self._trends = {
-            name: CachedFigure(partial(_trends, runtime, it)) for name, it in WINDOWS.items()
-        }
-        self._near = CachedFigure(lambda: figures.near_limits(runtime.database, _NEAR_SHARE, _ROWS))
-        self._refused = CachedFigure(lambda: figures.refused_schedules(runtime.store))
+@router.get("/")
+def overview(site: Site, counts: Counts, request: Request, window: WindowName = "24h") -> Response:
+    runtime, database, span = site.runtime, site.runtime.database, WINDOWS[window]
+    has_runs = any(run_search.list_workflows(runtime, 1, {}))
+    workers = sorted(presence.live_workers(database), key=attrgetter("worker"))
+    runs_in_hand = figures.runs_in_hand(database)
+    blockage = budgets.blockage(runtime, counts)
+    fullest = counts.begin("fullest", partial(figures.fullest_budgets, database))
+    outcomes = counts.begin(("outcomes", window), partial(_outcomes, runtime, span))
+    trends = counts.begin(("trends", window), partial(_trends, runtime, span))
+    causes = counts.begin("causes", partial(failure_causes.of, runtime, {}))
+    near = counts.begin("near", partial(_near_limits, runtime))
+    refused = counts.begin("refused", partial(figures.refused_schedules, runtime.store))
+    versions, queues = site.unfinished.recount(), site.queues.recount()
+    known, names = counts.take(blockage), counts.take(fullest)
+    page = Overview(
+        has_runs=has_runs,
+        workers=workers,
+        runs_in_hand=runs_in_hand,
+        blocking_budgets=budgets.rows(runtime, [*known.by_budget][:_ROWS] if known else [], known),
+        fullest_budgets=budgets.rows(runtime, (names or [])[:_ROWS], known),
+        budget_count=None if names is None else len(names),
+        blockage=known,
+        outcomes=counts.take(outcomes),
+        trends=counts.take(trends),
+        causes=counts.take(causes),
+        versions=counts.take(versions),
+        queues=counts.take(queues),
+        near_limits=counts.take(near),
+        refused_schedules=counts.take(refused),
+        uncounted_events=0 if counts.is_fresh else counting.lag(runtime.store),
+    )
+    return render(request, "overview.html", it=page, window=window, windows=WINDOWS, counts=counts)
 
-    def latest(self, window: WindowName) -> Overview:
-        site, store = self._site, self._site.runtime.store
-        failures = list(site.app.list_workflows(status=Status.FAILED, limit=_ROWS))
-        is_caught_up = counting.catch_up(store, seconds=_CATCH_UP_SECONDS)
-        for cached in (
-            self._trends[window],
-            site.unfinished,
-            site.queues,
-            self._near,
-            self._refused,
-        ):
-            cached.recount()
-        return Overview(
-            uncounted_events=0 if is_caught_up else counting.lag(store),
-            workers=sorted(presence.live_workers(store.database), key=attrgetter("worker")),
-            runs_in_hand=figures.runs_in_hand(store.database),
-            shared_budgets=figures.shared_budgets(store.database, _ROWS),
-            failures=failures,
-            trends=self._trends[window].latest(),
-            versions=site.unfinished.if_any(),
-            queues=site.queues.if_any(),
-            near_limits=self._near.if_any(),
-            refused_schedules=self._refused.if_any(),
-        )
+
+def _catch_up(runtime: Runtime) -> None:
+    with _catching_up:  # Or two counts would both read every page of the log.
+        counting.catch_up(runtime.store)
+
+
+def _near_limits(runtime: Runtime) -> list[figures.NearLimit]:
+    _catch_up(runtime)
+    return figures.near_limits(runtime.database, _NEAR_SHARE, _MOST_NEAR_LIMITS)
+
+
+def _outcomes(runtime: Runtime, window: Window) -> Outcomes:
+    since = datetime.fromtimestamp(window.runs.start(runtime.clock.seconds()), UTC)
+    completed, failed = (
+        run_search.count_workflows(runtime, {"status": status, "since": since})
+        for status in (Status.COMPLETED, Status.FAILED)
+    )
+    return Outcomes(since, completed, failed)
 
 
 def _trends(runtime: Runtime, window: Window) -> Trends:
-    database, now = runtime.database, runtime.clock.seconds()
-    start = window.runs.start(now)
-    flow = figures.throughput(database, start, window.runs.seconds)
+    _catch_up(runtime)
+    now = runtime.clock.now()
+    since, spending_since = (
+        datetime.fromtimestamp(it.start(now.timestamp()), UTC) for it in window
+    )
+    today = periods.period_start("day", "UTC", now)
+    spent, spent_today = (
+        spending.total(runtime, {"since": start}).cost_units for start in (spending_since, today)
+    )
+    flow = figures.throughput(runtime.database, since.timestamp(), window.runs.seconds)
     endings = [
         Series(name.capitalize(), name, {at: getattr(counts, name) for at, counts in flow.items()})
         for name in ("completed", "failed", "cancelled")
     ]
     return Trends(
-        figures.Throughput(*map(sum, zip(*flow.values(), strict=True))),
-        Chart(window.runs, start, endings),
-        _spending(database, "workflow", window.spending, now),
-        _spending(database, "tenant", window.spending, now),
+        since,
+        Chart(window.runs, since.timestamp(), endings),
+        spending_since,
+        spent,
+        today,
+        spent_today,
+        _spending(runtime, "workflow", window.spending, spending_since),
+        _spending(runtime, "tenant", window.spending, spending_since),
     )
 
 
 def _spending(
-    database: Database, by: Literal["workflow", "tenant"], axis: Axis, now: float
+    runtime: Runtime, by: Literal["workflow", "tenant"], axis: Axis, since: datetime
 ) -> Chart:
-    start = axis.start(now)
-    costs = figures.costs(database, by, start, axis.seconds, _DEAREST)
+    """The hourly sums lack compensations, which the ledger has. They are added to the totals."""
+    costs = figures.costs(runtime.database, by, since.timestamp(), axis.seconds, _DEAREST)
+    totals = Counter({name: values.total() for name, values in costs.items()})
+    for row in ledger.usage(runtime, [by], "UTC", {"since": since, "kind": "compensation"}):
+        name = row.keys[0] or ""
+        totals[name if name in costs or not name else None] += row.cost_units
     # Colours follow the names and not the ranks, which would swap them as people watch.
-    named = enumerate(sorted(name for name in costs if name), 1)
-    series = [Series(name, f"series-{number}", costs[name]) for number, name in named]
-    for name, label, tone in (("", "No tenant", "series-none"), (None, "Others", "series-rest")):
-        if name in costs:
-            series.append(Series(label, tone, costs[name]))
-    return Chart(axis, start, series)
+    series = [
+        Series(name, f"series-{number}", costs[name], totals[name], {by: name})
+        for number, name in enumerate(sorted(name for name in costs if name), 1)
+    ]
+    for key, label, tone in (("", "No tenant", "series-none"), (None, "Others", "series-rest")):
+        if key in totals:
+            series.append(Series(label, tone, costs.get(key, {}), totals[key]))
+    return Chart(axis, since.timestamp(), series)

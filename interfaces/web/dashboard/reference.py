@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fastapi import APIRouter, Request, Response
+
+from .rendering import render
+
 Schema = dict[str, Any]
+
+router = APIRouter()
 
 
 class Field(NamedTuple):
@@ -22,7 +28,12 @@ class Operation(NamedTuple):
     statuses: list[str]
 
 
-def of(document: Schema) -> dict[str, list[Operation]]:
+@router.get("/reference")
+def reference(request: Request) -> Response:
+    return render(request, "reference.html", groups=_groups(request.app.openapi()))
+
+
+def _groups(document: Schema) -> dict[str, list[Operation]]:
     groups: dict[str, list[Operation]] = {}
     for path, methods in document["paths"].items():
         for method, each in methods.items():

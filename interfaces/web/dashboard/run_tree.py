@@ -1,6 +1,7 @@
 """The runs above and beneath one run. Only so many are read, however many there are."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from ....infrastructure.event_log.run_repository import not_found
 from ....infrastructure.projections import run_list
 from ....infrastructure.statistics import figures
 
-_MAX_ANCESTORS = 4
+_MAX_ANCESTORS = 6
 _MAX_CHILDREN = 12
 _MAX_DESCENDANTS = 40
 
@@ -30,6 +31,12 @@ def summary_of(runtime: Runtime, run_id: str) -> RunSummary:
     for summary in run_list.newest_first(runtime.database, chosen, 1):
         return summary
     raise not_found(run_id)
+
+
+def summaries(runtime: Runtime, run_ids: Iterable[str]) -> list[RunSummary]:
+    """Of those that have not been purged meanwhile."""
+    chosen = (run_list.Filter({"id": run_id}) for run_id in run_ids)
+    return [found for each in chosen for found in run_list.newest_first(runtime.database, each, 1)]
 
 
 def ancestors(runtime: Runtime, parent_id: str | None) -> list[RunSummary]:

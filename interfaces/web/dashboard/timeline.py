@@ -4,7 +4,7 @@ from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from .attempt_spans import Span
+from .attempt_spans import Ending, Span
 from .history_cache import ActivitySoFar
 
 _ROWS = 30
@@ -26,15 +26,16 @@ class Timeline(NamedTuple):
     is_to_scale: bool
 
 
-def of(told: ActivitySoFar, now: datetime) -> Timeline:
-    spans = told.spans[-_ROWS:]
+def of(told: ActivitySoFar, now: datetime, most: int = _ROWS) -> Timeline:
+    made = [span for span in told.spans if not span.is_left_behind]
+    spans = made[-most:]
     endings = [s.ending if s.ending and s.ending.version <= told.version else None for s in spans]
     ends = [e.at if e else max(now, s.began_at) for s, e in zip(spans, endings, strict=True)]
     places, is_to_scale = _scale(spans, ends)
     bars = [
         Bar(
             span,
-            ending.outcome if ending else "running" if span.attempt else "waiting",
+            _outcome(told, span, ending),
             ending.note if ending else "",
             (end - span.began_at).total_seconds(),
             places[span.began_at],
@@ -42,7 +43,14 @@ def of(told: ActivitySoFar, now: datetime) -> Timeline:
         )
         for span, ending, end in zip(spans, endings, ends, strict=True)
     ]
-    return Timeline(bars, len(told.spans) - len(spans), is_to_scale)
+    return Timeline(bars, len(made) - len(spans), is_to_scale)
+
+
+def _outcome(told: ActivitySoFar, span: Span, ending: Ending | None) -> str:
+    if ending is None:
+        return "running" if span.attempt else "waiting"
+    is_undone = told.entries[span.number - 1].outcome(told.version) == "undone"
+    return "undone" if is_undone and ending.outcome == "completed" else ending.outcome
 
 
 def _scale(spans: list[Span], ends: list[datetime]) -> tuple[dict[datetime, float], bool]:

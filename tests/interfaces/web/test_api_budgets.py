@@ -22,7 +22,7 @@ def test_a_stopped_run_is_shown_in_dollars_and_goes_on_after_a_top_up(app, clien
     with pytest.raises(RunFailedError, match=r"allows \$1.00, and it needs \$1.50"):
         app.result(run_id)
     page = client.get(f"/runs/{run_id}").text
-    assert all(text in page for text in ("needs $1.50", "$4.25 left", 'min="9.00"', "cost $0.75"))
+    assert all(text in page for text in ("needs $1.50", "$4.25 left", "now $9.00", "cost $0.75"))
     assert "$0.75 / $1.00" in client.get("/").text
 
     for key in ("pay-1", '"pay-1"'):

@@ -1,6 +1,6 @@
 from reins.testing import Sandbox
 
-from .test_dashboard_pages import text_of
+from .pages import text_of
 
 
 def test_the_overview_says_why_a_schedule_starts_no_run_until_it_does(app, url, noop, client_of):

@@ -1,14 +1,24 @@
 // Keeps a page live: fetches it again, and changes only what differs.
 
+import { morph } from "./morph.js";
+
 const main = document.querySelector("main");
 const pulse = document.querySelector("#pulse");
+const outage = document.querySelector("#outage");
 const REST_PER_MS_OF_WAITING = 4;
+const LONGEST_REST_MS = 5000;
 const RETRY_MS = 2000;
+const PATIENCE_MS = 3000;
 
 let timer;
 let isPaused = false;
 let isFetching = false;
 let isWantedAgain = false;
+
+const askedRest = () => Number(main.dataset.refreshMs);
+
+/** The server's time when it drew the page, in microseconds. */
+export const drawnAt = () => main.dataset.now;
 
 export async function refresh() {
   clearTimeout(timer);
@@ -16,15 +26,19 @@ export async function refresh() {
   if (isFetching) return;
   isFetching = true;
   const began = performance.now();
-  const isReached = await redraw();
+  const watchdog = setTimeout(show, PATIENCE_MS, "Stalled", "The server is slow to answer.");
+  const trouble = await redraw();
+  clearTimeout(watchdog);
   isFetching = false;
-  show(isPaused ? "Paused" : isReached ? "Live" : "Offline");
+  show(trouble ? "Offline" : isPaused ? "Paused" : "Live", trouble);
   if (isWantedAgain) return refresh();
-  // The server asks for no rest while it is still reading, and a slow server gets a longer one.
-  const asked = isReached ? Number(main.dataset.refreshMs) : RETRY_MS;
-  rest(asked && Math.max(asked, (performance.now() - began) * REST_PER_MS_OF_WAITING));
+  // The server asks for next to no rest while it is still reading. A slow one gets a longer rest.
+  const earned = Math.min((performance.now() - began) * REST_PER_MS_OF_WAITING, LONGEST_REST_MS);
+  const asked = askedRest();
+  rest(trouble ? RETRY_MS : asked > 1 ? Math.max(asked, earned) : asked);
 }
 
+/** Gives the reason, if the page could not be brought up to date. */
 async function redraw() {
   let response, html;
   try {
@@ -32,46 +46,35 @@ async function redraw() {
     response = await fetch(location.href, options);
     html = await response.text();
   } catch {
-    return false;
+    return "The server cannot be reached.";
   }
-  if (response.status === 401) location.reload();
+  if (response.status === 401) {
+    if (!document.querySelector("dialog[open]")) location.reload();
+    return "You are signed out.";
+  }
   const page = new DOMParser().parseFromString(html, "text/html").querySelector("main");
-  if (response.status >= 500 || !page) return false;
-  morph(main, page);
-  return true;
+  if (!page) return "The server cannot be reached.";
+  if (response.status >= 500) return `${page.querySelector("h1").textContent}.`;
+  // While a newer page is wanted, this one would pull the slider back from under the hand.
+  morph(main, page, { keepsSlider: isWantedAgain });
 }
 
 function rest(milliseconds) {
-  if (!("refreshMs" in main.dataset)) return;
+  if (!milliseconds) return;
   timer = setTimeout(() => {
-    const isInTheWay = isPaused || document.hidden || !getSelection().isCollapsed;
-    if (isInTheWay) rest(RETRY_MS);
-    else refresh();
+    if (!(isPaused || document.hidden || !getSelection().isCollapsed)) return refresh();
+    show("Paused");
+    rest(RETRY_MS);
   }, milliseconds);
 }
 
-function show(state) {
-  pulse.hidden = !("refreshMs" in main.dataset);
+function show(state, trouble) {
+  if (state === "Stalled" && pulse.dataset.state === "Offline") return;
+  pulse.hidden = !askedRest();
   pulse.textContent = pulse.dataset.state = state;
-}
-
-function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
-  if (old.isEqualNode(fresh)) return;
-  if (!(old instanceof Element)) return void (old.nodeValue = fresh.nodeValue);
-  if (old.matches("[data-keep], .dialogs:has(dialog[open])")) return;
-  if (old.matches("details")) fresh.open = old.open;
-  for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  // While a newer page is wanted, this one would pull the slider back from under the hand.
-  if (old.matches("[type=range]") && !isWantedAgain) old.value = old.defaultValue;
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  freshes.forEach((node, at) => (olds[at] ? morph(olds[at], node) : old.append(node)));
-  olds.slice(freshes.length).forEach((node) => node.remove());
+  const time = drawnAt() && new Date(drawnAt() / 1000).toISOString().slice(11, 19);
+  const text = trouble ? `${trouble}${time ? ` This page is as of ${time} UTC.` : ""}` : "";
+  if (outage.textContent !== text) outage.textContent = text;
 }
 
 pulse.addEventListener("click", () => {
@@ -81,8 +84,8 @@ pulse.addEventListener("click", () => {
 });
 
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && !isPaused && !pulse.hidden) refresh();
+  if (!document.hidden && !isPaused && askedRest()) refresh();
 });
 
-show("Live");
-rest(Number(main.dataset.refreshMs));
+show(drawnAt() ? "Live" : "Offline");
+rest(askedRest());
