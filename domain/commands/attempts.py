@@ -167,7 +167,7 @@ def _passes_gates(
     if not cost:
         gates += [Gate(name, 0) for name in tight if readings[name].kept_free == CLOSED]
     gates += call.gates(tenant)
-    contested = rivals.meters if rivals and not rivals.lets_in(earlier) else ()
+    contested = rivals.in_the_way(earlier) if rivals else ()
     for gate in gates:
         if gate.meter in contested or not gate.room(readings[gate.meter]):
             if gate != earlier:

@@ -15,6 +15,8 @@ NO_TENANT = 0
 CROWD = 1
 """The one seat of all the work that budgets let go at once: at midnight, or after a top-up."""
 SEVERAL = -1
+OWN = 2**52
+"""For the front at a limit that is one tenant's own. It sorts after every real seat."""
 
 
 def seat_of(routing: Routing) -> int:
@@ -35,10 +37,9 @@ class Front(NamedTuple):
 
     def goes_before(self, routing: Routing) -> bool:
         """Whether a run should give up a slot that it has, for this work."""
-        return self.priority > routing.priority or self.is_rival_of(routing)
-
-    def is_rival_of(self, routing: Routing) -> bool:
-        return self.priority >= routing.priority and self.seat != seat_of(routing)
+        if self.priority != routing.priority:
+            return self.priority > routing.priority
+        return self.seat != OWN and self.seat != seat_of(routing)
 
 
 def foremost(fronts: Iterable[Front]) -> Front | None:

@@ -1,13 +1,13 @@
 """Work that waits for room on a meter is parked. A look at the meter releases as much as fits."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..budgets import meters
 from ..budgets.meters import Gate, Reading
 from ..run.aggregate import Run
-from .seats import Front
+from .seats import OWN, Front
 
 
 class Parked(NamedTuple):
@@ -55,9 +55,9 @@ def release(
 
 @dataclass(slots=True)
 class Rivals:
-    """The limits on which other tenants wait. A run must queue with them, though there is room."""
+    """The limits at which other tenants or higher priorities wait. A run must queue with them."""
 
-    meters: Container[str]
+    meters: list[str]
     has_been_called: bool
     """It has queued, and was released. That lets one of its tasks in."""
 
@@ -66,11 +66,20 @@ class Rivals:
         if not (fronts and run.is_metered):
             return None
         routing = run.progress.origin.routing
-        names = [name for name, front in fronts.items() if front.is_rival_of(routing)]
+        names = [name for name, front in fronts.items() if front.goes_before(routing)]
         return cls(names, has_been_called)
 
-    def lets_in(self, waited_at: Gate | None) -> bool:
-        if not (self.has_been_called and waited_at and meters.is_of_a_group(waited_at.meter)):
-            return False
-        self.has_been_called = False
-        return True
+    def in_the_way(self, waited_at: Gate | None) -> list[str]:
+        """A turn at the tenant's own limit is no turn at those that tenants share."""
+        if not (self.has_been_called and waited_at):
+            return self.meters
+        is_shared = meters.is_of_a_group(waited_at.meter)
+        self.has_been_called = not (is_shared or waited_at.meter in self.meters)
+        return [] if is_shared else [name for name in self.meters if name != waited_at.meter]
+
+
+def contesting_seat(meter: str, front: Front) -> int | None:
+    """Only at a limit whose room a running run could keep for itself."""
+    if meters.is_of_a_group(meter):
+        return front.seat
+    return OWN if meters.kind_and_owner(meter)[0] == meters.TENANT_CONCURRENCY else None

@@ -35,8 +35,7 @@ def look(claim: Claim, readings: MeterReadings, now: float) -> tuple[list[Row], 
             place = {"meter": meter, "seat": seat, "since": now if has_period else None}
             releases += [place | row for row in _releases(waiting_lanes, reading, most_rows)]
         front = seats.foremost(Front(each.priority, each.seat) for each in waiting_lanes)
-        priority, seat = front or (None, None)
-        seat = seat if meters.is_of_a_group(meter) else None
+        priority, seat = front and front.priority, front and waitlists.contesting_seat(meter, front)
         looks.append({"meter": meter, "due_at": due_at, "priority": priority, "seat": seat})
     return releases, looks
 

@@ -7,6 +7,7 @@ from itertools import groupby
 import pytest
 
 from reins import Worker
+from support.waiting import eventually
 
 MANY = 30
 
@@ -119,6 +120,26 @@ def test_tenants_take_turns_at_a_limit_that_they_share(app, calls, is_fan_out):
 
     assert len(calls) == 46
     assert calls[:20].count("small") == 6
+
+
+@pytest.mark.parametrize("limit", ["concurrency_limit", "tenant_concurrency_limit"])
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_fan_out_gives_its_limit_up_to_a_higher_priority(app, calls, limit, is_paused):
+    @app.step(**{limit: 1})
+    def limited(item):
+        calls.append(item)
+        if len(calls) == 1:
+            urgent = each.dispatch({"items": ["urgent"]}, priority=1, queue="urgent")
+            eventually(lambda: app.workflow_status(urgent).pending.kind == "held_back")
+            if is_paused:
+                app.pause_queue("urgent")
+
+    each = app.workflow("fan").for_each("items", limited, "out")
+    run_id = each.dispatch({"items": [0] * 30})
+    with Worker(app):
+        app.result(run_id, 30)
+
+    assert calls[:25].count("urgent") == (not is_paused)
 
 
 @pytest.mark.parametrize("chore", ["timer", "retry", "cancellation"])
