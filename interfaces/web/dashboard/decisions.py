@@ -1,5 +1,6 @@
 """The decisions that wait for a person, each with what it is about."""
 
+from collections import defaultdict
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -21,6 +22,7 @@ from .queries import Paged, PageNumber
 from .rendering import render
 
 _PAGE_SIZE = 20
+_GATES_OF_ONE_RUN = 10
 _ABOUT_LENGTH = 20_000
 
 router = APIRouter()
@@ -38,16 +40,22 @@ class Gate(NamedTuple):
     closes_at: datetime | None
     if_version: int | None
     """None while an older gate of the same name is open, which any answer would go to."""
+    left_out: int
+    """On the last that is shown of a run's gates: how many follow."""
 
 
-def open_gates(runtime: Runtime, run: Run) -> list[Gate]:
+def open_gates(runtime: Runtime, run: Run, *, is_whole: bool = False) -> list[Gate]:
+    """The oldest first."""
+    most = None if is_whole else _GATES_OF_ONE_RUN
     gates, found = [*signals.open_gates(run.copy().at(runtime.clock.now()))], []
+    by_name = defaultdict[str, list[int]](list)
     for gate in gates:
-        oldest, *namesakes = (each.number for each in gates if each.step.name == gate.step.name)
-        if_version = None
-        if gate.number == oldest:
+        by_name[gate.step.name].append(gate.number)
+    for gate in gates[:most]:
+        alike, if_version = by_name[gate.step.name], None
+        if gate.number == alike[0]:
             # If someone else answers this one first, the answer must not go to the next.
-            if_version = _opening(runtime, run, namesakes[0]) - 1 if namesakes else run.version
+            if_version = _opening(runtime, run, alike[1]) - 1 if len(alike) > 1 else run.version
         about = status_report.decision_at(run, gate).about
         shown = run.progress.state.decoded() if about is None else about
         found.append(
@@ -61,6 +69,7 @@ def open_gates(runtime: Runtime, run: Run) -> list[Gate]:
                 gate.entered_at,
                 gate.step.due_at(gate),
                 if_version,
+                len(gates[most:]) if len(found) + 1 == most else 0,
             )
         )
     return found
@@ -74,6 +83,13 @@ def decisions(site: Site, counts: Counts, request: Request, page: PageNumber = 1
     runs = [each.run for each in map(loaded.get, paged.rows) if isinstance(each, Tracked)]
     gates = [gate for run in runs for gate in open_gates(runtime, run)]
     return render(request, "decisions.html", paged=paged, gates=gates, counts=counts)
+
+
+@router.get("/runs/{run_id}/decisions")
+def decisions_of_run(site: Site, request: Request, run_id: str, page: PageNumber = 1) -> Response:
+    gates = open_gates(site.runtime, site.runtime.load(run_id), is_whole=True)
+    paged = Paged(gates, page, _PAGE_SIZE)
+    return render(request, "decisions.html", paged=paged, gates=paged.rows)
 
 
 def _deciding(runtime: Runtime) -> list[str]:

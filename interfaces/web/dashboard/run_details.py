@@ -155,11 +155,13 @@ def _given(
         return {}, "Arguments are not stored, and the read-only token cannot have them made again."
     try:
         given = _texts(debug_call.replayed_arguments(runtime, run, step_run.number).as_given())
-    except (ArgumentError, RecursionError) as error:
+    except ArgumentError as error:
         return {}, (
             "Arguments are not stored, so the server needs the workflow's code to make them "
             f"again, as in: reins serve MODULE:APP. {error}"
         )
+    except Exception as error:  # noqa: BLE001 (an argument's text is the user's code)
+        return {}, f"The arguments cannot be shown as text: that raised {type(error).__name__}."
     return given, "Arguments are not stored. These were made again by replaying the function."
 
 

@@ -24,6 +24,17 @@ def test_an_answer_goes_to_no_other_gate_of_the_same_name(app, client):
     answer(dialog_of(client, f"/runs/{run_id}", f"approve-{run_id}-2")(), 204)
 
 
+def test_each_of_a_runs_many_gates_can_be_answered(local, client_of):
+    @local.workflow("many").as_code
+    async def many(run, state):
+        await asyncio.gather(*(run.wait_for_decision(f"gate {n}", about=n) for n in range(25)))
+
+    run_id, client = Desk(local).worked(many), client_of(local)
+    assert "This run has 15 more. Show all" in text_of(client, "/decisions")
+    answer(dialog_of(client, f"/runs/{run_id}/decisions?page=2", f"reject-{run_id}-25")(), 204)
+    assert [gate.about for gate in local.workflow_status(run_id).decisions] == [*range(24)]
+
+
 def test_the_open_decisions_are_those_that_can_be_answered(app, client, sandbox):
     desk = Desk(app)
 
