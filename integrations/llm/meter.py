@@ -12,6 +12,7 @@ from reins import ArgumentError, CallRefusedError, Context, current_context
 from .bounds import Bounds, Format, Json, bounds, complete
 from .events import EventReader
 from .prices import Price, PriceList, Tariff
+from .turns import Turn
 from .usage import parsed, usage_of
 
 logger = logging.getLogger("reins")
@@ -43,7 +44,8 @@ class Call:
         self._run_id = ctx.run_id
         self.request = request
         # A stream may be closed by the garbage collector, on the very thread that commits.
-        self.hold = ctx.spend(most, {"model": body["model"]}, settle_in_background=True)
+        self._hold = ctx.spend(most, {"model": body["model"]}, settle_in_background=True)
+        self.turn = Turn(ctx, self._hold)
         self._wire = wire
         self._tariff = tariff
         self._is_streamed = bool(body.get("stream"))
@@ -51,7 +53,7 @@ class Call:
 
     def failed(self, error: BaseException) -> None:
         if isinstance(error, _NEVER_LEFT):
-            self.hold.settle(0)
+            self._hold.settle(0)
 
     def reader(self, response: httpx2.Response) -> EventReader | None:
         """For a reply that is a stream of events. Not every server does as it was asked."""
@@ -63,7 +65,7 @@ class Call:
 
     def settle_if_unbilled(self, response: httpx2.Response) -> bool:
         if is_unbilled := response.status_code in _UNBILLED_STATUSES:
-            self.hold.settle(0)
+            self._hold.settle(0)
         return is_unbilled
 
     def settle(self, reply: Json) -> None:
@@ -75,7 +77,7 @@ class Call:
             logger.info(message, self._run_id, problem, extra={"run_id": self._run_id})
         else:
             tokens = {name: int(getattr(usage, name)) for name in ("input_tokens", "output_tokens")}
-            self.hold.settle(cost, tokens)
+            self._hold.settle(cost, tokens)
 
 
 class Meter:

@@ -26,7 +26,7 @@ class MeteredTransport(httpx2.BaseTransport):
                     return self.inner.handle_request(request)
                 request.read()
                 call = self.meter.call(wire, request)
-                held.enter_context(call.hold)
+                held.enter_context(call.turn)
             with _sending(call):
                 response = self.inner.handle_request(call.request)
             if call.settle_if_unbilled(response):
@@ -49,7 +49,7 @@ class AsyncMeteredTransport(httpx2.AsyncBaseTransport):
                     return await self.inner.handle_async_request(request)
                 await request.aread()
                 call = self.meter.call(wire, request)
-                await held.enter_async_context(call.hold)
+                await held.enter_async_context(call.turn)
             with _sending(call):
                 response = await self.inner.handle_async_request(call.request)
             if call.settle_if_unbilled(response):
@@ -70,11 +70,14 @@ class _Events(httpx2.SyncByteStream):
     held: ExitStack | None
 
     def __iter__(self) -> Iterator[bytes]:
+        self.call.turn.resume()
         for data in self.response.iter_bytes():
             events = self.reader.feed(data)
             if self.reader.is_complete:
                 self._settle()
+            self.call.turn.pause()
             yield events
+            self.call.turn.resume()
         rest = self.reader.flush()
         self._settle()
         yield rest
@@ -98,12 +101,15 @@ class _AsyncEvents(httpx2.AsyncByteStream):
     held: AsyncExitStack | None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        self.call.turn.resume()
         async with aclosing(self.response.aiter_bytes()) as pieces:
             async for data in pieces:
                 events = self.reader.feed(data)
                 if self.reader.is_complete:
                     await self._settle()
+                self.call.turn.pause()
                 yield events
+                self.call.turn.resume()
         rest = self.reader.flush()
         await self._settle()
         yield rest
@@ -121,6 +127,7 @@ class _AsyncEvents(httpx2.AsyncByteStream):
 
 def _streamed(response: httpx2.Response, events: _Events | _AsyncEvents) -> httpx2.Response:
     """Its events are no longer compressed, and may be one fewer."""
+    events.call.turn.pause()
     headers = response.headers.copy()
     for name in ("content-encoding", "content-length"):
         headers.pop(name, None)
