@@ -47,7 +47,7 @@ class Gate(NamedTuple):
 def open_gates(runtime: Runtime, run: Run, *, is_whole: bool = False) -> list[Gate]:
     """The oldest first."""
     most = None if is_whole else _GATES_OF_ONE_RUN
-    gates, found = [*signals.open_gates(run.copy().at(runtime.clock.now()))], []
+    gates, found = [*signals.open_gates(run.copy().at(runtime.clock.now()))], list[Gate]()
     by_name = defaultdict[str, list[int]](list)
     for gate in gates:
         by_name[gate.step.name].append(gate.number)
