@@ -122,14 +122,13 @@ class Delivery:
         self._put(write, session_id, found, mail)
 
     def _put(self, write: Write, session_id: str, found: Address, mail: Mail) -> None:
-        store = self._store
         if found.holder:
-            mailbox.put(write, store.database.cipher, session_id, mail, found.holder.run_id)
+            mailbox.put(write, session_id, mail, found.holder.run_id)
             return
         assert mail.start is not None
         run_id = found.reserved_id or mail.start.originator_id
-        starting.start(store, mail.start.model_copy(update={"originator_id": run_id}), write)
-        mailbox.put(write, store.database.cipher, session_id, mail, None)
+        starting.start(self._store, mail.start.model_copy(update={"originator_id": run_id}), write)
+        mailbox.put(write, session_id, mail, None)
         write.rows["first_runs"].append({"id": session_id, "run_id": run_id})
 
 

@@ -260,12 +260,12 @@ class ChunkWriter:
                 self._lose(emitter, _closed())
 
     def _row(self, emitter: Emitter, piece: _Piece, checkpoint: bytes | None) -> Row:
-        seal, body = self._database.cipher.seal, b""
+        body = b""
         if piece.count:
-            body = seal(bodies.pack([cbor.head(cbor.ARRAY, piece.count) + piece.values]))
+            body = bodies.pack([cbor.head(cbor.ARRAY, piece.count) + piece.values])
         if checkpoint:
             self.earlier_checkpoint(emitter)
-            checkpoint = seal(bodies.pack([checkpoint]))
+            checkpoint = bodies.pack([checkpoint])
         row = {"step": emitter.step, "number": emitter.writes, "count": piece.count, "body": body}
         return emitter.row() | row | {"checkpoint": checkpoint}
 

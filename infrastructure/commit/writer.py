@@ -180,11 +180,6 @@ class Writer(ForkAware):
 
     def _try(self, writes: list[Write]) -> list[Conflict]:
         batch, now = merged(writes), self._database.clock.seconds()
-        if (cipher := self._database.cipher).is_on:
-            batch.events, batch.snapshots = (
-                [row._replace(state=cipher.seal(row.state)) for row in rows]
-                for rows in (batch.events, batch.snapshots)
-            )
         if "draws" in batch.rows:
             batch.rows["new_periods"] = self._calendars.recent(now)
         while True:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ...domain.errors import DatabaseUnavailableError
-from . import migrations, platforms, sql
+from . import migrations, platforms, sealing, sql
 from .cipher import Cipher
 from .claims import Claim, Wanted
 from .clock import Clock
@@ -71,6 +71,32 @@ class Database(Reader):
     def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
         """All bytes in the database are bodies, so this is the one place that decrypts."""
         return self.cipher.opened(self.patiently(lambda: self._query(text, parameters)))
+
+    def commit(self, batch: Write, now: float) -> list[Conflict]:
+        """Apply all of the batch durably, or none of it and say why."""
+        self.before_write()
+        if self.cipher.is_on and (batch.events or batch.snapshots or "mail" in batch.rows):
+            return self.cipher.sealing(
+                lambda key: self._commit(sealing.batch(key, batch), now, key)
+            )
+        return self._commit(batch, now, None)
+
+    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
+        """Store them durably. Returns the run and token of each whose attempt has been closed."""
+        if self.cipher.is_on:
+            return self.cipher.sealing(
+                lambda key: self._append_chunks(sealing.rows(key, "chunks", writes), key)
+            )
+        return self._append_chunks(writes, None)
+
+    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
+        """Run a routine of `maintenance.sql`. False if its condition failed: nothing changed."""
+        self.before_write()
+        if self.cipher.is_on and sealing.has_bodies(sections):
+            return self.cipher.sealing(
+                lambda key: self._maintain(routine, sealing.sections(key, sections), key)
+            )
+        return self._maintain(routine, sections, None)
 
     def check(self) -> None:
         """Ask it something now, so that a wrong database is reported before any work."""
@@ -142,10 +168,6 @@ class Database(Reader):
         """The id of a session's next run, as every user's open transaction is to be told it."""
 
     @abstractmethod
-    def commit(self, batch: Write, now: float) -> list[Conflict]:
-        """Apply all of the batch durably, or none of it and say why."""
-
-    @abstractmethod
     def claim(self, wanted: Wanted, now: float, until: float) -> Claim:
         """Hide ready work from other workers, in the order that it should be served."""
 
@@ -158,14 +180,6 @@ class Database(Reader):
     @abstractmethod
     def enrol_emitters(self, attempts: Sequence[Row]) -> list[list[str] | None]:
         """For each: the topics of its run's events since it opened, or None if the run is gone."""
-
-    @abstractmethod
-    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
-        """Store them durably. Returns the run and token of each whose attempt has been closed."""
-
-    @abstractmethod
-    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
-        """Run a routine of `maintenance.sql`. False if its condition failed: nothing changed."""
 
     @abstractmethod
     def replace_bodies(self, column: SealedColumn, replacements: Sequence[Replacement]) -> int:
@@ -182,6 +196,16 @@ class Database(Reader):
     @abstractmethod
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         """All that the action reads is one snapshot. Writers do not wait for it."""
+
+    @abstractmethod
+    def _commit(self, batch: Write, now: float, key: Key | None) -> list[Conflict]:
+        """`key` sealed the bodies. Like the next two, this may raise `KeyRetiredError`."""
+
+    @abstractmethod
+    def _append_chunks(self, writes: Sequence[Row], key: Key | None) -> set[tuple[str, int]]: ...
+
+    @abstractmethod
+    def _maintain(self, routine: str, sections: dict[str, list[Row]], key: Key | None) -> bool: ...
 
     @abstractmethod
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]: ...

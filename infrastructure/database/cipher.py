@@ -2,15 +2,18 @@
 
 A body does not name its key. Instead a key goes on record before it seals anything, and a process
 must have every key on record. `reins rekey` retires the others, and takes them off the record once
-they open nothing. A process seals with its first key that has not been retired.
+they open nothing. A process seals with its first key that has not been retired, and the
+database refuses a write whose key was retired on its way, however long that took.
 """
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...domain.errors import DatabaseError
 from .keys import KEY_VARIABLE, SEALED, Key
+
+Result = TypeVar("Result")
 
 TRUSTED_SECONDS = 1.0
 """For how long a process seals without reading the record again."""
@@ -23,6 +26,10 @@ class Locked(bytes):
     """A body that none of the keys opens, while the database needs another."""
 
     reason: str
+
+
+class KeyRetiredError(DatabaseError):
+    """Nothing was stored, since `reins rekey` has retired the key that sealed it."""
 
 
 class KeyRecord(NamedTuple):
@@ -61,13 +68,19 @@ class Cipher:
         self._fetch = fetch
         self._sealing: tuple[Key, float] | None = None
 
-    def seal(self, body: bytes) -> bytes:
-        if not self.is_on:
-            return body
+    def key(self) -> Key:
+        """The one to seal with, by a record that is at most `TRUSTED_SECONDS` old."""
         if not (sealing := self._sealing) or time.monotonic() >= sealing[1]:
             until = time.monotonic() + TRUSTED_SECONDS
             sealing = self._sealing = self._choose(), until
-        return sealing[0].seal(body)
+        return sealing[0]
+
+    def sealing(self, write: Callable[[Key], Result]) -> Result:
+        while True:
+            try:
+                return write(self.key())
+            except KeyRetiredError:
+                self._sealing = None
 
     def opened(self, rows: list[Any]) -> list[Any]:
         return [tuple(map(self._open, row)) for row in rows] if self.is_on else rows

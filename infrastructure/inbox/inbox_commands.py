@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -68,8 +69,16 @@ def post(reader: Reader, run_id: str, command: InboxCommand) -> bool:
     if isinstance(command, InboxMail) and command.mail.start:
         routing = command.mail.start.routing
     place = {"priority": max(routing.priority, _LEAST_PRIORITY), "seat": seat_of(routing)}
-    body = reader.cipher.seal(bodies.pack([command.model_dump(exclude_defaults=True)]))
-    return bool(reader.fetch("post", id=run_id, key=key, body=body, **place))
+    body, cipher = bodies.pack([command.model_dump(exclude_defaults=True)]), reader.cipher
+    insert = partial(reader.fetch, "post", id=run_id, key=key, **place)
+    if not cipher.is_on:
+        return bool(insert(body=body))
+    posted = insert(body=(sealed_with := cipher.key()).seal(body))
+    # A refusal would spoil the user's transaction. But `reins rekey` waits for it from here on, so
+    # it is enough to look once more.
+    if posted and (latest := cipher.key()) is not sealed_with:
+        reader.fetch("reseal_command", id=run_id, number=posted[0][0], body=latest.seal(body))
+    return bool(posted)
 
 
 def oldest(reader: Reader, run_ids: Collection[str]) -> dict[str, tuple[int, InboxCommand]]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ...domain.commands.sessions import Mail
 from ...domain.errors import DamagedStreamError
 from ..database.base import Database, Reader
-from ..database.cipher import Cipher
 from ..database.writes import Write
 from ..event_log import bodies
 from ..projections import lanes, session_table
@@ -57,9 +56,9 @@ def reserve(own: Database, theirs: Reader, session_id: str, run_id: str, *, keep
     return own.reserve_run(theirs, {"id": session_id, "run_id": run_id, **times})
 
 
-def put(write: Write, cipher: Cipher, session_id: str, mail: Mail, holder_id: str | None) -> None:
+def put(write: Write, session_id: str, mail: Mail, holder_id: str | None) -> None:
     """`holder_id` is the run to tell, or None if this write starts the session's run."""
-    body = cipher.seal(bodies.pack([mail.model_dump(exclude_defaults=True)]))
+    body = bodies.pack([mail.model_dump(exclude_defaults=True)])
     row = {"id": session_id, "token": mail.token, "name": mail.name, "given_to": mail.given_to}
     write.rows["mail"].append(row | {"body": body, "run_id": holder_id, "slot": lanes.MAIL})
     session_table.expect_holder(write, session_id, holder_id)

@@ -42,8 +42,7 @@ class Books:
             yield _wrong_sum(row)
         for digest, body in self._file.execute(_STATEMENTS["wrong_terms"]):
             wrong = Difference("reins_terms", digest, "it is missing, or not as the log has it")
-            row = {"digest": digest, "body": self._moment.cipher.seal(body)}
-            yield Finding("correct").note(wrong, "terms", row)
+            yield Finding("correct").note(wrong, "terms", {"digest": digest, "body": body})
         for row in map(dict, self._file.execute(_STATEMENTS["wrong_accounts"])):
             fault = "is missing" if row["is_due"] else "does not follow from the log"
             detail = f"the row for the {row['facet']} {row['name']!r} {fault}"

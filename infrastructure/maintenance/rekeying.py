@@ -1,6 +1,6 @@
 """Sealing every stored body with the first key, beside running workers.
 
-1. The other keys are retired, and every process is given time to notice.
+1. The other keys are retired, and the writes that began before that are waited for.
 2. Each body is replaced if it is still as it was read, until a whole pass finds none to replace.
 3. The other keys are taken off the record.
 
@@ -51,7 +51,7 @@ class Rekeying:
         self._database.before_write()
         begun = self._cipher.change_record(self._retiring_others)
         if len(begun.checks) > 1:
-            time.sleep(2 * cipher.TRUSTED_SECONDS)  # As long again, for what is on its way.
+            time.sleep(cipher.TRUSTED_SECONDS)
         self._outwait_transactions(on_waiting)
         while sum([self._pass_over(column, begun) for column in SEALED_COLUMNS]):
             time.sleep(_PAUSE_SECONDS)

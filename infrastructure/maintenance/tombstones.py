@@ -180,7 +180,7 @@ def _replace(store: Store, sections: Sections, tombstone: Tombstone, *, is_routi
     database, row = store.database, mapper.to_row(tombstone)
     sections["charges"] = purged.book_of(tombstone).blocks()
     sections["tombstones"] = purged.index_rows(tombstone)
-    sections["tombstone"] = [row._replace(state=database.cipher.seal(row.state))._asdict()]
+    sections["tombstone"] = [row._asdict()]
     sections["erasure"] = [] if is_routine else [{}]
     is_done = database.patiently(lambda: database.maintain("purge", sections))
     # After a lost connection, it may be the first try that has removed them.

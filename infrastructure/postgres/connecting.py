@@ -6,6 +6,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError
+from ..database.cipher import KeyRetiredError
 from ..database.cut_short import CutShortError
 
 # Without these, a server that has vanished is noticed only after hours.
@@ -31,6 +32,7 @@ _OTHER_DRIVERS_PARAMETERS = {
 
 # Connection trouble, a lack of resources, a shutdown, a lost race, a lock timeout, and a standby.
 _PASSING_STATES = ("08", "53", "57", "40", "55P03", "25006")
+_KEY_RETIRED = "RN001"
 _CANCELLED = "57014"
 _ENDS_THE_SESSION = ("FATAL", "PANIC")
 
@@ -57,6 +59,8 @@ def translated(error: psycopg.Error, location: str) -> DatabaseError:
     passes = (
         state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError)
     )
+    if state == _KEY_RETIRED:
+        return KeyRetiredError(reason)
     if state == _CANCELLED or (severity in _ENDS_THE_SESSION and not passes):
         return CutShortError(f"The database {location} did not finish a statement: {reason}")
     if passes or (type(error) is psycopg.DatabaseError and not state):  # libpq lost its place.

@@ -26,6 +26,7 @@ from ..database.wakeups import CHUNKS, WORK
 from ..database.writes import Conflict, Row, Write, notice_rows
 from . import chunks, connecting, locking, lone_commits, maintenance, rekeying
 from .connection import Connection
+from .rekeying import guarded
 
 _ROUTINES = (
     "locking.sql",
@@ -70,18 +71,17 @@ class PostgresDatabase(Database):
         """They cannot see each other, so they agree outside of their transactions."""
         return str(self.fetch("reserve_run", **wanted, subject=locking.key(wanted["id"]))[0][0])
 
-    def commit(self, batch: Write, now: float) -> list[Conflict]:
+    def _commit(self, batch: Write, now: float, key: Key | None) -> list[Conflict]:
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
-        self.before_write()
         if batch.is_one_new_run:
             run = lone_commits.dispatch(batch)
-            ((is_refused,),) = self._query(self.statements["dispatch"], run)
+            ((is_refused,),) = self._query(guarded(self.statements["dispatch"], key), run)
             return [Conflict("key", run["idempotency_key"])] if is_refused else []
         step = lone_commits.step(batch, now)
-        if step and self._query(self.statements["step"], step)[0][0]:
+        if step and self._query(guarded(self.statements["step"], key), step)[0][0]:
             return []
         mail = lone_commits.mail(batch, now)
-        if mail and self._query(self.statements["mail"], mail)[0][0]:
+        if mail and self._query(guarded(self.statements["mail"], key), mail)[0][0]:
             return []
         sections, bodies, start = dict(batch.rows), [], 1
         for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
@@ -110,7 +110,8 @@ class PostgresDatabase(Database):
         if batch.notices:
             sections["notices"] = notice_rows(batch)
         parameters = {"batch": to_json(sections).decode(), "bodies": b"".join(bodies), "now": now}
-        ((conflicts,),) = self._use(partial(self._commit, parameters, locking.locks(batch)))
+        text, subjects = guarded(self.statements["commit"], key), locking.locks(batch)
+        ((conflicts,),) = self._use(partial(self._commit_whole, text, parameters, subjects))
         return [Conflict(*conflict) for conflict in conflicts]
 
     def claim(self, wanted: Wanted, now: float, until: float) -> Claim:
@@ -147,12 +148,13 @@ class PostgresDatabase(Database):
     def enrol_emitters(self, attempts: Sequence[Row]) -> list[list[str] | None]:
         return self._use(lambda connection: chunks.enrol(connection, attempts))
 
-    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
-        return self._use(lambda connection: chunks.append(connection, writes))
+    def _append_chunks(self, writes: Sequence[Row], key: Key | None) -> set[tuple[str, int]]:
+        return self._use(lambda connection: chunks.append(connection, writes, key))
 
-    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
-        self.before_write()
-        return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
+    def _maintain(self, routine: str, sections: dict[str, list[Row]], key: Key | None) -> bool:
+        return self._use(
+            lambda connection: maintenance.maintain(connection, routine, sections, key)
+        )
 
     def replace_bodies(self, column: SealedColumn, replacements: Sequence[Replacement]) -> int:
         return self._use(lambda connection: rekeying.replace(connection, column, replacements))
@@ -170,10 +172,9 @@ class PostgresDatabase(Database):
         super().close()
         self._pool.close()
 
-    def _commit(
-        self, parameters: dict[str, object], subjects: str | None, connection: Connection
+    def _commit_whole(
+        self, text: str, parameters: dict[str, object], subjects: str | None, connection: Connection
     ) -> list[Any]:
-        text = self.statements["commit"]
         try:
             return connection.fetch(text, parameters | {"subjects": subjects})
         except psycopg.errors.UniqueViolation:  # Two imports of one run. Alone, it finds the other.

@@ -28,3 +28,17 @@ BEGIN
     PERFORM pg_advisory_xact_lock_shared(log::bigint << 32 | (coalesce(max(notification_id), 0) & 4294967295))
     FROM reins_events;
 END $$;
+
+
+-- An encrypted write passes its bodies through this: see `guarded` in `rekeying.py`. Either
+-- it sees that its key is retired, or `reins rekey` sees its lock and waits for it.
+CREATE OR REPLACE FUNCTION reins_sealed(bodies anyelement, fingerprint text) RETURNS anyelement
+LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text := pg_advisory_xact_lock_shared(1919248750, 'reins_format'::regclass::oid::int);
+BEGIN
+    IF EXISTS (SELECT FROM reins_format WHERE strpos(key_check, 'retired:' || fingerprint) > 0) THEN
+        RAISE 'the encryption key has been retired' USING ERRCODE = 'RN001';
+    END IF;
+    RETURN bodies;
+END $$;

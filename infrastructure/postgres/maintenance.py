@@ -7,17 +7,21 @@ from typing import Any
 from pydantic_core import to_json
 
 from ..database.base import Result, Scan
+from ..database.keys import Key
 from ..database.sql import with_placeholders
 from ..database.writes import Row
 from .connection import Connection
+from .rekeying import guarded
 
 _ROWS_AT_ONCE = 1000
 
 
-def maintain(connection: Connection, routine: str, sections: dict[str, list[Row]]) -> bool:
+def maintain(
+    connection: Connection, routine: str, sections: dict[str, list[Row]], key: Key | None
+) -> bool:
     document = to_json(sections, bytes_mode="hex").decode()
     text = f"CALL reins_{routine}(CAST(:document AS jsonb), NULL)"
-    return bool(connection.fetch(text, {"document": document})[0][0])
+    return bool(connection.fetch(guarded(text, key), {"document": document})[0][0])
 
 
 def at_one_moment(connection: Connection, action: Callable[[Scan], Result]) -> Result:

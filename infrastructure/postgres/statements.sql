@@ -16,7 +16,7 @@ FROM pg_class WHERE relname = 'reins_format' AND pg_table_is_visible(oid)
 SELECT current_setting('server_encoding')
 
 -- name: commit
-CALL reins_commit(CAST(:batch AS jsonb), :bodies, CAST(:subjects AS int[]), :now, NULL)
+CALL reins_commit(CAST(:batch AS jsonb), CAST(:bodies AS bytea), CAST(:subjects AS int[]), :now, NULL)
 
 -- name: is_read_only
 SELECT CAST(current_setting('transaction_read_only') AS boolean)
@@ -31,19 +31,21 @@ END $$
 
 -- name: dispatch
 CALL reins_dispatch(
-    :id, :idempotency_key, :body, :created_at, :name, :version, :definition_hash,
+    :id, :idempotency_key, CAST(:body AS bytea), :created_at, :name, :version, :definition_hash,
     :status, :step, :slot, :lane, :priority, :tenant, :seat, NULL
 )
 
 -- name: step
 CALL reins_step(
-    :id, :version, :topic, :body, :second_topic, :second_body,
+    :id, :version, :topic, CAST(:body AS bytea), :second_topic, :second_body,
     :updated_at, :transitions, :cost_units, :status, :step, :error_type, :queue,
     :done_slot, :slot, :due_at, :priority, :seat, :ended_slot, :subject, :now, NULL
 )
 
 -- name: mail
-CALL reins_mail(:id, :run_id, :models, :token, :name, :given_to, :body, :slot, :subject, :now, NULL)
+CALL reins_mail(
+    :id, :run_id, :models, :token, :name, :given_to, CAST(:body AS bytea), :slot, :subject, :now, NULL
+)
 
 -- name: last_position
 -- It waits for the commits that may yet show a lower one: see `locking.sql`. A standby cannot see
@@ -84,6 +86,10 @@ WITH taken AS (
     SELECT stream_id, 0, NULL, CAST(:priority AS int), concat('inbox-', number), '', CAST(:seat AS bigint) FROM posted
 )
 SELECT number FROM posted
+
+-- name: reseal_command
+UPDATE reins_inbox SET letter = CAST(:body AS bytea)
+WHERE stream_id = CAST(:id AS uuid) AND number = CAST(:number AS bigint) RETURNING 1
 
 -- name: oldest_commands
 SELECT CAST(stream_id AS text), number, letter

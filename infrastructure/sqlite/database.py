@@ -13,6 +13,7 @@ from typing import Any
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database import migrations, platforms, sql
 from ..database.base import Database, Fetch, Reader, Result, Scan
+from ..database.cipher import KeyRetiredError
 from ..database.claims import Claim, Wanted
 from ..database.clock import Clock
 from ..database.keys import Key
@@ -64,12 +65,12 @@ class SQLiteDatabase(Database):
         """There is one at a time, and it holds the only write lock."""
         return str(theirs.fetch("reserve_run", **wanted)[0][0])
 
-    def commit(self, batch: Write, now: float) -> list[Conflict]:
+    def _commit(self, batch: Write, now: float, key: Key | None) -> list[Conflict]:
         def apply(connection: sqlite3.Connection) -> list[Conflict]:
             with _transaction(connection):
+                self._guard(key, connection)
                 return batches.apply(connection, batch, now)
 
-        self.before_write()
         conflicts = self._use(apply)
         if not conflicts:
             for notice in notice_rows(batch):
@@ -97,9 +98,10 @@ class SQLiteDatabase(Database):
 
         return self._use(enrol)
 
-    def append_chunks(self, writes: Sequence[Row]) -> set[tuple[str, int]]:
+    def _append_chunks(self, writes: Sequence[Row], key: Key | None) -> set[tuple[str, int]]:
         def append(connection: sqlite3.Connection) -> set[tuple[str, int]]:
             with _transaction(connection):
+                self._guard(key, connection)
                 return chunks.append(connection, writes)
 
         refused = self._use(append)
@@ -107,9 +109,11 @@ class SQLiteDatabase(Database):
             self.wakeups.publish(notice["channel"], notice["message"])
         return refused
 
-    def maintain(self, routine: str, sections: dict[str, list[Row]]) -> bool:
-        self.before_write()
-        return self._use(lambda connection: maintenance.maintain(connection, routine, sections))
+    def _maintain(self, routine: str, sections: dict[str, list[Row]], key: Key | None) -> bool:
+        guard = partial(self._guard, key)
+        return self._use(
+            lambda connection: maintenance.maintain(connection, routine, sections, guard)
+        )
 
     def replace_bodies(self, column: SealedColumn, replacements: Sequence[Replacement]) -> int:
         return self._use(lambda connection: maintenance.replace(connection, column, replacements))
@@ -129,6 +133,14 @@ class SQLiteDatabase(Database):
 
     def _query(self, text: str, parameters: dict[str, object]) -> list[Any]:
         return self._use(lambda connection: _fetch(connection, text, parameters))
+
+    def _guard(self, key: Key | None, connection: sqlite3.Connection) -> None:
+        """Under the write lock, so `reins rekey` cannot come between this and the commit."""
+        if (
+            key
+            and key.fingerprint in self.cipher_through(partial(_fetch, connection)).record().retired
+        ):
+            raise KeyRetiredError
 
     def _listen(self, channel: str, stop: threading.Event) -> None:
         news = partial(

@@ -12,10 +12,16 @@ _STATEMENTS = sql.statements(__package__, "maintenance.sql")
 _CHECKPOINT_MILLISECONDS = 200
 
 
-def maintain(connection: sqlite3.Connection, routine: str, sections: dict[str, list[Row]]) -> bool:
+def maintain(
+    connection: sqlite3.Connection,
+    routine: str,
+    sections: dict[str, list[Row]],
+    guard: Callable[[sqlite3.Connection], None],
+) -> bool:
     if routine == "purge":
         connection.execute("PRAGMA secure_delete = ON")
     connection.execute("BEGIN IMMEDIATE")
+    guard(connection)
     for name, text in _STATEMENTS.items():
         routines, section, action = name.split(".")
         if routine not in routines.split("+") or not (rows := sections.get(section)):

@@ -222,10 +222,7 @@ def _count_stretch(store: Store, after: int, end: int, must_stop: Callable[[], b
         "tallies": tally_rows(count.tallies),
         "charges": book.blocks(),
         "usage": postings.sum_rows(book.sums()),
-        "terms": [
-            {"digest": digest, "body": database.cipher.seal(body)}
-            for digest, body in book.terms().items()
-        ],
+        "terms": [{"digest": digest, "body": body} for digest, body in book.terms().items()],
         "accounts": book.facets(),
         "tombstones": count.tombstones,
         "tags": count.tags,

@@ -4,7 +4,8 @@ import base64
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from itertools import pairwise
 
 import psycopg
 import pytest
@@ -14,8 +15,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from reins import ArgumentError, DatabaseError, Reins, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.database import cipher
+from reins.infrastructure.database.keys import Key
 from reins.infrastructure.database.sealed_columns import SEALED_COLUMNS
 from reins.infrastructure.maintenance import rekeying
+from reins.infrastructure.statistics import counting
 from reins.testing import Sandbox
 from support.processes import Deployment
 from support.sql import execute
@@ -223,6 +226,64 @@ def test_a_command_in_a_transaction_that_was_already_open_is_waited_for(postgres
         assert done.result().rewritten["reins_inbox"] == 1
     with Reins(postgres_url, encryption_key=NEW) as app:
         assert app.workflow_status(run_id).state == {"name": "a"}
+
+
+def test_a_write_that_stands_still_through_a_whole_rekey_is_sealed_again(url, monkeypatch):
+    keys = [base64.b64encode(bytes([n]) * 32).decode() for n in range(10)]
+    seal, turns = Key.seal, pairwise(keys)
+
+    def stand_still_at_the_next_body():
+        old, new = next(turns)
+
+        def seal_late(key, body):
+            monkeypatch.setattr(Key, "seal", seal)
+            with Reins(url, encryption_key=[new, old]) as other:
+                rekeying.Rekeying(runtime_of(other).database, id).run(list)
+            return seal(key, body)
+
+        monkeypatch.setattr(Key, "seal", seal_late)
+        return old
+
+    @contextmanager
+    def overtaken():
+        old = stand_still_at_the_next_body()
+        yield
+        assert (Key.seal, opened_by(old, url)) == (seal, set())
+
+    with Reins(url, encryption_key=keys) as app:
+
+        @app.step
+        async def talk(ctx):
+            with overtaken():
+                ctx.emit("word")
+                await ctx.flush()
+
+        app.step(lambda: {"old": stand_still_at_the_next_body()}, name="quiet")
+        session = app.session(app.workflow("busy").delay(86400), "key")
+        busy = app.signal(session, "first").run_id
+        quiet = app.workflow("quiet").then("quiet")
+        app.register(quiet)
+        with overtaken():
+            run_id = quiet.dispatch()
+        Worker(app).run_until_idle()
+        assert (Key.seal, opened_by(app.result(run_id)["old"], url)) == (seal, set())
+        talked = app.workflow("talks").then(talk, max_attempts=1).dispatch()
+        Worker(app).run_until_idle()
+        assert (app.result(talked), [each.value for each in app.stream(talked)]) == ({}, ["word"])
+        with overtaken():
+            app.signal(session, "second")
+        with overtaken():
+            app.pause(busy)
+        counting.catch_up(runtime_of(app).store)
+        with overtaken():
+            app.purge(run_id)
+        with connection_to(url) as connection:
+            if url.startswith("postgres"):  # On SQLite it has the write lock, and `rekey` waits.
+                with overtaken():
+                    posted = waiting_run(app, connection=connection)
+                    connection.commit()
+                assert app.workflow_status(posted).state == {"name": "a"}
+        assert differences(app) == []
 
 
 def test_a_body_that_changes_after_it_was_read_is_not_overwritten(url, monkeypatch):
