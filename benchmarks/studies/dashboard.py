@@ -68,7 +68,7 @@ def _fill(engine: "ReinsEngine", runs: int) -> str:
             app.dispatch_many(workflow, [{}] * min(_BULK, each - done))
     engine.catch_up()
     require(app.count_workflows(status="failed"), -(-budgets // len(troubled)))
-    require(len(app.list_shared_budgets()), budgets)
+    require(sum(bool(each.template) for each in app.list_shared_budgets()), budgets)
     return str(run_id)
 
 
