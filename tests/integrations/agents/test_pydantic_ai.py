@@ -355,13 +355,12 @@ def test_any_toolset_can_be_given_to_a_run(sandbox, provider, agent_of, start, c
 
 
 def test_an_override_around_the_sandbox_keeps_the_real_model_from_being_called(
-    app, sandbox, provider, agent_of, start
+    sandbox, provider, agent_of, start
 ):
     agent = agent_of()
     with agent.override(model=TestModel(call_tools=[], custom_output_text="Stood in.")):
-        run_id = start(agent)
-        sandbox.run_until_idle()
-    assert ([*app.result(run_id, 0).values()], provider.requests) == (["Stood in."], [])
+        assert sandbox.result(start(agent))["answer"] == "Stood in."
+    assert provider.requests == []
 
 
 def test_cancelling_the_run_ends_the_agent(app, sandbox, provider, agent_of, start):
