@@ -57,7 +57,7 @@ class NearLimit(NamedTuple):
     """How many limits are so near, in all."""
 
 
-class Blocked(NamedTuple):
+class HeldUp(NamedTuple):
     """The ids of the runs that wait for room in a shared budget, and of those that it stopped."""
 
     held_back: list[str]
@@ -127,9 +127,9 @@ def fullest_budgets(database: Database, most: int = MAX_COUNT) -> list[str]:
     return [meters.kind_and_owner(name)[1] for (name,) in rows]
 
 
-def blocked(database: Database) -> dict[str, Blocked]:
+def blocked(database: Database) -> dict[str, HeldUp]:
     """By the name of each shared budget that has any. The oldest run comes first."""
-    found = defaultdict[str, Blocked](lambda: Blocked([], [], set()))
+    found = defaultdict[str, HeldUp](lambda: HeldUp([], [], set()))
     rows = [] if database.is_old() else _rows(database, "blocked", **_SHARED)
     for meter, run_id, is_stopped, tenant in rows:
         runs = found[meters.kind_and_owner(meter)[1]]

@@ -13,7 +13,7 @@ from ....application.queries.shared_budgets import SharedBudget
 from ....application.runtime import Runtime
 from ....domain.budgets import periods
 from ....infrastructure.statistics import figures
-from ....infrastructure.statistics.figures import Blocked
+from ....infrastructure.statistics.figures import HeldUp
 from ..cached_figures import CachedFigure
 from ..site_state import Site
 from . import run_tree
@@ -22,13 +22,13 @@ from .queries import Form, Paged
 from .rendering import render
 
 _PAGE_SIZE = 25
-_NONE = Blocked([], [], set())
+_NONE = HeldUp([], [], set())
 
 router = APIRouter()
 
 
 class Blockage(NamedTuple):
-    by_budget: dict[str, Blocked]
+    by_budget: dict[str, HeldUp]
     """The budget that is in the way of the most runs comes first."""
     held_back: dict[str, str]
     """For each run that waits for room, the name of a budget that has none."""
@@ -39,7 +39,7 @@ class Blockage(NamedTuple):
 
 class Row(NamedTuple):
     budget: SharedBudget
-    blocked: Blocked
+    blocked: HeldUp
     since: datetime | None
     """When its period began."""
 

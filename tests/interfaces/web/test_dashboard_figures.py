@@ -44,7 +44,7 @@ def test_a_tenant_that_its_budget_holds_back_stands_out(app, client):
 
     assert text_of(client, "/", "held-back").startswith("Held back 1")
     assert text_of(client, "/", "backlog").startswith("Backlog 0")
-    assert "acme 1 blocked" in text_of(client, "/", "tenants")
+    assert "acme 1 out of budget" in text_of(client, "/", "tenants")
     assert "Running Held back" in text_of(client, "/runs?shared_budget=org", "runs")
     listed = text_of(client, "/budgets", "budgets")
     assert re.search("user:7 .* 1 / 3 This month .* 1 run held back of acme .* full .* org", listed)
