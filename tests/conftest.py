@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from support.databases import ReusedDatabase
+from support.databases import ReusedDatabase, ReusedTables
 from support.memory_disk import keep_temporary_files_in_memory
 from support.postgres_binaries import find_postgres_binaries
 from support.postgres_server import PostgresServer, throwaway_postgres
@@ -89,9 +89,17 @@ def reused_database(postgres_server_url: str) -> Iterator[ReusedDatabase]:
         yield database
 
 
+@pytest.fixture(scope="session")
+def reused_tables(postgres_server_url: str) -> Iterator[ReusedDatabase]:
+    with closing(ReusedTables(postgres_server_url)) as database:
+        yield database
+
+
 @pytest.fixture
-def postgres_url(reused_database: ReusedDatabase) -> str:
-    return reused_database.emptied()
+def postgres_url(request: pytest.FixtureRequest) -> str:
+    """A test that opens the database by itself, with no `app`, finds it without tables."""
+    name = "reused_tables" if "app" in request.fixturenames else "reused_database"
+    return request.getfixturevalue(name).emptied()
 
 
 @pytest.fixture

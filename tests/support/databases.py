@@ -13,6 +13,22 @@ _EVICT = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = %s AND backend_type = 'client backend'
 """
+# Any change to the schema gives some row of the catalog another `xmin`.
+_FINGERPRINT = """
+SELECT count(*), sum(CAST(CAST(xmin AS text) AS bigint) + pages) FROM (
+    SELECT xmin, relpages AS pages FROM pg_class WHERE oid >= 16384
+    UNION ALL SELECT xmin, 0 FROM pg_proc WHERE oid >= 16384
+    UNION ALL SELECT xmin, 0 FROM pg_attribute WHERE attrelid >= 16384
+    UNION ALL SELECT xmin, 0 FROM pg_trigger
+    UNION ALL SELECT xmin, 0 FROM pg_namespace
+    UNION ALL SELECT xmin, 0 FROM pg_publication
+) objects
+"""
+_CLEARING = """
+SELECT 'DELETE FROM ' || tablename FROM pg_tables WHERE schemaname = 'public'
+UNION ALL SELECT format('SELECT setval(%L, 1, false)', sequencename) FROM pg_sequences
+UNION ALL SELECT format('INSERT INTO reins_format (version) VALUES (%s)', version) FROM reins_format
+"""
 
 
 @contextmanager
@@ -35,6 +51,13 @@ class ReusedDatabase:
         _execute(server_url, f"CREATE DATABASE {self._name} TEMPLATE template0")
 
     def emptied(self) -> str:
+        _execute(url := self._renamed(), "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return url
+
+    def close(self) -> None:
+        _execute(self._server_url, f"DROP DATABASE IF EXISTS {self._name} WITH (FORCE)")
+
+    def _renamed(self) -> str:
         """Its URL, under a new name that nothing left over from an earlier test can reach."""
         name = _new_name()
         with psycopg.connect(self._server_url, autocommit=True) as server:
@@ -45,12 +68,25 @@ class ReusedDatabase:
             self._name = name
             server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
             server.execute(f"ALTER DATABASE {name} RESET ALL")
-        url = _with_database(self._server_url, name)
-        _execute(url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-        return url
+        return _with_database(self._server_url, name)
 
-    def close(self) -> None:
-        _execute(self._server_url, f"DROP DATABASE IF EXISTS {self._name} WITH (FORCE)")
+
+class ReusedTables(ReusedDatabase):
+    """It keeps the tables of Reins, unless a test alters them. Making them is most of a test."""
+
+    _fingerprint: object = None
+    _clearing = ""
+
+    def emptied(self) -> str:
+        with psycopg.connect(url := self._renamed(), autocommit=True) as connection:
+            if connection.execute(_FINGERPRINT).fetchone() == self._fingerprint:
+                connection.execute(self._clearing)
+                return url
+        _make_tables(url := super().emptied())
+        with psycopg.connect(url, autocommit=True) as connection:
+            self._fingerprint = connection.execute(_FINGERPRINT).fetchone()
+            self._clearing = ";".join(text for (text,) in connection.execute(_CLEARING))
+        return url
 
 
 def slow_the_flush(url: str) -> None:
@@ -63,6 +99,13 @@ def slow_the_flush(url: str) -> None:
 def with_port(url: str, port: int) -> str:
     """The same database, reached through whatever listens on `port`."""
     return url.replace(f":{urlsplit(url).port}/", f":{port}/")
+
+
+def _make_tables(url: str) -> None:
+    from reins import Reins
+
+    with Reins(url) as app:
+        app.count_workflows()
 
 
 def _new_name() -> str:

@@ -51,8 +51,8 @@ def test_a_run_interrupted_at_any_event_ends_the_same_on_sqlite(program):
 
 @examples(4)
 @given(program=programs)
-def test_a_run_interrupted_at_any_event_ends_the_same_on_postgres(reused_database, program):
-    interrupt_everywhere(program, reused_database.emptied())
+def test_a_run_interrupted_at_any_event_ends_the_same_on_postgres(reused_tables, program):
+    interrupt_everywhere(program, reused_tables.emptied())
 
 
 def interrupt_everywhere(program, url):

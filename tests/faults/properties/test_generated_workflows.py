@@ -54,8 +54,8 @@ def test_any_workflow_keeps_its_budgets_replays_and_ends_on_sqlite(scenario):
 
 @examples(20)
 @given(scenario=scenarios())
-def test_any_workflow_keeps_its_budgets_replays_and_ends_on_postgres(reused_database, scenario):
-    play(scenario, reused_database.emptied())
+def test_any_workflow_keeps_its_budgets_replays_and_ends_on_postgres(reused_tables, scenario):
+    play(scenario, reused_tables.emptied())
 
 
 def play(scenario, url):
