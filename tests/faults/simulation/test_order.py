@@ -8,9 +8,9 @@ from reins.domain.scheduling import timeline
 from reins.workers.engine.outside_news import OutsideNews
 
 from .order import ORDER, simulate_order
+from .planting import first_breach
 
 _SEEDS = 20
-_MOST_SEEDS = 500
 
 
 def test_a_run_sees_things_in_one_order_whenever_workers_look(disk):
@@ -31,17 +31,13 @@ def a_parent_does_not_let_its_children_catch_up(patch):
     patch(OutsideNews, "heard_until", lambda news: news.run.now)
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     "plant", [a_timer_starts_when_a_worker_looks, a_parent_does_not_let_its_children_catch_up]
 )
 def test_a_planted_bug_changes_the_order(disk, monkeypatch, plant):
     plant(monkeypatch.setattr)
-    for seed in range(_MOST_SEEDS):
-        if error := simulate_order(seed, disk).error:
-            break
-    else:
-        pytest.fail(f"No seed showed that not {ORDER}.")
+    seed, _ = first_breach(simulate_order, disk, plant, ORDER)
 
-    assert error.invariant == ORDER
     monkeypatch.undo()
     assert simulate_order(seed, disk).error is None

@@ -20,12 +20,12 @@ from reins.infrastructure.ledger.postings import Book
 from reins.infrastructure.maintenance import budget_periods
 from reins.infrastructure.projections import work_queue
 from reins.infrastructure.sqlite import batches, claims
-from reins.infrastructure.sqlite.database import SQLiteDatabase
 from reins.workers.engine.claims import Claims
 from reins.workers.engine.line_watch import LineWatch
 
 from .invoices import BALANCED, CORRECTED
 from .observer import DURABLE, ONCE
+from .planting import alter_batches, first_breach
 from .real_spending import BOUNDED
 from .reckoning import FINISHES, KEPT, PROJECTIONS, REPLAYS
 from .seeds import simulate
@@ -34,8 +34,6 @@ from .streams import RESUMES, TEXT
 from .tenants import LIMITS, RELEASED, SERVED_IN_TURN
 from .turns import IN_TURN, WOKEN
 from .world import World
-
-_MOST_SEEDS = 1000
 
 
 def a_late_result_is_not_fenced(patch):
@@ -60,7 +58,7 @@ def a_child_pays_only_for_its_results(patch):
 
 
 def a_commit_does_not_check_shared_limits_again(patch):
-    _alter_batches(patch, "draws", lambda rows: [row | {"must_fit": None} for row in rows])
+    alter_batches(patch, "draws", lambda rows: [row | {"must_fit": None} for row in rows])
 
 
 def a_resent_write_is_not_recognised(patch):
@@ -95,7 +93,7 @@ def a_snapshot_loses_count(patch):
 
 
 def a_summary_misses_a_pause(patch):
-    _alter_batches(patch, "changed_runs", lambda rows: [r for r in rows if r["status"] != "paused"])
+    alter_batches(patch, "changed_runs", lambda rows: [r for r in rows if r["status"] != "paused"])
 
 
 def a_correction_forgets_the_one_before(patch):
@@ -127,11 +125,11 @@ def the_ledger_misses_estimates(patch):
 
 
 def a_draw_misses_one_budget_of_a_stack(patch):
-    _alter_batches(patch, "draws", lambda rows: [r for r in rows if "user:2" not in r["meter"]])
+    alter_batches(patch, "draws", lambda rows: [r for r in rows if "user:2" not in r["meter"]])
 
 
 def a_commit_does_not_check_a_warnings_premise(patch):
-    _alter_batches(patch, "premises", lambda rows: [])
+    alter_batches(patch, "premises", lambda rows: [])
 
 
 def a_warning_is_not_remembered(patch):
@@ -143,7 +141,7 @@ def a_top_ups_key_is_not_remembered(patch):
 
 
 def a_top_up_does_not_find_the_stopped_runs(patch):
-    _alter_batches(patch, "top_ups", lambda rows: [row | {"slot": "chore"} for row in rows])
+    alter_batches(patch, "top_ups", lambda rows: [row | {"slot": "chore"} for row in rows])
 
 
 def _fresh_streams(of_kind):
@@ -157,7 +155,7 @@ def _fresh_streams(of_kind):
 
 
 def a_closed_attempt_keeps_its_text(patch):
-    _alter_batches(patch, "discarded", lambda rows: [])
+    alter_batches(patch, "discarded", lambda rows: [])
 
 
 def an_attempt_is_not_checked_before_its_first_chunk(patch):
@@ -191,7 +189,7 @@ def nobody_gives_way_in_a_deadlock(patch):
 
 def a_hold_stays_in_line_after_its_wait(patch):
     patch(World, "crowded_share", 1)
-    _alter_batches(patch, "ended_waits", lambda rows: [])
+    alter_batches(patch, "ended_waits", lambda rows: [])
 
 
 def claims_forget_whom_they_served_last(patch):
@@ -224,16 +222,7 @@ def a_tenants_limit_is_one_too_high(patch):
     patch(Call, "gates", gates)
 
 
-def _alter_batches(patch, section, alter):
-    real = SQLiteDatabase.commit
-
-    def commit(database, batch, now):
-        batch.rows[section] = alter(batch.rows[section])
-        return real(database, batch, now)
-
-    patch(SQLiteDatabase, "commit", commit)
-
-
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     ("plant", "invariant"),
     [
@@ -272,12 +261,7 @@ def _alter_batches(patch, section, alter):
 )
 def test_a_planted_bug_is_caught_and_its_seed_reproduces_it(disk, monkeypatch, plant, invariant):
     plant(monkeypatch.setattr)
-    for seed in range(_MOST_SEEDS):
-        first = simulate(seed, disk)
-        if getattr(first.error, "invariant", None) == invariant:
-            break
-    else:
-        pytest.fail(f"No seed showed that not {invariant}.")
+    seed, first = first_breach(simulate, disk, plant, invariant)
 
     again = simulate(seed, disk)
     assert (str(again.error), again.digest) == (str(first.error), first.digest)

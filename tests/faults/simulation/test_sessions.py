@@ -6,13 +6,12 @@ import pytest
 
 from reins.application.sessions import starting
 from reins.infrastructure.inbox import mailbox
-from reins.infrastructure.sqlite.database import SQLiteDatabase
 from reins.workers.code.execution import Execution
 
+from .planting import alter_batches, first_breach
 from .sessions import ANSWERED, ONE_RUN, PASSED_ON, TAKEN, simulate_sessions
 
 _SEEDS = 40
-_MOST_SEEDS = 1000
 
 
 def test_no_fault_or_race_breaks_a_session(disk):
@@ -26,15 +25,15 @@ def test_no_fault_or_race_breaks_a_session(disk):
 
 
 def a_commit_does_not_check_who_holds_the_session(patch):
-    _alter_batches(patch, "holders", lambda rows: [])
+    alter_batches(patch, "holders", lambda rows: [])
 
 
 def a_run_ends_without_checking_for_mail_again(patch):
-    _alter_batches(patch, "freed_sessions", lambda rows: [r | {"must_be_empty": 0} for r in rows])
+    alter_batches(patch, "freed_sessions", lambda rows: [r | {"must_be_empty": 0} for r in rows])
 
 
 def a_wait_is_not_told_of_mail_that_came_before_it(patch):
-    _alter_batches(patch, "mail_waits", lambda rows: [])
+    alter_batches(patch, "mail_waits", lambda rows: [])
 
 
 def the_newest_message_is_taken_first(patch):
@@ -60,16 +59,7 @@ def a_retried_function_replies_again(patch):
     patch(Execution, "_look_ahead", look_ahead)
 
 
-def _alter_batches(patch, section, alter):
-    real = SQLiteDatabase.commit
-
-    def commit(database, batch, now):
-        batch.rows[section] = alter(batch.rows[section])
-        return real(database, batch, now)
-
-    patch(SQLiteDatabase, "commit", commit)
-
-
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     ("plant", "invariant"),
     [
@@ -84,11 +74,7 @@ def _alter_batches(patch, section, alter):
 )
 def test_a_planted_bug_is_caught(disk, monkeypatch, plant, invariant):
     plant(monkeypatch.setattr)
-    for seed in range(_MOST_SEEDS):
-        if getattr(simulate_sessions(seed, disk).error, "invariant", None) == invariant:
-            break
-    else:
-        pytest.fail(f"No seed showed that not {invariant}.")
+    seed, _ = first_breach(simulate_sessions, disk, plant, invariant)
 
     monkeypatch.undo()
     assert simulate_sessions(seed, disk).error is None
