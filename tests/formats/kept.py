@@ -49,6 +49,7 @@ def restore(name, url):
         Path(url.removeprefix("sqlite:///")).write_bytes(read(name))
         return
     with psycopg.connect(url) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         connection.execute(read(name))
 
 
