@@ -49,7 +49,8 @@ def restore(name, url):
         Path(url.removeprefix("sqlite:///")).write_bytes(read(name))
         return
     with psycopg.connect(url) as connection:
-        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        if connection.execute("SELECT to_regclass('reins_format')").fetchone()[0]:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         connection.execute(read(name))
 
 
