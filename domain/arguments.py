@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from types import FunctionType
 from typing import TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -25,6 +25,14 @@ class _Short(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
         # Python refuses to write out a number of several thousand digits.
         return "a huge number" if x.bit_length() > 64 else repr(x)
+
+    def repr_timedelta(self, x: timedelta, level: int) -> str:
+        return f"a timedelta of {x.total_seconds():,.15g} s"
+
+    def repr_date(self, x: date, level: int) -> str:
+        return f"the {type(x).__name__} {x}"
+
+    repr_datetime = repr_date
 
     def repr_function(self, x: FunctionType, level: int) -> str:
         return f"the function {x.__name__!r}"

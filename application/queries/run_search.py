@@ -127,7 +127,7 @@ def _filter(filters: Mapping[str, Any]) -> run_list.Filter:
 
 def _statuses(given: object) -> tuple[str, ...]:
     known = tuple(status.value for status in Status)
-    listed = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    listed = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
     return tuple(sorted({arguments.choice(status, "status", known) for status in listed}))
 
 

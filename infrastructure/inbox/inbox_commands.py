@@ -74,8 +74,8 @@ def post(reader: Reader, run_id: str, command: InboxCommand) -> bool:
     if not cipher.is_on:
         return bool(insert(body=body))
     posted = insert(body=(sealed_with := cipher.key()).seal(body))
-    # A refusal would spoil the user's transaction. But `reins rekey` waits for it from here on, so
-    # it is enough to look once more.
+    # A refusal would spoil the user's transaction. But from here on `reins rekey` sees the command
+    # or waits for it, so it is enough to look once more.
     if posted and (latest := cipher.key()) is not sealed_with:
         reader.fetch("reseal_command", id=run_id, number=posted[0][0], body=latest.seal(body))
     return bool(posted)

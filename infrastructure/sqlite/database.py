@@ -27,6 +27,13 @@ from .connecting import USUAL, Options
 _SLOWEST_POLL_SECONDS = 0.05
 _MAY_MAKE_WORK = frozenset({"ended_runs", "watches", "mail", "mail_waits"})
 
+_HINTS = {
+    sqlite3.SQLITE_BUSY: " If a transaction of your own has the lock, join it with connection=.",
+    sqlite3.SQLITE_READONLY_DIRECTORY: (
+        " Even to read it, SQLite must be able to make files in its folder."
+    ),
+}
+
 
 class SQLiteDatabase(Database):
     dialect = "sqlite"
@@ -154,9 +161,7 @@ class SQLiteDatabase(Database):
         except sqlite3.Error as error:
             kind = DatabaseUnavailableError if _may_pass(error) else DatabaseError
             message = f"Cannot use the SQLite database {self.location}: {error}."
-            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY_DIRECTORY:
-                message += " Even to read it, SQLite must be able to make files in its folder."
-            raise kind(message) from error
+            raise kind(message + _HINTS.get(getattr(error, "sqlite_errorcode", 0), "")) from error
 
     def _connect(self) -> sqlite3.Connection:
         platforms.require_sqlite()

@@ -47,6 +47,9 @@ INSERT INTO reins_inbox (stream_id, letter, idempotency_key, priority, seat) SEL
 WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)
 RETURNING number
 
+-- name: reseal_command
+UPDATE reins_inbox SET letter = :body WHERE stream_id = :id AND number = :number RETURNING 1
+
 -- name: oldest_commands
 SELECT stream_id, number, letter FROM json_each(:ids) a CROSS JOIN reins_inbox
     ON number = (SELECT min(number) FROM reins_inbox WHERE stream_id = a.value)

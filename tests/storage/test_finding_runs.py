@@ -34,6 +34,7 @@ def test_any_of_several_statuses_is_listed_in_one_order(app, waiting, monkeypatc
     assert found(app, status=["paused", Status.CANCELLED, "paused"]) == stopped
     assert found(app, status={"paused", "cancelled"}, tenant="t", tags={"a": "b"}) == stopped
     assert found(app, status=("paused", "failed"), before=run_ids[6]) == run_ids[:6:3]
+    assert found(app, status={"paused": 1, "cancelled": 2}.keys()) == stopped
     assert found(app, status=[]) == found(app, tenant="other") == []
     assert asyncio.run(app.aio.count_workflows()) == 9
     for wrong in ({"status": ["paused", "asleep"]}, {"shared_budget": ["a"]}, {"limit": 1}):

@@ -164,7 +164,7 @@ def test_a_local_time_that_comes_twice_is_the_one_that_was_meant(app, sandbox, f
     ("wrong", "complaint"),
     [
         (datetime(2030, 1, 1), "time zone, and 2030-01-01 00:00:00 is naive"),
-        (date(2030, 1, 1), "must be a datetime"),
+        (date(2030, 1, 1), "must be a datetime, not the date 2030-01-01"),
         (HOUR, "must be a datetime"),
         (datetime.max.replace(tzinfo=UTC), "before the year 9000"),
     ],

@@ -118,6 +118,35 @@ def test_a_handler_gets_exactly_what_it_had_and_nothing_is_recorded(bare, shop, 
     assert list(shop.app.events()) == log
 
 
+LAYERS = """
+@app.middleware
+{kind} outer(ctx):
+    print("entering", ctx.step)
+    try:
+        yield
+    except NonRetryableError as error:
+        print("seen:", error)
+        raise
+    print("leaving", ctx.step)
+"""
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_middleware_wraps_the_call_and_keeps_out_of_its_traceback(bare, shop, kind):
+    run_id = failed(shop, "code")
+    words, packed = (
+        ("workflow", "debug", run_id, "shop:app"),
+        versions(shop, run_id, "ItemCompleted"),
+    )
+    Path("shop.py").write_text(SHOP + LAYERS.format(kind=kind))
+
+    of_async, of_sync = bare(*words, "--at", packed[0]), bare(*words)
+
+    assert of_async.text.splitlines()[:3] == ["entering pack", "packing pen", "leaving pack"]
+    assert of_sync.out == "entering ship\nseen: no such place: ATLANTIS\n"
+    assert of_sync.err.count('  File "') == of_sync.err.count("shop.py") == 1
+
+
 def test_a_compensation_can_be_called_again_too(bare, shop):
     run_id = failed(shop, "steps")
 

@@ -278,11 +278,12 @@ def test_a_write_that_stands_still_through_a_whole_rekey_is_sealed_again(url, mo
         with overtaken():
             app.purge(run_id)
         with connection_to(url) as connection:
-            if url.startswith("postgres"):  # On SQLite it has the write lock, and `rekey` waits.
-                with overtaken():
-                    posted = waiting_run(app, connection=connection)
-                    connection.commit()
-                assert app.workflow_status(posted).state == {"name": "a"}
+            if url.startswith("sqlite"):  # In a transaction it has the lock, and `rekey` waits.
+                connection.isolation_level = None
+            with overtaken():
+                posted = waiting_run(app, connection=connection)
+                connection.commit()
+        assert app.workflow_status(posted).state == {"name": "a"}
         assert differences(app) == []
 
 

@@ -196,6 +196,13 @@ def test_what_is_no_duration_is_refused(offline, wrong):
         offline.set_retention(wrong)
 
 
+def test_a_negative_duration_is_shown_whole(offline):
+    with pytest.raises(
+        ArgumentError, match=r"between 0 and 100 years, not a timedelta of -3,600 s"
+    ):
+        offline.set_retention(-HOUR)
+
+
 def test_runs_that_are_too_long_to_be_read_together_are_purged_whole(
     app, paid, sandbox, monkeypatch
 ):
