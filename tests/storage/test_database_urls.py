@@ -70,7 +70,7 @@ def test_a_file_that_was_named_after_the_whole_url_is_still_used(name, tmp_path,
 def test_the_timeout_is_how_long_a_lock_is_waited_for():
     with closing(sqlite3.connect("runs.db", isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
-        with pytest.raises(DatabaseUnavailableError, match="locked.*join it with connection="):
+        with pytest.raises(DatabaseUnavailableError, match=r"locked.*join it with connection="):
             dispatch("sqlite:///runs.db?timeout=0")
 
 
