@@ -73,6 +73,9 @@ class Call:
         """A step is given a copy of its arguments, but a closure must stay as it is."""
         return self
 
+    async def stored(self) -> Any:
+        return _storable(await self.body())
+
     async def result(self) -> Any:
         if run := current_run():
             options = {"cost_units": 0, **(self.options or {}), "name": _fitted(self.name)}
@@ -81,7 +84,7 @@ class Call:
             except StepFailedError as failed:
                 raise errors.restored(failed) from None
         if self.given and (journal := current_journal.get()):
-            return await journal.call(self.name, self.given(), self.body)
+            return await journal.call(self.name, self.given(), self.stored)
         return await self.body()
 
 
@@ -89,7 +92,7 @@ async def _run(call: Call, ctx: Context):  # type: ignore[no-untyped-def]
     if call.is_tool:
         current_journal.set(Journal(ctx))
     try:
-        return await call.body()
+        return await call.stored()
     except RetryLater:
         raise
     except Exception as error:
@@ -102,7 +105,16 @@ async def _run(call: Call, ctx: Context):  # type: ignore[no-untyped-def]
 def emit(text: str) -> None:
     """What an agent says inside a tool is for that tool, and not for the run's readers."""
     if text and not current_journal.get() and (ctx := current_context()):
-        ctx.emit(text)
+        ctx.emit(_storable(text))
+
+
+def _storable(value: Any) -> Any:
+    """JSON can hold half of a surrogate pair, but Reins cannot, and the reply has been paid for."""
+    if type(value) is str and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if type(value) is dict:
+        return {_storable(key): _storable(inner) for key, inner in value.items()}
+    return [*map(_storable, value)] if type(value) is list else value
 
 
 def checked(options: object, what: str) -> Options:

@@ -24,8 +24,9 @@ class Format(Enum):
     MESSAGES = "/messages"
 
 
+_LLAMA_CAP = "n_predict"  # It wins on llama.cpp's server, and others ignore it.
 _CAP_FIELDS = {
-    Format.CHAT: ("max_tokens", "max_completion_tokens", "n_predict"),
+    Format.CHAT: ("max_tokens", "max_completion_tokens", _LLAMA_CAP),
     Format.RESPONSES: ("max_output_tokens",),
     Format.EMBEDDINGS: (),
     Format.MESSAGES: ("max_tokens",),
@@ -70,11 +71,12 @@ class Bounds:
 def complete(wire: Format, body: Json, host: str, max_output_tokens: int) -> Json:
     """The fields to add, so that the output is capped and its usage reported."""
     added: Json = {}
-    if (fields := _CAP_FIELDS[wire]) and all(body.get(field) is None for field in fields):
+    fields = [field for field in _CAP_FIELDS[wire] if field != _LLAMA_CAP]
+    if fields and all(body.get(field) is None for field in fields):
         # OpenAI's newer models refuse the old name, and many other servers ignore the new one.
         is_openai = host.endswith(_OPENAI_HOSTS) or _OPENAI_MODEL.match(body["model"])
         name = "max_completion_tokens" if wire is Format.CHAT and is_openai else fields[0]
-        added[name] = max_output_tokens
+        added[name] = _count(body, _LLAMA_CAP, 1) or max_output_tokens
     if wire is Format.CHAT and body.get("stream"):
         options = _object(body.get("stream_options"))
         if options.get("include_usage") is not True:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agents import (
+    Agent,
     ApplyPatchTool,
     ComputerTool,
     CustomTool,
@@ -13,30 +14,25 @@ from agents import (
     LocalShellTool,
     ShellTool,
     Tool,
-    ToolOutputFileContent,
-    ToolOutputImage,
-    ToolOutputText,
     UserError,
 )
 from agents.tool import resolve_function_tool_failure_error_function
 from mcp import types as mcp
-from pydantic_core import to_jsonable_python
 
 from ..agent_steps.steps import Call
+from . import outputs
 from .models import is_final
 from .settings import Settings, current_settings
 
 Invoke = Callable[[Any, str], Awaitable[Any]]
 
-_STRUCTURED = ToolOutputText | ToolOutputImage | ToolOutputFileContent
 
-
-def durable_tool(tool: Tool, agent: str, settings: Settings) -> Tool:
+def durable_tool(tool: Tool, agent: Agent[Any], settings: Settings) -> Tool:
     if isinstance(tool, ApplyPatchTool | ComputerTool | CustomTool | LocalShellTool) or (
         isinstance(tool, ShellTool) and tool.executor
     ):
         raise UserError(
-            f"The {type(tool).__name__} of {agent!r} would run again on every replay. "
+            f"The {type(tool).__name__} of {agent.name!r} would run again on every replay. "
             "In a Reins workflow, offer what it does as a function tool."
         )
     if not isinstance(tool, FunctionTool) or getattr(tool, "_is_agent_tool", False):
@@ -52,24 +48,24 @@ def durable_tool(tool: Tool, agent: str, settings: Settings) -> Tool:
 
 
 def _as_step(
-    invoke: Invoke, tool: FunctionTool, agent: str, settings: Settings, is_wrapped: bool
+    invoke: Invoke, tool: FunctionTool, agent: Agent[Any], settings: Settings, is_wrapped: bool
 ) -> Invoke:
     is_for_the_model = is_wrapped and resolve_function_tool_failure_error_function(tool) is not None
     has_schema = getattr(tool, "output_json_schema", None) is not None
-    name = f"{agent}.tool.{tool.qualified_name}"
+    name, final_type = f"{agent.name}.tool.{tool.qualified_name}", outputs.final_type(agent)
 
     @functools.wraps(invoke)
     async def call(ctx: Any, arguments: str) -> Any:
         async def body() -> Any:
             current_settings.set(settings)
-            output = await invoke(ctx, arguments)
-            return to_jsonable_python(output) if has_schema else _stored(output)
+            return outputs.stored(await invoke(ctx, arguments), final_type, has_schema=has_schema)
 
         def given() -> object:
             return getattr(ctx, "tool_call_id", None), arguments, ctx.turn_input
 
         final = _always if is_for_the_model else is_final
-        return await Call(name, body, final, settings.tool_options, True, given).result()
+        data = await Call(name, body, final, settings.tool_options, True, given).result()
+        return outputs.restored(data, final_type)
 
     return call
 
@@ -77,22 +73,6 @@ def _as_step(
 def _always(error: Exception) -> bool:
     """The SDK tells the model of the error, and the model decides whether to try again."""
     return True
-
-
-def _stored(output: object) -> Any:
-    """Plain data for which the SDK gives the model just what it would for the output itself."""
-    parts = output if isinstance(output, list | tuple) else [output]
-    if any(isinstance(part, _STRUCTURED) for part in parts):
-        return to_jsonable_python(output, exclude_none=True, fallback=str)
-    return output if _is_plain(output) else str(output)
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_plain(inner) for key, inner in value.items())
-    if type(value) is list:
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (str, int, float, bool)
 
 
 class DurableServer:

@@ -36,7 +36,7 @@ class Twins:
         return agent.clone(
             model=DurableModel(model, name, settings),
             model_settings=chosen,
-            tools=[durable_tool(tool, name, settings) for tool in agent.tools],
+            tools=[durable_tool(tool, agent, settings) for tool in agent.tools],
             mcp_servers=[DurableServer(server, name, settings) for server in agent.mcp_servers],
         )
 

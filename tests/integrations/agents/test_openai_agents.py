@@ -249,3 +249,16 @@ def test_a_tool_that_cannot_be_a_step_is_refused(sandbox, model, start):
     agent = Agent("support", model=model, tools=[LocalShellTool(lambda request: "")])
     with pytest.raises(RunFailedError, match="LocalShellTool of 'support' would run again"):
         sandbox.result(start(agent))
+
+
+def test_a_tools_output_that_is_the_final_output_keeps_its_class(app, sandbox, provider, model):
+    tool = function_tool(lambda: Parcel(3), name_override="weigh")
+    options = {"tool_use_behavior": "stop_on_first_tool", "output_type": Parcel}
+    agent, runner = Agent("scales", model=model, tools=[tool], **options), ReinsRunner(app)
+    provider.answer = using([("weigh", {})])
+
+    @app.workflow("weigh").as_code
+    async def weigh(run, state):
+        return {"weight": (await runner.run(agent, "How heavy?")).final_output.weight}
+
+    assert sandbox.result(weigh.dispatch()) == {"weight": 3}

@@ -402,3 +402,15 @@ def test_what_is_stored_grows_with_the_conversation_and_not_with_its_square(app,
     sandbox.result(many)
     few_bytes, many_bytes = (len(json.dumps(app.export(run_id))) for run_id in (few, many))
     assert 5 * few_bytes < many_bytes < 10 * few_bytes
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_with_half_a_character_is_paid_for_once(
+    app, sandbox, provider, agent_of, start, stream
+):
+    provider.script = [Reply(text="Caf\xe9 \ud83d \U0001f600")]
+    run_id = start(agent_of(durability={"stream": stream}))
+
+    assert sandbox.result(run_id)["answer"] == "Caf\xe9 \ufffd \U0001f600"
+    assert "".join(text for _, text in texts(app, run_id)) == "Caf\xe9 \ufffd \U0001f600"
+    assert len(provider.requests) == 1

@@ -85,6 +85,12 @@ def test_a_hold_is_at_the_dearest_rate_that_can_apply(post, path, fields, input_
     assert seen.held == math.ceil(size(seen) * input_rate + 100 * output_rate)
 
 
+def test_a_cap_that_only_one_server_knows_is_given_by_its_usual_name_too(post):
+    sent = post(CHAT, {"model": "gpt-4o-mini", "messages": [], "n_predict": 50}).sent
+
+    assert json.loads(sent.content)["max_completion_tokens"] == 50
+
+
 def test_anthropics_hidden_prompt_for_tools_is_held(post):
     seen = post(MESSAGES, {"model": "own", "max_tokens": 0, "tools": [{"name": "f"}]}, **OWN)
 

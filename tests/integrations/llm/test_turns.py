@@ -9,6 +9,7 @@ import pytest
 from reins import BudgetExceededError
 from reins.integrations.llm import turns
 from support.provider import Reply
+from support.waiting import eventually
 
 from .sdks import Way, holds, one_database, workflow_of
 
@@ -75,8 +76,7 @@ def test_a_request_that_is_cancelled_in_line_costs_nothing_and_holds_nobody_up(a
     async def give_up():
         sdk = way.sdk(provider)
         slow = asyncio.create_task(way.create(sdk))
-        while not provider.requests:
-            await asyncio.sleep(0.01)
+        await asyncio.to_thread(eventually, lambda: provider.requests)
         first, second = (asyncio.create_task(way.create(sdk)) for _ in range(2))
         await asyncio.wait([first, second], timeout=0.1)
         first.cancel()
