@@ -125,7 +125,7 @@ class Turn:
             self._stop_waiting()
 
     def _stop_waiting(self) -> None:
-        """Only the first in line is woken, so that a settlement costs the same however many wait."""
+        """Only the first in line is woken, so a settlement costs the same however many wait."""
         with _lock:
             waiting = self._fellows.waiting
             waiting.pop(self, None)

@@ -1,4 +1,4 @@
-"""A tool's output as plain data, for which the SDK does just what it would for the output itself."""
+"""A tool's output as plain data, which the SDK treats just as it would the output itself."""
 
 from contextlib import suppress
 from typing import Any
