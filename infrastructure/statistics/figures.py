@@ -53,8 +53,6 @@ class NearLimit(NamedTuple):
     limit: str
     used: int
     allowed: int
-    among: int
-    """How many limits are so near, in all."""
 
 
 class HeldUp(NamedTuple):

@@ -40,14 +40,14 @@ SELECT CAST(id AS text) FROM reins_runs
 WHERE status = 'waiting_for_signal' AND name = :name AND definition_hash = :hash AND step IN ({steps})
 
 -- name: deciding_in_code
-SELECT CAST(t.run_id AS text) FROM reins_trails t
-WHERE trail LIKE :pattern AND (SELECT status FROM reins_runs WHERE id = t.run_id) <> 'paused'
+SELECT CAST(t.run_id AS text) FROM reins_trails t CROSS JOIN reins_runs r
+WHERE t.trail LIKE :pattern AND r.id = t.run_id AND r.status <> 'paused'
 
 -- name: schedules
 SELECT CAST(stream_id AS text) FROM reins_work WHERE slot = :slot
 
 -- name: near_limits
-SELECT CAST(run_id AS text), workflow, limit_name, used, allowed, count(*) OVER () FROM reins_run_limits
+SELECT CAST(run_id AS text), workflow, limit_name, used, allowed FROM reins_run_limits
 WHERE share >= :share ORDER BY share DESC, run_id DESC LIMIT :most
 
 -- name: throughput_by_minute

@@ -13,6 +13,7 @@ from typing import Generic, Self, TypeVar
 PATIENCE_SECONDS = 0.08
 
 _REST_PER_SECOND_OF_COUNTING = 9
+_turns = threading.Semaphore(4)  # So that counts leave half of the connections to commands.
 
 Figures = TypeVar("Figures")
 
@@ -52,8 +53,9 @@ class CachedFigure(Generic[Figures]):
         return self._counting.result() if figures is None else figures
 
     def _counted(self) -> Figures:
-        figures = self._count()
-        self._last_began_at, self._last = self._began_at, figures
-        if (took := time.monotonic() - self._began_at) > PATIENCE_SECONDS:
+        with _turns:
+            began_at, figures = time.monotonic(), self._count()
+        self._last_began_at, self._last = began_at, figures
+        if (took := time.monotonic() - began_at) > PATIENCE_SECONDS:
             self._rest_until = time.monotonic() + took * _REST_PER_SECOND_OF_COUNTING
         return figures

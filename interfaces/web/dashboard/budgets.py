@@ -77,12 +77,12 @@ def budgets(
     site: Site, counts: Counts, request: Request, form: Annotated[_Budgets, Query()]
 ) -> Response:
     runtime = site.runtime
-    known = counts.take(blockage(runtime, counts))
-    names = [*known.by_budget] if known else []
+    counting = blockage(runtime, counts)
+    fullest = [] if form.name or form.blocking else figures.fullest_budgets(runtime.database)
+    known = counts.take(counting)
+    names = [*dict.fromkeys([*(known.by_budget if known else ()), *fullest])]
     if form.name:
         names = [budget.name for budget in shared_budgets.named(runtime, [form.name])]
-    elif not form.blocking:
-        names = [*dict.fromkeys(names + figures.fullest_budgets(runtime.database))]
     wanted = form.q.casefold()
     paged = Paged([name for name in names if wanted in name.casefold()], form.page, _PAGE_SIZE)
     return render(

@@ -110,9 +110,9 @@ def overview(site: Site, counts: Counts, request: Request, window: WindowName = 
     outcomes = counts.begin(("outcomes", window), partial(_outcomes, runtime, span))
     trends = counts.begin(("trends", window), partial(_trends, runtime, span))
     causes = counts.begin("causes", partial(failure_causes.of, runtime, {}))
-    near = counts.begin("near", partial(_near_limits, runtime))
     refused = counts.begin("refused", partial(figures.refused_schedules, runtime.store))
     versions, queues = site.unfinished.recount(), site.queues.recount()
+    near = counts.begin("near", partial(_near_limits, runtime))
     known, names = counts.take(blockage), counts.take(fullest)
     page = Overview(
         has_runs=has_runs,
@@ -131,7 +131,15 @@ def overview(site: Site, counts: Counts, request: Request, window: WindowName = 
         refused_schedules=counts.take(refused),
         uncounted_events=0 if counts.is_fresh else counting.lag(runtime.store),
     )
-    return render(request, "overview.html", it=page, window=window, windows=WINDOWS, counts=counts)
+    return render(
+        request,
+        "overview.html",
+        it=page,
+        window=window,
+        windows=WINDOWS,
+        most_near_limits=_MOST_NEAR_LIMITS,
+        counts=counts,
+    )
 
 
 def _catch_up(runtime: Runtime) -> None:
