@@ -20,9 +20,8 @@ from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from examples.offline_model import Json, ToolCalls, offline_model
 from reins import END, Reins, usd
-from reins.integrations.llm import AsyncMeteredClient
+from reins.integrations.llm import AsyncMeteredClient, offline_model
 
 MAX_TASKS = 4
 MANUAL = Path(__file__).parent.parent / "docs"
@@ -31,7 +30,7 @@ REAL_MODEL = os.environ.get("EXAMPLE_MODEL")
 app = Reins()
 
 
-def stand_in(request: Json) -> str | ToolCalls:
+def stand_in(request: dict[str, Any]) -> str | list[tuple[str, Any]]:
     tools = [tool["function"]["name"] for tool in request.get("tools", [])]
     last = request["messages"][-1]
     if "final_result" in tools:

@@ -16,7 +16,6 @@ from typing import Any
 import openai
 from pydantic import BaseModel, ValidationError
 
-from examples.offline_model import Json, ToolCalls, offline_model
 from reins import (
     Context,
     NonRetryableError,
@@ -26,7 +25,9 @@ from reins import (
     WorkflowRun,
     usd,
 )
-from reins.integrations.llm import MeteredClient
+from reins.integrations.llm import MeteredClient, offline_model
+
+Json = dict[str, Any]
 
 ORDERS = {7: 30, 8: 250}
 LARGEST_UNATTENDED_REFUND = 100
@@ -45,7 +46,7 @@ class Refund(BaseModel):
     order: int
 
 
-def stand_in(request: Json) -> str | ToolCalls:
+def stand_in(request: Json) -> str | list[tuple[str, Json]]:
     question, *later = request["messages"]
     if results := [message["content"] for message in later if message["role"] == "tool"]:
         return " ".join(results)
