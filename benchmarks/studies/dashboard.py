@@ -4,6 +4,7 @@ A figure that is slow to count is counted behind the page's back. So besides the
 takes to answer, this measures how long a new server takes to have all of a page's figures.
 """
 
+import gc
 import statistics
 import time
 from typing import TYPE_CHECKING, Any
@@ -93,7 +94,8 @@ def dashboard(engine: "ReinsEngine", runs: int) -> Metrics:
     run_id = _fill(engine, runs)
     analyse(engine.trial.url)
     site = asgi_app(engine.app)
-    site.openapi()  # As `reins serve` does.
+    site.openapi()  # `reins serve` does this too, and the next.
+    gc.freeze()
     with TestClient(site, base_url="http://localhost") as browser:
         paths = [page.format(id=run_id, ending=run_id[-8:]) for page in PAGES]
         median, slowest, whole = map(max, zip(*(_visit(browser, p) for p in paths), strict=True))

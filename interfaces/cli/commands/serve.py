@@ -1,5 +1,6 @@
 """`reins serve`."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -52,5 +53,6 @@ def serve(
     with load_app(target, db) if target else connect(db, may_create=True) as app:
         server = Server(app, host, port, token, read_token, allow_host or ())
         terminal.say(f"Serving {runtime_of(app).database.location} at {server.url}")
+        gc.freeze()  # Or each full collection would go through every module, while a page waits.
         with tallying(runtime_of(app).store):
             server.run([server.listener])
