@@ -47,7 +47,7 @@ class RunFactory:
         now: datetime,
         key: str | None,
         tags: dict[str, str],
-        start_at: datetime | None,
+        start_at: datetime | None = None,
     ) -> Write:
         if self._template and not start_at:
             return self._template.fill(state, now, key, tags, tracing.current())
@@ -60,7 +60,7 @@ class RunFactory:
         now: datetime,
         key: str | None,
         tags: dict[str, str],
-        start_at: datetime | None,
+        start_at: datetime | None = None,
     ) -> Tracked:
         origin = {"idempotency_key": key, "tags": tags, "default_limits": self._default_limits}
         return new_run(

@@ -21,6 +21,7 @@ def test_every_call_of_the_app_has_an_operation(local):
     renamed = {
         "workflow_status": "get_run",
         "list_workflows": "list_runs",
+        "count_workflows": "count_runs",
         "find_run": "list_runs",
         "result": "get_result",
         "history": "get_history",
@@ -33,7 +34,7 @@ def test_every_call_of_the_app_has_an_operation(local):
         "stream": "stream_run",
     }
     calls = {name for name, _ in inspect.getmembers(Reins, inspect.isfunction) if name[0] != "_"}
-    for_python_only = {"step", "workflow", "register", "close"}
+    for_python_only = {"step", "workflow", "middleware", "register", "close"}
 
     assert {renamed.get(call, call) for call in calls - for_python_only} <= operations
 
