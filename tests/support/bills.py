@@ -70,17 +70,18 @@ def proven(provider, source, url, folder):
 
 
 class BadProvider(Provider):
-    def __init__(self, seed, saying=lambda request: Reply()):
+    def __init__(self, seed, saying=lambda request: Reply(), may_kill=lambda request: True):
         super().__init__(self.decide)
         self.seed, self.asked, self.killed = seed, Counter(), set()
-        self._saying = saying
+        self._saying, self._may_kill = saying, may_kill
 
     def decide(self, request):
         """It often bills all that a request allows: a token a byte, at the cache's dear rate."""
         path, worker = request.headers["x-path"], int(request.headers["x-worker"])
         self.asked[path] += 1
         chance = random.Random(f"{self.seed}:{path}:{self.asked[path]}")
-        if len(self.killed) < min(request.number // 8, KILLS) and worker not in self.killed:
+        is_due = len(self.killed) < min(request.number // 8, KILLS) and self._may_kill(request)
+        if is_due and worker not in self.killed:
             self.killed.add(worker)
             os.kill(worker, signal.SIGKILL)
         tokens = chance.choice([request.size, chance.randint(1, request.size)])

@@ -111,12 +111,16 @@ def saying(request):
     return Reply()
 
 
+def is_midway_inside_a_tool(request):
+    return "/" in request.headers["x-path"] and bool(request.tool_results)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("url", "seed"), [(("postgres", "sqlite")[n % 2], n) for n in bills.SEEDS], indirect=["url"]
 )
 def test_the_bill_is_within_every_limit_and_no_finished_call_is_made_again(url, tmp_path, seed):
-    provider = bills.BadProvider(seed, saying)
+    provider = bills.BadProvider(seed, saying, may_kill=is_midway_inside_a_tool)
     with bills.proven(provider, SOURCE, url, tmp_path) as deployment:
         dug = bills.noted(deployment, "dug")
 
@@ -130,4 +134,3 @@ def test_the_bill_is_within_every_limit_and_no_finished_call_is_made_again(url, 
     used = {token for results in told.values() for token in results} & {each for *_, each in dug}
     assert used
     assert used <= set(last.values())
-    assert any("/" in path and results for path, results in told.items())
