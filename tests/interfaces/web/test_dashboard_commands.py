@@ -2,6 +2,8 @@
 
 import asyncio
 
+from storage.projections.menagerie import differences
+
 from reins import NonRetryableError, usd
 from reins.domain.commands import controls
 
@@ -55,6 +57,7 @@ def test_the_open_decisions_are_those_that_can_be_answered(app, client, sandbox)
     assert "In 0 runs" in shown()
     app.retry(code)
     assert all(words in shown() for words in ("In 1 run ", '"a refund"'))
+    assert differences(app) == []
 
 
 def test_a_fork_that_is_asked_for_twice_is_made_once(app, client):

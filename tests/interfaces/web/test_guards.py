@@ -5,6 +5,7 @@ from collections import defaultdict
 import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
+from storage.projections.menagerie import differences
 
 from reins import ArgumentError
 from reins.interfaces.web import access, asgi_app, guard
@@ -123,6 +124,7 @@ def test_a_cookie_is_refused_by_every_server_once_it_is_signed_out(app, client_o
     for server in client, other:
         problem(server.get("/api/runs", headers=ended), 401)
         answer(server.get("/api/runs", headers=kept))
+    assert (differences(app), [*app.events()]) == ([], [])
     monkeypatch.setattr(access, "SESSION_SECONDS", 0)
     expired = access.Access("write-me", None, (), allow_anonymous=False).new_cookie("operator")
     problem(other.get("/api/runs", headers={"cookie": f"{access.COOKIE}={expired}"}), 401)
