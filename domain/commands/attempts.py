@@ -63,11 +63,7 @@ def start(
 ) -> list[Ticket]:
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
     if slots > 0 and (lone := timeline.lone_call(run)):
-        is_ours = lone.call(0).handler in handlers
-        if not is_ours or (run.is_metered and not _passes_gates(run, lone, 0, readings, rivals)):
-            return []
-        _open(run, lone, 0, worker)
-        return [Ticket(lone.number, 0, run.version)]
+        return start_alone(run, lone, worker, handlers, readings, rivals)
     tickets: list[Ticket] = []
     for step_run in run.progress.step_runs.to_start():
         if len(tickets) >= slots:
@@ -94,6 +90,22 @@ def start(
             if isolation and neighbours:
                 neighbours.add(isolation)
     return tickets
+
+
+def start_alone(
+    run: Run,
+    lone: StepRun,
+    worker: str,
+    handlers: Container[str],
+    readings: MeterReadings,
+    rivals: Rivals | None,
+) -> list[Ticket]:
+    """As `start`, for the step that `timeline.lone_call` has found."""
+    is_ours = lone.call(0).handler in handlers
+    if not is_ours or (run.is_metered and not _passes_gates(run, lone, 0, readings, rivals)):
+        return []
+    _open(run, lone, 0, worker)
+    return [Ticket(lone.number, 0, run.version)]
 
 
 def reopen(run: Run, ticket: Ticket, worker: str, readings: MeterReadings) -> Ticket | None:

@@ -11,6 +11,7 @@ from ...domain.commands.attempts import Ticket
 from ...domain.commands.warnings import Watch
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.run.meter_readings import MeterReadings
+from ...domain.run.step_run import StepRun
 from ...domain.scheduling import timeline
 from ...domain.scheduling.due_work import GATED, LEASE, Capabilities, Lane
 from ...domain.scheduling.seats import Front
@@ -94,6 +95,21 @@ class Decider:
             self.readings.include(run)
             watch = warnings.watch(run, self.readings)
         self._take_reports(decision, watch)
+        has_more = cached.claimed or cached.abort or run.definition.code or run.progress.session
+        if has_more or is_cautious or not (lone := timeline.lone_call(run)):
+            self._go_on(decision, slots)
+        elif slots > 0 and self._can_take(run):
+            self._start_alone(decision, lone)
+        decision.is_late = self.thread.blocked is not None
+        if watch:
+            warnings.save(watch, decision.write)
+        if (run.progress.failure and run.progress.failure.limit) or (watch and watch.issued):
+            decision.cost_unit = self.cost_unit
+        self.readings.follow(run)
+        return decision
+
+    def _go_on(self, decision: Decision, slots: int) -> None:
+        cached, run = decision.cached, decision.run
         assert cached.tracked is not None
         watched = cached.tracked.stored.child_waits
         step_aside = partial(self.thread.step_aside, cached)
@@ -110,19 +126,12 @@ class Decider:
             self._take_notes(decision, news)
         if cached.abort:
             cached.abort(run)
-        if is_cautious:
+        if decision.is_cautious:
             progression.advance(run)
         elif self._advance(decision, news) and not self.thread.blocked:
             self._start(decision, slots)
-        decision.is_late = self.thread.blocked is not None
-        if watch:
-            warnings.save(watch, decision.write)
-        if (run.progress.failure and run.progress.failure.limit) or (watch and watch.issued):
-            decision.cost_unit = self.cost_unit
-        self.readings.follow(run)
         if news.is_awaited and not run.has_ended:
             decision.is_awaiting_others, decision.claimed = True, frozenset()
-        return decision
 
     def _take_reports(self, decision: Decision, watch: Watch | None) -> None:
         """Holds come last, so that they see what the others settled, or that the run has ended."""
@@ -147,11 +156,19 @@ class Decider:
                 decision.tickets.append(ticket)
         if slots > 0:
             handlers = self.backpressure.startable(decision.cached, self.capabilities.handlers)
-            is_called = any(slot.startswith(GATED) for slot in decision.claimed)
+            is_called = bool(self.contested) and any(s.startswith(GATED) for s in decision.claimed)
             rivals = Rivals.of(run, self.contested, has_been_called=is_called)
             decision.tickets += attempts.start(
                 run, worker, handlers, slots, readings, self.isolated, rivals
             )
+
+    def _start_alone(self, decision: Decision, lone: StepRun) -> None:
+        run, capabilities = decision.run, self.capabilities
+        handlers = self.backpressure.startable(decision.cached, capabilities.handlers)
+        rivals = Rivals.of(run, self.contested, has_been_called=False)
+        decision.tickets = attempts.start_alone(
+            run, lone, capabilities.worker, handlers, self.readings, rivals
+        )
 
     def _advance(self, decision: Decision, news: OutsideNews) -> bool:
         """Go as far as no handler is needed, and say whether this worker may start one."""
@@ -179,11 +196,7 @@ class Decider:
                 return False
             version = run.version
             decision.spans += child_runs.start_due(
-                run,
-                runtime,
-                self.readings,
-                decision.write,
-                step_aside,
+                run, runtime, self.readings, decision.write, step_aside
             )
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours

@@ -215,6 +215,8 @@ class Engine:
         self.slots.measure_memory()
         if self.slots.is_over_memory:
             self.cache.forget_idle()
+        if time.monotonic() < self.claims.earliest_due_at:
+            return False
         due = self.agenda.due.values()
         free = max(self.slots.free - sum([cached.share for cached in due]), 0)
         is_busy = bool(due) or self._pipeline.is_busy
@@ -222,6 +224,10 @@ class Engine:
             return False
         chores = sum([bool(cached.claimed and not cached.granted) for cached in due])
         claim = self.claims.take(free, chores, capabilities, readings, IsolatedTasks(self.cache))
+        self._take_on(claim)
+        return bool(claim.taken)
+
+    def _take_on(self, claim: Claim) -> None:
         taken = claim.taken
         with_commands = {each.stream_id for each in taken if each.slot.startswith(lanes.INBOX)}
         for stream_id, slot, slots, *_ in taken:
@@ -245,7 +251,6 @@ class Engine:
             self.claims.is_hinted = True
             self._inbox.process(with_commands)
         self._load_from(claim)
-        return bool(taken)
 
     def _load_from(self, claim: Claim) -> None:
         for mail in claim.mail:

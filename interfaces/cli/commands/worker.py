@@ -22,7 +22,7 @@ from .. import terminal
 from ..databases import Db
 from ..loading import Target, load_app
 
-_COLLECTOR_THRESHOLD = 4000
+_COLLECTOR_THRESHOLD = 20_000
 
 
 def _bytes(size: str) -> int:

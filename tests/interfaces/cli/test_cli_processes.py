@@ -54,7 +54,7 @@ def order_in_flight(app, **options):
     return run_id
 
 
-@pytest.mark.parametrize(("own", "at_work"), [(700, 4000), (90_000, 90_000), (0, 0)])
+@pytest.mark.parametrize(("own", "at_work"), [(700, 20_000), (90_000, 90_000), (0, 0)])
 def test_the_worker_command_raises_only_a_low_threshold_of_the_collector(own, at_work):
     Path("tuned.py").write_text(
         f"import gc, reins\ngc.set_threshold({own})\napp = reins.Reins()\n"
