@@ -122,7 +122,7 @@ def _follow_up(app: Reins, pen: Pen, job: int) -> None:
         with suppress(RunEndedError):
             _insist(app.cancel, _dispatch(app, pen, job))
     elif name == "stacked":
-        for budget, amount in TOP_UPS.items():
+        for budget, amount in [*TOP_UPS.items()] * 2:  # As a webhook that is sent again.
             _insist(app.top_up, budget, amount, "", f"job-{job}")
             pen.note("sold", budget, f"job-{job}")
     elif name == "metered":

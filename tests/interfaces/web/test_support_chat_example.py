@@ -132,7 +132,7 @@ def test_a_customer_s_day_in_a_browser(module, server, page, sqlite_url):
         expect(page.locator(".question").last).to_have_text(text)
 
     def is_answered(text):
-        expect(answers.last).to_have_class("answer")
+        expect(answers.last).to_have_class("answer", timeout=120_000)  # A worker may be starting.
         expect(answers.last).to_contain_text(text)
 
     page.add_init_script("""
