@@ -130,8 +130,9 @@ def test_waiting_runs_hold_no_thread(app):
     async def flow(run, state):
         await run.wait_for_signal("never")
 
+    before = threading.active_count()
     with Worker(app):
         for _ in range(60):
             flow.dispatch()
-        eventually(lambda: len(list(app.list_workflows(status="waiting_for_signal"))) == 60)
-        assert threading.active_count() < 30
+        eventually(lambda: app.count_workflows(status="waiting_for_signal") == 60)
+        assert threading.active_count() - before < 30
