@@ -15,8 +15,11 @@ def draw(plan: Plan, heats: list[Heat], path: Path) -> None:
     figure = Figure(figsize=(8, 0.4 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a7f62" if times >= 1 else "#b5533c" for _, _, times in rows]
-    bars = axes.barh(titles, [times for _, _, times in rows], color=colours)
-    axes.bar_label(bars, [f"{times:.1f}x {peer}" for _, peer, times in rows], padding=4)
+    axes.barh(titles, [times - 1 for _, _, times in rows], left=1, color=colours)
+    for place, (_, peer, times) in enumerate(rows):
+        axes.text(max(times, 1), place, f" {times:.1f}x {peer}", verticalalignment="center")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.axvline(1, color="#555555", linewidth=1, linestyle=":")
     axes.set_xlabel("Times better than the best peer (1 is level)")
     axes.margins(x=0.22)
