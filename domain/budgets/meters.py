@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import BudgetExceededError
-from .lines import Line, Room
+from .lines import CLOSED, Line, Room
 
 TREE_COST = "max_tree_cost_units"
 TREE_WORKFLOWS = "max_tree_workflows"
@@ -135,7 +135,9 @@ class Gate:
             return _UNLIMITED
         spent, reserved, held = reading.amounts
         taken = spent + reserved + (held if self.is_tentative else max(held, reading.kept_free))
-        return max(ceiling - taken, 0) // max(self.amount, 1)
+        is_free = not self.amount and kind_and_owner(self.meter)[0] in _BUDGETS
+        least = int(is_free and reading.kept_free != CLOSED)  # It fits even a budget that is spent.
+        return max(ceiling - taken, least) // max(self.amount, 1)
 
     def refusal(self, reading: Reading) -> BudgetExceededError | None:
         """The error, if this is a budget and what has been spent leaves too little."""

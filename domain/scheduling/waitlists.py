@@ -48,7 +48,8 @@ def release(
     if replace(gate, amount=parked.most).is_hopeless(reading):  # It goes, so that its run can fail.
         return Release(most_rows, (reading.ceiling or 0) - reading.amounts.spent + 1, parked.most)
     if room < max(parked.least, 1):
-        return None
+        has_free_work = not parked.least and replace(gate, amount=0).room(reading)
+        return Release(most_rows, 0, 0) if has_free_work else None
     most = min(parked.most, room)
     return Release(min(room // max(most, 1), most_rows), parked.least, most)
 

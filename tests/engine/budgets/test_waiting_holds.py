@@ -372,6 +372,27 @@ def test_a_crowded_worker_starts_no_more_steps_that_would_only_wait(app, monkeyp
     assert len(desk.calls) == 1 + 12
 
 
+def test_steps_parked_at_a_closed_line_go_on_though_the_budget_is_spent_to_the_last_unit(
+    app, monkeypatch
+):
+    monkeypatch.setattr(slots, "_CROWD", 1)
+    app.set_shared_budget("exact", 10)
+    may_settle = threading.Event()
+
+    @app.step(max_attempts=1)
+    def ask(ctx):
+        with ctx.spend(up_to=10) as hold:
+            may_settle.wait(PATIENCE)
+            hold.settle(10)
+
+    flow = app.workflow("w").charge_to("exact").then(ask, cost_units=0)
+    with Worker(app, concurrency=2, grace_seconds=0):
+        runs = [flow.dispatch() for _ in range(6)]
+        eventually(lambda: any(count(app, run, "HeldBack") for run in runs), PATIENCE)
+        may_settle.set()
+        eventually(lambda: outcomes(app) == {"completed": 1, "failed": 5}, PATIENCE)
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_a_worker_that_stops_hands_its_waiters_over_without_using_an_attempt(app, style):
     desk = Desk(app)
