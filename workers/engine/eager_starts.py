@@ -113,7 +113,8 @@ class EagerStarts:
     def _open(self, capabilities: Capabilities, tracked: Tracked, write: Write) -> _Start:
         run, readings = tracked.run, meter_table.readings(self._store.database)
         readings.include(run)
-        slots = int(run.progress.state.size < LARGE_BYTES)  # A large one may have to wait for room.
+        # A large one may have to wait for room. A tree's meters are made by this very commit.
+        slots = int(run.progress.state.size < LARGE_BYTES and not run.progress.origin.trees)
         worker, handlers = capabilities.worker, capabilities.handlers
         rivals = Rivals.of(run, self._claims.contested, has_been_called=False)
         tickets = attempts.start(run, worker, handlers, slots, readings, rivals=rivals)

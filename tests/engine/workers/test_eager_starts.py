@@ -1,6 +1,7 @@
 """An idle worker in the dispatching process starts a run in the dispatch's own commit."""
 
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -115,3 +116,11 @@ def test_after_an_unanswered_commit_the_handler_runs_only_if_the_run_exists(
         if has_landed:
             app.result(app.find_run("k"), 15)
     assert len(calls) == has_landed
+
+
+def test_the_head_of_a_tree_is_not_refused_for_meters_that_its_commit_makes(app, noop):
+    flow = app.workflow("head").max_tree_cost_units(5).then(noop)
+    with Worker(app):
+        for _ in range(8):  # Most of them find the worker idle.
+            assert app.result(flow.dispatch(), 60) == {}
+            time.sleep(0.02)
