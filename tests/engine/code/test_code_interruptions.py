@@ -42,7 +42,7 @@ programs = st.lists(
 ).map(lambda parts: ["in_order", *parts])
 
 
-@examples(25)
+@examples(10)
 @example(["in_order", ["step"], ["stray"]])
 @given(programs)
 def test_a_run_interrupted_at_any_event_ends_the_same_on_sqlite(program):

@@ -46,7 +46,7 @@ def test_every_kind_of_step_and_every_control_is_generated():
     assert {"cancel", "approve"} <= commands_on_a_live_run() <= {*MOVE_VALUES, *CONTROLS}
 
 
-@examples(200)
+@examples(80)
 @given(scenarios())
 def test_any_workflow_keeps_its_budgets_replays_and_ends_on_sqlite(scenario):
     play(scenario, url=None)

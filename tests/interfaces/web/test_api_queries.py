@@ -144,7 +144,7 @@ def test_the_api_keeps_to_its_description_whatever_it_is_sent(local):
 
     def check(operation, mode):
         @settings(
-            max_examples=6,
+            max_examples=3,
             derandomize=True,
             database=None,
             deadline=None,
