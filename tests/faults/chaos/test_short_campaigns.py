@@ -9,10 +9,10 @@ import pytest
 
 NEEDS = {
     "sqlite": [],
-    "crowd": ["postgres_binaries"],
+    "postgres": ["postgres_binaries"],
     "pgbouncer": ["postgres_binaries", "pgbouncer_program"],
 }
-# A stage that has a server crashes it.
+# A stage that has a server crashes it. `crowd` is left out, since it would starve other tests.
 STAGES = [pytest.param(stage, marks=[pytest.mark.slow] if NEEDS[stage] else []) for stage in NEEDS]
 
 
