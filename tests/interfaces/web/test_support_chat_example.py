@@ -142,7 +142,7 @@ def test_a_customer_s_day_in_a_browser(module, server, page, sqlite_url):
     """)
     page.goto(server.url)
     say("<b>Hello</b>")
-    expect(answers).to_contain_text("I can tell")
+    expect(answers).to_contain_text("I can tell", timeout=120_000)  # The worker is starting.
     (supervisor,) = server.children()
     for worker in (workers := supervisor.children()):
         worker.suspend()  # Or it could finish before a slow reload does.
