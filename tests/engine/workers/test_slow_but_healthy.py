@@ -18,15 +18,20 @@ LIMIT = 4
 
 @pytest.fixture
 def wait_looks(monkeypatch):
-    """Blocks for so many of the watchdog's looks. It gives up a function after `LIMIT` of them."""
-    looks, look = [], Stragglers.look
+    """Blocks for so many of the watchdog's looks. It gives up a function after `LIMIT` of them.
+
+    The watchdog takes no look but these, so a busy machine adds none.
+    """
+    asked, taken, look = [], [], Stragglers.look
     monkeypatch.setattr("reins.workers.engine.watchdog.LOOK_SECONDS", 0.02)
     monkeypatch.setattr(stuck_threads, "most_looks", lambda seconds: LIMIT)
-    monkeypatch.setattr(Stragglers, "look", lambda self: looks.append(look(self)))
+    monkeypatch.setattr(
+        Stragglers, "look", lambda self: len(taken) < len(asked) and taken.append(look(self))
+    )
 
     def wait(count):
-        until = len(looks) + count
-        eventually(lambda: len(looks) >= until, PATIENCE, interval=0.002)
+        asked.extend(range(count))
+        eventually(lambda: len(taken) == len(asked), PATIENCE, interval=0.002)
 
     return wait
 
