@@ -34,7 +34,7 @@ from .domain.errors import (
 from .domain.failure import Failure
 from .domain.model import Event
 from .domain.retries import CallRefusedError, NonRetryableError, RetryLater
-from .domain.status import Decision, Pending, RunSummary, Status, WorkflowStatus
+from .domain.status import OpenDecision, Pending, RunSummary, Status, WorkflowStatus
 from .domain.values.receipts import Receipt
 from .domain.values.state import END
 from .workers.code.messages import Message
@@ -53,7 +53,6 @@ __all__ = [
     "Context",
     "DatabaseError",
     "DatabaseUnavailableError",
-    "Decision",
     "DefinitionError",
     "Event",
     "Failure",
@@ -66,6 +65,7 @@ __all__ = [
     "NoReplyError",
     "NonRetryableError",
     "NotDurableError",
+    "OpenDecision",
     "PayloadError",
     "Pending",
     "Receipt",

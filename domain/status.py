@@ -54,7 +54,7 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class OpenDecision:
     """A gate that waits for `approve` or `reject`, which take its name as `step`."""
 
     name: str
@@ -109,5 +109,5 @@ class WorkflowStatus:
     shared_budgets: list[str] = field(default_factory=list)
     """All that the run draws on. `shared_budget` is the first."""
     tenant: str | None = None
-    decisions: list[Decision] = field(default_factory=list)
+    decisions: list[OpenDecision] = field(default_factory=list)
     """The open gates, oldest first."""

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ..budgets.meters import Gate
 from ..definitions.steps.signals import ABOUT, WaitForDecision
-from ..status import Decision, Pending, WorkflowStatus
+from ..status import OpenDecision, Pending, WorkflowStatus
 from ..values import codec
 from .aggregate import Run
 from .step_run import StepRun
@@ -40,7 +40,7 @@ def status_of(run: Run) -> WorkflowStatus:
     )
 
 
-def _decisions(run: Run) -> list[Decision]:
+def _decisions(run: Run) -> list[OpenDecision]:
     return [
         decision_at(run, step_run)
         for step_run in run.progress.step_runs.awaiting_decisions()
@@ -48,9 +48,9 @@ def _decisions(run: Run) -> list[Decision]:
     ]
 
 
-def decision_at(run: Run, gate: StepRun) -> Decision:
+def decision_at(run: Run, gate: StepRun) -> OpenDecision:
     about = gate.input.entries.get(ABOUT) if run.definition.code else None
-    return Decision(gate.step.name, None if about is None else codec.decode(about))
+    return OpenDecision(gate.step.name, None if about is None else codec.decode(about))
 
 
 def budget_of(run: Run) -> dict[str, int]:

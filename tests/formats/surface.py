@@ -22,7 +22,7 @@ from reins.interfaces.cli import command_table
 from reins.interfaces.web import monitoring
 
 _PROTOCOLS = ("__init__", "__enter__", "__aenter__")
-_MADE_BY_REINS = (AsyncCalls, reins.Hold, reins.Workflow, reins.WorkflowRun)
+_MADE_BY_REINS = (AsyncCalls, reins.Hold, reins.Message, reins.Workflow, reins.WorkflowRun)
 
 
 def surface():
@@ -69,9 +69,9 @@ def _class(name, kind):
 def _fields(kind):
     if issubclass(kind, BaseModel):
         return [*kind.model_fields]
-    return (
-        [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    )
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return kind.__slots__ if kind is reins.Message else []
 
 
 def _methods(owner, kind):

@@ -8,7 +8,7 @@ from ....domain import arguments
 from ....domain.budgets.budget import LIMITS
 from ....domain.budgets.units import CostUnit
 from ....domain.failure import Failure
-from ....domain.status import Decision, Status, WorkflowStatus
+from ....domain.status import OpenDecision, Status, WorkflowStatus
 from ....domain.values.plain_json import plain_json
 from ...text import counted, moment
 from .. import terminal
@@ -120,7 +120,7 @@ def _facts(status: WorkflowStatus) -> Iterator[tuple[str, str | None]]:
     yield "events", str(status.event_version)
 
 
-def _decision_row(decision: Decision) -> Row:
+def _decision_row(decision: OpenDecision) -> Row:
     """All of it, since a person should see all that they approve."""
     about = json.dumps(plain_json(decision.about), ensure_ascii=False)
     return [decision.name, "" if decision.about is None else about]

@@ -65,18 +65,18 @@ def end_session(app: App, session: str) -> None:
 
 
 @router.get(
-    "/receipts/{receipt}/reply",
+    "/receipts/{receipt_id}/reply",
     response_model=Reply,
     responses={202: {"description": "There is no reply yet."}},
 )
 async def get_reply(
     app: App,
-    receipt: str,
+    receipt_id: str,
     timeout: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="In seconds.")] = 0,
 ) -> Response:
     """Wait for the reply to a signal."""
     try:
-        reply = await app.aio.wait_for_reply(receipt, timeout)
+        reply = await app.aio.wait_for_reply(receipt_id, timeout)
     except ResultTimeoutError as waiting:
         return JSONResponse({"detail": str(waiting)}, 202)
     return await run_in_threadpool(lambda: JSONResponse({"reply": plain_json(reply)}))

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from reins import ArgumentError, Decision, RunFailedError, RunStateError
+from reins import ArgumentError, OpenDecision, RunFailedError, RunStateError
 
 
 @pytest.fixture
@@ -24,7 +24,10 @@ def refunds(app, sandbox):
 
 def test_the_status_lists_the_open_gates_oldest_first(app, sandbox, refunds):
     read = app.workflow_status(refunds)
-    assert read.decisions == [Decision("refund", {"amount": Decimal("5.00")}), Decision("legal")]
+    assert read.decisions == [
+        OpenDecision("refund", {"amount": Decimal("5.00")}),
+        OpenDecision("legal"),
+    ]
 
     app.approve(refunds, step="legal")
     assert app.workflow_status(refunds).decisions == read.decisions[:1]
@@ -57,7 +60,7 @@ def test_a_builders_gate_is_about_nothing_and_is_guarded_too(app):
     flow = app.workflow("twice").wait_for_decision(name="a").wait_for_decision(name="b")
     run_id = flow.dispatch({"about": "a key of the state"})
     read = app.workflow_status(run_id)
-    assert read.decisions == [Decision("a")]
+    assert read.decisions == [OpenDecision("a")]
 
     app.approve(run_id, if_version=read.event_version)
     with pytest.raises(RunStateError, match="opened after"):

@@ -25,7 +25,7 @@ from agents.mcp import MCPServer
 from mcp import types as mcp
 
 import reins
-from reins import Decision, RunFailedError, usd
+from reins import OpenDecision, RunFailedError, usd
 from reins.integrations.openai_agents import ReinsRunner
 from support.provider import Reply
 
@@ -119,8 +119,8 @@ def test_a_person_decides_each_call_that_needs_approval(
 
     request = provider.requests[1 + is_nested]
     first, second = (each["call_id"] for each in request.messages if "arguments" in each)
-    assert small == Decision(f"clerk.tool.refund:{first}", {"amount": 5})
-    assert large == Decision(f"clerk.tool.refund:{second}", {"amount": 5000})
+    assert small == OpenDecision(f"clerk.tool.refund:{first}", {"amount": 5})
+    assert large == OpenDecision(f"clerk.tool.refund:{second}", {"amount": 5000})
     assert sorted(request.tool_results) == ["Refunded.", "That is too much."]
     assert (calls, len(provider.requests)) == ([5], 4 if is_nested else 2)
 

@@ -27,7 +27,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import AbstractToolset
 
 import reins
-from reins import ArgumentError, Decision, RunFailedError, StepFailedError, usd
+from reins import ArgumentError, OpenDecision, RunFailedError, StepFailedError, usd
 from reins.integrations.pydantic_ai import ReinsDurability
 from support.provider import Reply
 
@@ -135,8 +135,8 @@ def test_a_person_decides_each_call_that_needs_approval(
     sandbox.result(run_id)
 
     first, second = provider.requests[1].messages[1]["tool_calls"]
-    assert small == Decision(f"support.tool.refund:{first['id']}", {"amount": 5})
-    assert large == Decision(f"support.tool.refund:{second['id']}", {"amount": 5000})
+    assert small == OpenDecision(f"support.tool.refund:{first['id']}", {"amount": 5})
+    assert large == OpenDecision(f"support.tool.refund:{second['id']}", {"amount": 5000})
     assert sorted(provider.requests[1].tool_results) == ["Refunded.", "That is too much."]
     assert calls == [5]
 
