@@ -1,8 +1,15 @@
-"""The table of commands. A command is a function; its docstring and parameters are its help."""
+"""The table of commands.
 
+A command is a function, whose docstring and parameters are its help. A parameter that is a
+dataclass stands for a group of options, one for each field.
+"""
+
+import functools
+import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
 from importlib import metadata
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -115,8 +122,32 @@ def build(group: Group = REINS) -> typer.Typer:
         if isinstance(entry, Group):
             app.add_typer(build(entry), name=name)
         else:
-            app.command(name)(entry)
+            app.command(name)(_with_groups_spread(entry))
     return app
+
+
+def _with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(each.annotation).parameters
+        for name, each in own.items()
+        if isinstance(each.annotation, type) and is_dataclass(each.annotation)
+    }
+
+    @functools.wraps(command)
+    def spread(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        command(**given)
+
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name in own
+        for each in groups.get(name, {name: own[name]}).values()
+    ]
+    vars(spread)["__signature__"] = inspect.Signature(parameters)
+    spread.__annotations__ = {each.name: each.annotation for each in parameters}
+    return spread
 
 
 def _enter_reins(

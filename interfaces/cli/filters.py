@@ -1,9 +1,7 @@
 """The options that choose runs, for `list` and for the controls."""
 
-import functools
-import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated, Any
@@ -87,18 +85,3 @@ class Filters:
         parent_id = None if self.parent_id is None else full_id(app, self.parent_id)
         read = {"parent_id": parent_id, "tags": read_tags(self.tags), "status": self.status or None}
         return vars(self) | read
-
-
-def takes_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer each field of `Filters` as an option, in place of the command's first parameter."""
-    fields = inspect.signature(Filters).parameters
-    _, *own = inspect.signature(command).parameters.values()
-
-    @functools.wraps(command)
-    def gathered(**given: Any) -> None:
-        command(Filters(**{name: given.pop(name) for name in fields}), **given)
-
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*fields.values(), *own)]
-    vars(gathered)["__signature__"] = inspect.Signature(parameters)
-    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gathered

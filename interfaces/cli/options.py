@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,29 +24,39 @@ Reason = Annotated[
 Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Repeatable.")]
 Json = Annotated[str | None, typer.Option(metavar="JSON", help=FORMS)]
 Key = Annotated[str | None, typer.Option(metavar="KEY", help="Makes it safe to repeat this.")]
-Version = Annotated[
-    str | None, typer.Option("--version", metavar="VERSION", help="Default: the current one.")
-]
-Queue = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the workflow's own.")]
-Priority = Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")]
-ChargeTo = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
-]
-Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")]
-StartAt = Annotated[
-    datetime | None,
-    typer.Option(
-        metavar="TIME", parser=_read_start, help="Start nothing before then: ISO 8601, with offset."
-    ),
-]
 Timeout = Annotated[
     float | None, typer.Option(min=0, metavar="S", help="Wait, but for no longer than this.")
 ]
 
 
-def read_charge_to(names: list[str] | None) -> str | list[str] | None:
-    return names[0] if names and len(names) == 1 else names or None
+@dataclass(frozen=True)
+class RunOptions:
+    version: Annotated[
+        str | None, typer.Option("--version", metavar="VERSION", help="Default: the current one.")
+    ] = None
+    tags: Tags = None
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the workflow's own.")
+    ] = None
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher goes first.")] = None
+    charge_to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A shared budget. Repeat it to stack several."),
+    ] = None
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None
+    start_at: Annotated[
+        datetime | None,
+        typer.Option(
+            metavar="TIME",
+            parser=_read_start,
+            help="Start nothing before then: ISO 8601, with offset.",
+        ),
+    ] = None
+
+    def read(self) -> dict[str, Any]:
+        names = self.charge_to or None
+        charge_to = names[0] if names and len(names) == 1 else names
+        return vars(self) | {"tags": read_tags(self.tags), "charge_to": charge_to}
 
 
 def read_tags(given: list[str] | None) -> dict[str, str] | None:

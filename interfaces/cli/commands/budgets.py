@@ -1,6 +1,7 @@
 """`reins budget`, for shared budgets, and `reins workflow raise-budget`, for a run's own."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import typer
@@ -11,10 +12,8 @@ from ....application.queries.shared_budgets import SharedBudget
 from ....application.reins import Reins, runtime_of
 from ....domain import arguments
 from ....domain.budgets import meters, templates
-from ....domain.budgets.budget import LIMITS
 from ....domain.budgets.units import COST_LIMITS, CostUnit
 from ....domain.commands.settings import Terms
-from ....domain.events.settings import Period
 from ....infrastructure.projections import meter_table
 from ...text import moment
 from .. import terminal
@@ -28,42 +27,63 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N")]
 _COST_FORMS = "Whole cost units, or dollars as in 2.50usd."
 CostLimit = Annotated[str | None, typer.Option(metavar="COST", help=_COST_FORMS)]
 Cost = Annotated[str, typer.Option(metavar="COST", help=_COST_FORMS)]
-Per = Annotated[
-    Literal["hour", "day", "month", "none"] | None,
-    typer.Option(help="When it starts afresh. Default: as it is, or else none."),
-]
-Zone = Annotated[
-    str | None,
-    typer.Option(metavar="ZONE", help="Whose days count. Default: as it is, or else UTC."),
-]
-WarnAt = Annotated[
-    float | None,
-    typer.Option(
-        metavar="SHARE", help="When to warn, as in 0.8, or 0 for never. Default: as it is."
-    ),
-]
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_transitions: Limit = None
+    max_for_each_items: Limit = None
+    max_state_bytes: Limit = None
+    max_cost_units: CostLimit = None
+    max_started_workflows: Limit = None
+    max_tree_cost_units: CostLimit = None
+    max_tree_workflows: Limit = None
+
+    def read(self, app: Reins) -> dict[str, int]:
+        limits = {name: value for name, value in vars(self).items() if value is not None}
+        for name in limits.keys() & COST_LIMITS:
+            limits[name] = read_cost(app, limits[name], f"--{name.replace('_', '-')}")
+        return limits
+
+
+@dataclass(frozen=True)
+class Allowance:
+    max_cost_units: Cost
+    per: Annotated[
+        Literal["hour", "day", "month", "none"] | None,
+        typer.Option(help="When it starts afresh. Default: as it is, or else none."),
+    ] = None
+    timezone: Annotated[
+        str | None,
+        typer.Option(metavar="ZONE", help="Whose days count. Default: as it is, or else UTC."),
+    ] = None
+    warn_at: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="When to warn, as in 0.8, or 0 for never. Default: as it is."
+        ),
+    ] = None
+
+    def terms(self, app: Reins, meter: str) -> Terms:
+        """What is not given stays as it is."""
+        cost = read_cost(app, self.max_cost_units, "--max-cost-units")
+        standing = meter_table.read(runtime_of(app).database, meter).terms or Terms(cost)
+        return Terms(
+            cost,
+            None if self.per == "none" else self.per or standing.per,
+            standing.timezone if self.timezone is None else self.timezone,
+            standing.warn_at if self.warn_at is None else self.warn_at or None,
+        )
 
 
 def raise_budget(
-    context: typer.Context,
-    run: RunEnding,
-    max_transitions: Limit = None,
-    max_for_each_items: Limit = None,
-    max_state_bytes: Limit = None,
-    max_cost_units: CostLimit = None,
-    max_started_workflows: Limit = None,
-    max_tree_cost_units: CostLimit = None,
-    max_tree_workflows: Limit = None,
-    reason: Reason = "",
-    db: Db = None,
+    context: typer.Context, run: RunEnding, given: Limits, reason: Reason = "", db: Db = None
 ) -> None:
     """Raise a run's limits. If one stopped it, it goes on."""
-    limits = {name: context.params[name] for name in LIMITS if context.params[name] is not None}
-    if not limits:
+    if given == Limits():
         context.fail("Name a limit to raise, such as --max-cost-units.")
     with connect(db) as app:
-        for name in limits.keys() & COST_LIMITS:
-            limits[name] = read_cost(app, limits[name], f"--{name.replace('_', '-')}")
+        limits = given.read(app)
         app.raise_budget(run_id := full_id(app, run), reason, **limits)
         status, unit = app.workflow_status(run_id), cost_unit(app)
     raised = ", ".join(f"{name} to {unit.of(name).shown(value)}" for name, value in limits.items())
@@ -72,19 +92,11 @@ def raise_budget(
         terminal.say(str(status.failure))
 
 
-def set_budget(
-    name: Name,
-    max_cost_units: Cost,
-    per: Per = None,
-    timezone: Zone = None,
-    warn_at: WarnAt = None,
-    as_json: AsJson = False,
-    db: Db = None,
-) -> None:
+def set_budget(name: Name, allowance: Allowance, as_json: AsJson = False, db: Db = None) -> None:
     """Make or change a budget. What was spent stays counted."""
     meter = meters.meter(meters.SHARED, arguments.name(name, "The shared budget's name"))
     with connect(db, may_create=True) as app:
-        app.set_shared_budget(name, *_terms(app, meter, max_cost_units, per, timezone, warn_at))
+        app.set_shared_budget(name, *allowance.terms(app, meter))
     show(name, as_json, db)
 
 
@@ -92,17 +104,13 @@ def set_template(
     pattern: Annotated[
         str, typer.Argument(metavar="PATTERN", help="A prefix and a star, as in 'user:*'.")
     ],
-    max_cost_units: Cost,
-    per: Per = None,
-    timezone: Zone = None,
-    warn_at: WarnAt = None,
+    allowance: Allowance,
     db: Db = None,
 ) -> None:
     """Make each name with a prefix a budget of its own."""
     meter = templates.meter(templates.prefix_of(pattern))
     with connect(db, may_create=True) as app:
-        terms = _terms(app, meter, max_cost_units, per, timezone, warn_at)
-        app.set_budget_template(pattern, *terms)
+        app.set_budget_template(pattern, *allowance.terms(app, meter))
         found = shared_budgets.list_templates(runtime_of(app))
         _show_templates([each for each in found if each.name == pattern], cost_unit(app))
 
@@ -119,25 +127,6 @@ def top_up(
     with connect(db) as app:
         app.top_up(name, read_cost(app, cost_units, "--cost-units"), reason, idempotency_key)
     show(name, as_json, db)
-
-
-def _terms(
-    app: Reins,
-    meter: str,
-    limit: str,
-    per: Period | Literal["none"] | None,
-    timezone: str | None,
-    warn_at: float | None,
-) -> Terms:
-    """What is not given stays as it is."""
-    cost = read_cost(app, limit, "--max-cost-units")
-    standing = meter_table.read(runtime_of(app).database, meter).terms or Terms(cost)
-    return Terms(
-        cost,
-        None if per == "none" else per or standing.per,
-        standing.timezone if timezone is None else timezone,
-        standing.warn_at if warn_at is None else warn_at or None,
-    )
 
 
 def show(name: Name, as_json: AsJson = False, db: Db = None) -> None:

@@ -16,7 +16,7 @@ from ....domain.status import Status
 from ...text import counted
 from .. import terminal
 from ..databases import Db, connect, full_id
-from ..filters import Filters, takes_filters
+from ..filters import Filters
 from ..options import Reason
 
 Outcome = Literal["done", "overtaken", "refused"]
@@ -75,7 +75,7 @@ def _command(control: Control, summary: str) -> Callable[..., None]:
                 _apply_to_all(app, control, chosen, reason, dry_run=dry_run, is_filtered=not runs)
 
     command.__doc__ = summary
-    return takes_filters(command)
+    return command
 
 
 def _apply_to_all(

@@ -9,21 +9,19 @@ import typer
 from ....application.history import exports
 from ....application.queries import forecasts
 from ....application.reins import runtime_of
-from ....domain.budgets.budget import LIMITS
-from ....domain.budgets.units import COST_LIMITS
 from ...text import counted
 from .. import terminal
-from ..databases import Db, connect, cost_unit, read_cost
+from ..databases import Db, connect, cost_unit
 from ..filters import read_time
 from ..options import AsJson
-from .budgets import CostLimit, Limit
+from .budgets import Limits
 
 _PERCENTILES = {"median": 50, "p95": 95, "p99": 99, "max": 100}
 
 
 def forecast(
-    context: typer.Context,
     workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The workflow's name.")],
+    *,
     since: Annotated[
         datetime | None,
         typer.Option(
@@ -32,22 +30,13 @@ def forecast(
             parser=read_time,
         ),
     ] = None,
-    max_transitions: Limit = None,
-    max_for_each_items: Limit = None,
-    max_state_bytes: Limit = None,
-    max_cost_units: CostLimit = None,
-    max_started_workflows: Limit = None,
-    max_tree_cost_units: CostLimit = None,
-    max_tree_workflows: Limit = None,
+    given: Limits,
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Show what a workflow's ended runs needed, and what other limits would have done."""
-    limits = {name: context.params[name] for name in LIMITS if context.params[name] is not None}
     with connect(db) as app:
-        for name in limits.keys() & COST_LIMITS:
-            limits[name] = read_cost(app, limits[name], f"--{name.replace('_', '-')}")
-        runtime = runtime_of(app)
+        runtime, limits = runtime_of(app), given.read(app)
         outcome, needs = forecasts.forecast(runtime, workflow, since, limits, with_needs=True)
         unit = cost_unit(app)
     figures = {name: _percentiles(sorted(values)) for name, values in needs.items()}

@@ -1,14 +1,13 @@
 """`reins usage`, `reins charges` and `reins correct-charge`."""
 
 from collections.abc import Sequence
-from datetime import tzinfo
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
 import typer
 
 from ....application.history import exports
-from ....application.queries.ledger import ChargeFilters
 from ....application.reins import Reins
 from ....domain import arguments
 from ....domain.budgets.ledger import KEYS, Charge, Kind, Usage
@@ -25,32 +24,44 @@ _TIME_FORMS = "2h, or ISO 8601. With no offset it is in --timezone."
 
 Format = Annotated[Literal["table", "json", "csv"], typer.Option("--format", help="How to print.")]
 Zone = Annotated[str, typer.Option(metavar="ZONE", help="Whose days and months count.")]
-RunId = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's charges.")]
-Budget = Annotated[str | None, typer.Option(metavar="NAME", help="Only those to this budget.")]
-Workflow = Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")]
-Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")]
-OfKind = Annotated[Kind | None, typer.Option(help="Only those of this kind.")]
-Estimated = Annotated[
-    bool | None, typer.Option(help="Only the holds that nobody settled, or only the rest.")
-]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From then on: {_TIME_FORMS}")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before then.")]
+
+
+def _name(text: str) -> Any:
+    return typer.Option(metavar="NAME", help=text)
+
+
+@dataclass(frozen=True)
+class ChargeFilters:
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's charges.")] = (
+        None
+    )
+    shared_budget: Annotated[str | None, _name("Only those to this budget.")] = None
+    workflow: Annotated[str | None, _name("Only this workflow's.")] = None
+    tenant: Annotated[str | None, _name("Only this tenant's.")] = None
+    kind: Annotated[Kind | None, typer.Option(help="Only those of this kind.")] = None
+    estimated: Annotated[
+        bool | None, typer.Option(help="Only the holds that nobody settled, or only the rest.")
+    ] = None
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help=f"From then on: {_TIME_FORMS}")
+    ] = None
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Before then.")] = None
+
+    def read(self, app: Reins, timezone: str) -> dict[str, Any]:
+        zone = arguments.time_zone(timezone)
+        filters = {name: value for name, value in vars(self).items() if value is not None}
+        for name in filters.keys() & {"since", "until"}:
+            filters[name] = read_time(filters[name], zone)
+        return filters | ({} if self.run_id is None else {"run_id": full_id(app, self.run_id)})
 
 
 def usage(
-    context: typer.Context,
+    *,
     by: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY", help=f"{', '.join(KEYS)} or label:NAME. Repeatable."),
     ] = None,
-    run_id: RunId = None,
-    shared_budget: Budget = None,
-    workflow: Workflow = None,
-    tenant: Tenant = None,
-    kind: OfKind = None,
-    estimated: Estimated = None,
-    since: Since = None,
-    until: Until = None,
+    filters: ChargeFilters,
     timezone: Zone = "UTC",
     form: Format = "table",
     as_json: AsJson = False,
@@ -59,7 +70,7 @@ def usage(
     """Add up what was charged, purged runs included."""
     keys = list(by or ())
     with connect(db) as app:
-        rows, unit = app.usage(keys, timezone, **_filters(app, context.params)), cost_unit(app)
+        rows, unit = app.usage(keys, timezone, **filters.read(app, timezone)), cost_unit(app)
     quantities = sorted({name for row in rows for name in row.quantities})
     if as_json or form == "json":
         terminal.as_json_array(map(exports.record, rows))
@@ -73,15 +84,7 @@ def usage(
 
 
 def charges(
-    context: typer.Context,
-    run_id: RunId = None,
-    shared_budget: Budget = None,
-    workflow: Workflow = None,
-    tenant: Tenant = None,
-    kind: OfKind = None,
-    estimated: Estimated = None,
-    since: Since = None,
-    until: Until = None,
+    filters: ChargeFilters,
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="For --since and --until.")] = "UTC",
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: all.")] = None,
     form: Format = "table",
@@ -90,7 +93,7 @@ def charges(
 ) -> None:
     """List what was charged, oldest first."""
     with connect(db) as app:
-        found, unit = islice(app.charges(**_filters(app, context.params)), limit), cost_unit(app)
+        found, unit = islice(app.charges(**filters.read(app, timezone)), limit), cost_unit(app)
         if as_json or form == "json":
             terminal.as_json_array(map(exports.record, found))
         elif form == "csv":
@@ -115,16 +118,6 @@ def correct_charge(
         figure = read_cost(app, cost_units, "--cost-units", least=0)
         app.correct_charge(charge_id, figure, reason)
         terminal.say(f"The hold {charge_id} now comes to {cost_unit(app).shown(figure)}.")
-
-
-def _filters(app: Reins, given: dict[str, Any]) -> dict[str, Any]:
-    zone: tzinfo = arguments.time_zone(given["timezone"])
-    filters = {
-        name: given[name] for name in ChargeFilters.__annotations__ if given[name] is not None
-    }
-    for name in filters.keys() & {"since", "until"}:
-        filters[name] = read_time(filters[name], zone)
-    return filters | ({"run_id": full_id(app, given["run_id"])} if "run_id" in filters else {})
 
 
 def _usage_row(row: Usage, quantities: Sequence[str], unit: CostUnit) -> Row:

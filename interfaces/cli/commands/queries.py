@@ -11,7 +11,7 @@ from ....domain.budgets.units import CostUnit
 from ....domain.status import RunSummary
 from .. import terminal
 from ..databases import Db, RunEnding, connect, cost_unit, full_id
-from ..filters import Filters, takes_filters
+from ..filters import Filters
 from ..options import AsJson
 from ..terminal import Row
 from ..views.advice import next_commands
@@ -32,7 +32,6 @@ def status(run: RunEnding, as_json: AsJson = False, db: Db = None) -> None:
             show_status(found, cost_unit(app), next_commands(app, found))
 
 
-@takes_filters
 def list_runs(
     filters: Filters,
     limit: Annotated[
@@ -52,7 +51,6 @@ def list_runs(
             _show_list(runs, most, cost_unit(app))
 
 
-@takes_filters
 def count_runs(filters: Filters, as_json: AsJson = False, db: Db = None) -> None:
     """Count the runs that `list` would show."""
     with connect(db) as app:

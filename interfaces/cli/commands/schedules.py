@@ -8,18 +8,7 @@ from ....domain.events.settings import Overlap
 from .. import terminal
 from ..databases import Db, connect
 from ..json_input import read_json
-from ..options import (
-    ChargeTo,
-    Json,
-    Priority,
-    Queue,
-    StartAt,
-    Tags,
-    Tenant,
-    Version,
-    read_charge_to,
-    read_tags,
-)
+from ..options import Json, RunOptions
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
 
@@ -28,37 +17,20 @@ def set_schedule(
     name: Name,
     workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="A registered workflow.")],
     cron: Annotated[str, typer.Argument(metavar="CRON", help='Such as "30 9 * * MON".')],
+    *,
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="That of the ticks.")] = "UTC",
     overlap: Annotated[
         str, typer.Option(metavar="allow|skip", help="While the last run is unfinished.")
     ] = "allow",
     state: Json = None,
-    version: Version = None,
-    tags: Tags = None,
-    queue: Queue = None,
-    priority: Priority = None,
-    charge_to: ChargeTo = None,
-    tenant: Tenant = None,
-    start_at: StartAt = None,
+    options: RunOptions,
     db: Db = None,
 ) -> None:
     """Start one run at each tick of a cron expression."""
-    initial = read_json(state, "--state")
+    initial, given = read_json(state, "--state"), options.read()
     with connect(db) as app:
         app.schedule(
-            name,
-            workflow,
-            cron,
-            timezone,
-            initial,
-            overlap=cast("Overlap", overlap),
-            version=version,
-            tags=read_tags(tags),
-            queue=queue,
-            priority=priority,
-            charge_to=read_charge_to(charge_to),
-            tenant=tenant,
-            start_at=start_at,
+            name, workflow, cron, timezone, initial, overlap=cast("Overlap", overlap), **given
         )
     terminal.say(f"The schedule {name!r} starts {workflow!r} at each tick of {cron!r}.")
 

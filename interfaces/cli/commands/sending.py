@@ -11,21 +11,7 @@ from ....domain.errors import ResultTimeoutError
 from .. import terminal
 from ..databases import Db, RunEnding, connect, cost_unit, full_id
 from ..json_input import read_json
-from ..options import (
-    AsJson,
-    ChargeTo,
-    Json,
-    Key,
-    Priority,
-    Queue,
-    StartAt,
-    Tags,
-    Tenant,
-    Timeout,
-    Version,
-    read_charge_to,
-    read_tags,
-)
+from ..options import AsJson, Json, Key, RunOptions, Timeout
 from ..views.status_view import show_status
 from .sessions import ForReply, SignalName, print_reply
 
@@ -42,18 +28,13 @@ IfVersion = Annotated[
 
 def dispatch(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A registered workflow.")],
+    *,
     state: Json = None,
     idempotency_key: Key = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse a key that was used with other input.")
     ] = False,
-    version: Version = None,
-    tags: Tags = None,
-    queue: Queue = None,
-    priority: Priority = None,
-    charge_to: ChargeTo = None,
-    tenant: Tenant = None,
-    start_at: StartAt = None,
+    options: RunOptions,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for its end; exit 1 unless it completes.")
     ] = False,
@@ -64,22 +45,10 @@ def dispatch(
     """Start a run, and print its id."""
     if strict and idempotency_key is None:
         raise typer.BadParameter("it needs --idempotency-key.", param_hint="--strict")
-    timeout = None if timeout is None else arguments.seconds(timeout, "--timeout")
-    initial, labels = read_json(state, "--state"), read_tags(tags)
+    timeout = arguments.optional(arguments.seconds, timeout, "--timeout")
+    initial, given = read_json(state, "--state"), options.read()
     with connect(db, may_create=True) as app:
-        run_id = app.dispatch(
-            name,
-            initial,
-            idempotency_key=idempotency_key,
-            strict=strict,
-            version=version,
-            tags=labels,
-            queue=queue,
-            priority=priority,
-            tenant=tenant,
-            start_at=start_at,
-            charge_to=read_charge_to(charge_to),
-        )
+        run_id = app.dispatch(name, initial, idempotency_key, strict=strict, **given)
         if not as_json:
             terminal.say(run_id)
         waits = wait or timeout is not None

@@ -11,21 +11,7 @@ from ....domain.values.receipts import Receipt
 from .. import terminal
 from ..databases import Db, connect
 from ..json_input import read_json
-from ..options import (
-    AsJson,
-    ChargeTo,
-    Json,
-    Key,
-    Priority,
-    Queue,
-    StartAt,
-    Tags,
-    Tenant,
-    Timeout,
-    Version,
-    read_charge_to,
-    read_tags,
-)
+from ..options import AsJson, Json, Key, RunOptions, Timeout
 
 SessionKey = Annotated[str, typer.Argument(metavar="KEY", help="The session's key.")]
 SignalName = Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")]
@@ -38,16 +24,11 @@ def send(
     workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="A registered workflow.")],
     key: SessionKey,
     name: SignalName,
+    *,
     payload: Json = None,
     idempotency_key: Key = None,
     state: Json = None,
-    version: Version = None,
-    tags: Tags = None,
-    queue: Queue = None,
-    priority: Priority = None,
-    charge_to: ChargeTo = None,
-    tenant: Tenant = None,
-    start_at: StartAt = None,
+    options: RunOptions,
     wait: ForReply = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
@@ -57,18 +38,7 @@ def send(
     timeout = arguments.optional(arguments.seconds, timeout, "--timeout")
     value, initial = read_json(payload, "--payload"), read_json(state, "--state")
     with connect(db, may_create=True) as app:
-        session = app.session(
-            workflow,
-            key,
-            initial,
-            version=version,
-            tags=read_tags(tags),
-            queue=queue,
-            priority=priority,
-            tenant=tenant,
-            start_at=start_at,
-            charge_to=read_charge_to(charge_to),
-        )
+        session = app.session(workflow, key, initial, **options.read())
         receipt = app.signal(session, name, value, idempotency_key)
         if wait or timeout is not None:
             print_reply(app, receipt, timeout, as_json=as_json)
