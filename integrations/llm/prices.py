@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import UTC, datetime
-from decimal import Context, Decimal, localcontext
+from decimal import Context, Decimal, InvalidOperation, localcontext
 
 from genai_prices import Usage, data_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
@@ -127,13 +127,21 @@ def _model_price(price: Price) -> ModelPrice:
     for name in (field.name for field in fields(price)):
         if (rate := getattr(price, name)) is not None or name == "input":
             try:
-                usd(rate)
-                rates[f"{name}_mtok"] = Decimal(str(rate))
-            except (ArgumentError, ArithmeticError):
+                rates[f"{name}_mtok"] = _exactly(rate)
+            except ArgumentError:
                 raise ArgumentError(
                     f"A Price's {name} must be a number of dollars, 0 or more, not {rate!r:.40}."
                 ) from None
     return ModelPrice(**rates)
+
+
+def _exactly(rate: Dollars) -> Decimal:
+    """Whatever `usd` takes, such as "$1.25". A plain number is not rounded."""
+    units = usd(rate)
+    try:
+        return Decimal(str(rate), _PRECISE)
+    except InvalidOperation:
+        return Decimal(units).scaleb(-6, _PRECISE)
 
 
 def _plain_cost(price: ModelPrice, usage: Usage) -> Decimal | None:

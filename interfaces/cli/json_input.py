@@ -18,7 +18,7 @@ _MAX_EXPORT_BYTES = 1024 * MIB
 def read_json(given: str | None, option: str) -> Any:
     if given is None:
         return None
-    if given.endswith(".json") and not given.startswith("@"):
+    if given.lower().endswith(".json") and not given.startswith("@"):
         raise ArgumentError(f"{option} takes JSON. To read a file, write @{given}.")
     reason = f"and the limit for a value is {MAX_VALUE_BYTES // MIB} MiB"
     return _parsed(given, option, _MAX_TEXT_BYTES, reason)

@@ -27,8 +27,6 @@ _KINDS_IN_WORDS = {
 }
 _MEANINGS: dict[type, tuple[int, str]] = {
     errors.RunNotFoundError: (404, "There is no such run"),
-    errors.UnknownReceiptError: (404, "There is no such receipt"),
-    errors.NoReplyError: (409, "The signal gets no reply"),
     errors.WorkflowNotFoundError: (404, "There is no such workflow"),
     errors.UnknownReceiptError: (404, "There is no such receipt"),
     errors.NoReplyError: (409, "The signal gets no reply"),
@@ -89,7 +87,11 @@ _EXTENSIONS = ("limit", "allowed", "needed", "failure")
 def _fault(fault: dict[str, Any]) -> str:
     source, *path = fault["loc"]
     place = ".".join(str(part)[:80] for part in path) or f"The {source}"
-    return f"{place}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+    rule = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if rule.startswith("Input should be") and "," not in rule.partition("'")[0]:
+        given = fault.get("input")
+        rule += f", not {'the text ' * isinstance(given, str)}{shown(given)}"
+    return f"{place}: {rule}."
 
 
 def _fault_in_words(fault: dict[str, Any]) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Literal
 
-from fastapi import Header, Query
+from fastapi import Header, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from pydantic import AwareDatetime, Field
 
 from ....application.commands import budgeting, controlling, copying, sessions
@@ -18,6 +19,7 @@ from ....domain.run.aggregate import Run
 from ....domain.scheduling import mail
 from ....domain.values import ids
 from ....infrastructure.projections import meter_table
+from ... import json_text
 from ..api.answers import Answer, RunReference
 from ..api.bodies import Allowance, Fork, Name, Reason
 from ..api.reading import new_router
@@ -110,6 +112,12 @@ def end_session(site: Site, run_id: str) -> None:
 @router.post("/actions/runs/{run_id}/{verb}", status_code=204)
 def apply(site: Site, run_id: str, verb: Verb, body: Seen) -> None:
     _COMMANDS[verb](site.runtime, run_id, body)
+
+
+@router.post("/actions/fields/{name}", status_code=204)
+async def check_field(name: Name, request: Request) -> None:
+    """Says what is wrong with the JSON in a form's field, by the field's own lines."""
+    await run_in_threadpool(json_text.parse, await request.body(), f"in the {name}")
 
 
 @router.post("/actions/budgets", status_code=204)

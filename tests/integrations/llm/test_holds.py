@@ -252,6 +252,13 @@ def test_a_wrong_option_is_named(kind, option):
         kind(**option)
 
 
+@pytest.mark.parametrize("rate", ["1250.5", " $1,250.50 ", "1250.50 USD", 1.2505e3])
+def test_a_price_may_be_spelt_as_any_amount_of_dollars(post, rate):
+    body = {"model": "own", "max_tokens": 2}
+
+    assert post("/v1/chat/completions", body, prices={"own": Price(0, rate)}).held == 2501
+
+
 @pytest.mark.parametrize("rate", [None, -1, math.nan, math.inf, True, "cheap"])
 def test_a_wrong_price_is_named(rate):
     with pytest.raises(ArgumentError, match="A Price's input"):

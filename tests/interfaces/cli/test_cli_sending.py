@@ -113,6 +113,20 @@ BAD_JSON = {
     "digits": b'{"a": ' + b"9" * 100_000 + b"}",
     "not list": b"[1]",
     "Unicode": b'{"a": "\\ud800"}',
+    "no comments": b'{"a": 1, // Why.\n"b": 2}',
+    "code fence": b"```json\n{}\n```",
+    "no comma may follow": b'{"a": [1],\r\n}',
+    "straight double quotes": "{“a”: 1}".encode(),
+    "need double quotes": b"{a:1}",
+    "true, false and null": b'{"a": True}',
+    "invisible": '{"a":\xa01}'.encode(),
+    "backslash": rb'{"a": "C:\Users"}',
+    "line break": b'{"a": "one\ntwo"}',
+    "no closing quote": b'{"a": "one',
+    "cut short": b'{"a": [1,\n',
+    "second value": b'{"a": 1}\n{"a": 2}\n',
+    "decimal point": b'{"price": 19,99}',
+    "but found '$19.99}'": b'{"price": $19.99}',
 }
 
 

@@ -189,7 +189,7 @@ def test_a_refused_signal_says_why_and_can_be_corrected(desk, serve, page):
     refusal = page.locator("dialog[open] [role=alert]")
 
     act(page, "Signal", payload="{oops")
-    expect(refusal).to_contain_text("The payload is not JSON")
+    expect(refusal).to_contain_text("in the payload is broken at line 1, column 2: keys and text")
     page.locator("[name=payload]").fill(json.dumps("x" * 300))
     page.get_by_role("button", name="Send").click()
     expect(refusal).to_contain_text("max_state_bytes allows 200")

@@ -16,7 +16,7 @@ export async function send(form, url, extra = {}) {
   for (const field of form.querySelectorAll("[name]")) {
     if ("inUrl" in field.dataset) {
       url = url.replace(`{${field.name}}`, encodeURIComponent(textOf(field)));
-    } else if (field.value.trim()) members.push([field.name, jsonOf(field)]);
+    } else if (field.value.trim()) members.push([field.name, await jsonOf(field)]);
   }
   const body = `{${members.map(([name, json]) => `"${name}":${json}`).join(",")}}`;
   const request = `${url} ${body}`;
@@ -56,7 +56,7 @@ export function textOf({ value, dataset }) {
   return JSON.parse(dataset.known ?? "[]").includes(value) ? value : value.trim();
 }
 
-function jsonOf(field) {
+async function jsonOf(field) {
   const { name, value, type, dataset } = field;
   if ("amount" in dataset) return unitsOf(field);
   if (type === "number") return field.valueAsNumber;
@@ -64,7 +64,9 @@ function jsonOf(field) {
   try {
     JSON.parse(value.trim());
   } catch {
-    throw new Refusal(`The ${name} is not JSON. Text needs double quotes, as in "yes" or {"n": 1}.`);
+    // The server judges it, so that a form takes what the command line does, and says the same.
+    const url = `${document.documentElement.dataset.prefix}/actions/fields/${name}`;
+    await ask(url, { method: "POST", headers: { "content-type": "application/json" }, body: value });
   }
   return value.trim(); // As it was typed, since parsing it here would round its large numbers.
 }
