@@ -17,7 +17,7 @@ from ...domain.values.ids import RunId
 from ...domain.values.state import Update
 from ...infrastructure.commit import copied_runs
 from ...infrastructure.database.writes import Conflict, Write
-from ...infrastructure.maintenance import after_purges
+from ...infrastructure.maintenance import after_purges, reimports
 from ..history import imports
 from ..history.run_history import History
 from ..runtime import Runtime
@@ -28,7 +28,7 @@ from . import covered_trees
 def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
     store, export = runtime.store, imports.read(document)
     run, origin = export.run, export.run.progress.origin
-    copying.import_run(run, export.history.events, runtime.clock.now())
+    run.new_events = list(export.history.events)
     if origin.parent_id in {row[0] for row in runtime.database.fetch("descendants", id=run.id)}:
         raise InvalidExportError(f"Run {run.id} would be its own ancestor.")
 
@@ -48,8 +48,9 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
             )
 
     require_absent()  # Or a purge could come between the search for its tombstone and the commit.
-    reversal = after_purges.reversal(store, run.definition, export.history.events)
-    counted, dropped = reversal[:2] if reversal else (0, set())
+    reversal = reimports.reconcile(store, run)
+    counted, dropped, paid_holds = reversal[:3] if reversal else ((), (), ())
+    copying.import_run(run, runtime.clock.now(), paid_holds)
     for write in store.writer.tries(explain):
         if reversal:
             store.save_setting(reversal.stream, write)

@@ -59,8 +59,7 @@ def _hold(runtime: Runtime, run: Run, number: int) -> Charge:
     for event in _events(runtime, run, number - 1):
         trail.follow(event, Tallies(), book)
         if number not in trail.holds:
-            postings = book.postings.get((run.id, trail.account), ())
-            found = next((each for each in postings if each.number == number), None)
+            found = next((each for _, _, each in book.entries() if each.number == number), None)
             break
     hold = _require_hold(run, number, found, is_open=number in trail.holds)
     return as_charge(run.id, trail.account, hold, book.label_sets.get(hold.labels, {}))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..errors import BudgetExceededError, PayloadError
 from ..values import codec
-from .meters import MISSING
+from .meters import MISSING, SHARED
 
 RUN_LIMITS = (
     "max_transitions",
@@ -89,10 +89,18 @@ def check_item_count(count: int) -> None:
         raise PayloadError(f"{count:,} items are more than the limit of {codec.MAX_ITEMS:,}.")
 
 
-def way_out(run_id: str, error: BudgetExceededError) -> str:
+def shortfall(error: BudgetExceededError) -> int:
+    """The top-up that would answer this refusal, or 0 if none would."""
+    can_be_topped_up = error.limit == SHARED and error.allowed != MISSING
+    return max(error.needed - error.allowed, 1) if can_be_topped_up else 0
+
+
+def way_out(run_id: str, error: BudgetExceededError, top_up: int = 0) -> str:
     """The command that lets a run go on after this refusal stopped it."""
     limit, needed, owner = error.limit, error.needed, error.owner
-    if limit == "shared_budget":
+    if top_up:
+        return f"reins budget top-up {shlex.quote(owner or '')} --cost-units {top_up}"
+    if limit == SHARED:
         return (
             f"reins budget set {shlex.quote(owner or '')} --max-cost-units {needed}"
             f" && reins workflow retry {run_id}"

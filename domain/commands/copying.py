@@ -15,11 +15,10 @@ from ..values.state import Update
 from . import progression
 
 
-def import_run(run: Run, events: Sequence[RunEvent], now: datetime) -> None:
-    """`run` has been folded from these events, which are all new to this database."""
-    run.new_events = list(events)
+def import_run(run: Run, now: datetime, paid_holds: Sequence[int] = ()) -> None:
+    """All of the run's events are among its new ones."""
     if not run.has_ended:
-        run.at(now).record(Imported)
+        run.at(now).record(Imported, paid_holds=paid_holds)
 
 
 def lineage_of(source: Run, descendants: tuple[int, int]) -> Lineage:

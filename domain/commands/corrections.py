@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from ..arguments import MAX_COUNT
 from ..budgets.ledger import Charge, run_and_number
 from ..errors import ArgumentError
+from ..events.settings import PurgedCorrection
 from ..events.tasks import ChargeCorrected
 from ..run.aggregate import Run
+from ..values import ids
 
 
 def correct(
@@ -33,3 +35,19 @@ def correct(
             closed_budgets=() if is_compensation else closed,
             reason=reason,
         )
+
+
+def restore(run: Run, step: str, labels: dict[str, str], purged: PurgedCorrection) -> None:
+    """Give a run a correction that was made after its export, at the time that it was made."""
+    budgets = run.progress.origin.shared_budgets
+    run.at(ids.from_microseconds(purged.at)).record(
+        ChargeCorrected,
+        step=step,
+        hold=purged.hold,
+        difference=purged.difference,
+        labels=labels,
+        quantities=purged.quantities,
+        is_compensation=purged.hold in run.progress.compensation_holds,
+        closed_budgets=[name for name in budgets if name not in purged.shared_budgets],
+        reason="To agree with what was charged before the run was purged.",
+    )

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any
 
+from ..budgets.budget import shortfall
 from ..definitions.definition import Definition
 from ..definitions.routing import Routing
 from ..definitions.steps.base import RESULT, Done
@@ -239,7 +240,7 @@ def exceed(
     """`refused_token` is that of an attempt whose hold a tree or a shared budget refused."""
     charges.charge_open_attempts(run, but=refused_token)
     figures = {"limit": error.limit, "allowed": error.allowed, "needed": error.needed}
-    run.record(BudgetExceeded, step=step, owner=error.owner, **figures)
+    run.record(BudgetExceeded, step=step, owner=error.owner, shortfall=shortfall(error), **figures)
     if not run.has_ended:
         run.record(CompensationStarted, cause=run.progress.failure)
 

@@ -49,8 +49,13 @@ class Forked(RunEvent):
 class Imported(RunEvent):
     """The run arrived unfinished from another database. It is paused, and so is its deadline."""
 
+    paid_holds: tuple[int, ...] = ()
+    """Open holds that this database charged before it purged the run, and does not charge again."""
+
     def apply(self, run: Run) -> None:
         progress = run.progress
+        for hold in progress.holds.keys() & self.paid_holds:
+            progress.settle(hold, 0)
         progress.is_paused = progress.is_imported = True
         # A deadline that had passed would run compensations before anyone chose to resume.
         progress.deadline_at = None

@@ -225,6 +225,8 @@ class BudgetExceeded(RunEvent):
     needed: int
     owner: str | None = None
     """The name of the shared budget, or the id of the run that heads the tree."""
+    shortfall: int = 0
+    """The top-up that would let it go on. Release 0.1 had none, and its stops keep their advice."""
 
     def apply(self, run: Run) -> None:
         progress = run.progress
@@ -232,7 +234,7 @@ class BudgetExceeded(RunEvent):
         where = "" if self.step is None else f" at {self.step!r}"
         message = f"Run {run.id} stopped{where}: {error}"
         if not progress.to_undo and progress.phase is Status.RUNNING:
-            message += f" Continue it with: {way_out(run.id, error)}"
+            message += f" Continue it with: {way_out(run.id, error, self.shortfall)}"
         figures = self.limit, self.allowed, self.needed, self.owner
         progress.failure = Failure("budget_exceeded", self.step, message, None, None, *figures)
         if not progress.to_undo:

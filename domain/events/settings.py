@@ -1,7 +1,7 @@
 """The streams that are not runs. Each is found by a name, and its latest event holds."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
 from pydantic import Field
@@ -27,6 +27,16 @@ PurgedCharges = tuple[
 """The fields of an `Account`, and those of each of its `Posting`s."""
 
 _OF_ONE_TICK = {"started_run_id", "refusal", "is_skipped", "earlier_run_id"}
+
+
+class PurgedCorrection(NamedTuple):
+    hold: int
+    at: int
+    """In microseconds."""
+    difference: int
+    quantities: dict[str, int]
+    shared_budgets: tuple[str, ...]
+    """Those that followed it."""
 
 
 class DefinitionRecorded(Event):
@@ -124,6 +134,8 @@ class Tombstone(Event):
     """The runs that limit a tree which some of these were in, and were not purged with them."""
     branches: list[tuple[str, str, int]] = Field(default=[])
     """The id, parent and cost of each run beneath one of those, for when that is forked."""
+    corrections: dict[str, list[PurgedCorrection]] = Field(default={})
+    """By run, for when an export that lacks them is imported."""
 
     @property
     def is_of_0_1(self) -> bool:

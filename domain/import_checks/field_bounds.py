@@ -208,6 +208,6 @@ _FIELDS: list[tuple[_Rule, str]] = [
         lambda level, field: arguments.count(level, field, least=1 - 2**31, most=2**31 - 1),
         "priority",
     ),
-    (_anything, "needed nonce"),
+    (_anything, "needed shortfall nonce"),
 ]
 _RULES = {field: rule for rule, fields in _FIELDS for field in fields.split()}

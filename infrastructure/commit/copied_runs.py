@@ -6,6 +6,7 @@ from functools import cache
 
 from ...domain.budgets import meters, periods
 from ...domain.budgets.meters import Amounts
+from ...domain.definitions.definition import Definition
 from ...domain.events import replay
 from ...domain.run import meter_readings
 from ...domain.run.aggregate import Run, RunEvent
@@ -16,26 +17,40 @@ from ..projections import meter_table
 
 
 def save(
-    database: Database, run: Run, write: Write, counted: int = 0, but: Container[str] = ()
+    database: Database,
+    run: Run,
+    write: Write,
+    counted: Sequence[RunEvent] = (),
+    but: Container[str] = (),
 ) -> None:
     """Every event of the run is still among its new ones. This leaves them there.
 
-    The first `counted` of them are on the meters already, from before the run was purged,
-    `but` for some meters that went with it.
+    The history `counted` is on the meters already, from before the run was purged, `but` for some
+    meters that went with it.
     """
     run.new_events = events = Tracked.new(run).save(write)
-
-    @cache
-    def shares_after(version: int) -> dict[str, Amounts]:
-        return meter_readings.shares(replay.folded(events[:version], lambda _: run.definition))
-
+    spent, spent_before = (_Spending(run.definition, each).by for each in (events, counted))
     for stop in write.rows.get("stopped_runs", ()):
         stop["allowed"] = None  # That limit was of another time, so no top-up has overtaken it.
     for change in write.rows.get("draws", ()):
         change["is_strict"] = False  # It has been spent, whether or not it fits.
-        on_meter = 0 if change["meter"] in but else counted
-        if past := max(on_meter, _in_past_periods(database, change["meter"], events)):
-            change["spent"] -= shares_after(past).get(change["meter"], Amounts()).spent
+        meter = change["meter"]
+        change["spent"] -= spent(_in_past_periods(database, meter, events), meter)
+        if counted and meter not in but:
+            lapsed = spent_before(_in_past_periods(database, meter, counted), meter)
+            change["spent"] -= spent_before(len(counted), meter) - lapsed
+
+
+class _Spending:
+    def __init__(self, definition: Definition, events: Sequence[RunEvent]) -> None:
+        self._shares = cache(
+            lambda version: meter_readings.shares(
+                replay.folded(events[:version], lambda _: definition)
+            )
+        )
+
+    def by(self, version: int, meter: str) -> int:
+        return self._shares(version).get(meter, Amounts()).spent if version else 0
 
 
 def _in_past_periods(database: Database, meter: str, events: Sequence[RunEvent]) -> int:

@@ -9,7 +9,7 @@ import base64
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class DamagedLedgerError(DatabaseError):
 
 
 class Account(NamedTuple):
-    """What all of a run's charges have in common."""
+    """What a run's charges have in common. A correction's lacks the budgets that do not follow."""
 
     workflow: str
     tenant: str
@@ -52,6 +52,10 @@ class Account(NamedTuple):
         """What a filter finds it by."""
         budgets = [("shared_budget", name) for name in self.shared_budgets]
         return [("workflow", self.workflow), ("tenant", self.tenant), *budgets]
+
+    def without(self, budgets: Collection[str]) -> "Account":
+        left = tuple(name for name in self.shared_budgets if name not in budgets)
+        return self._replace(shared_budgets=left)
 
 
 class Posting(NamedTuple):
@@ -111,6 +115,11 @@ class Book:
         for key, postings in other.postings.items():
             self.postings.setdefault(key, []).extend(postings)
 
+    def entries(self) -> Iterator[tuple[str, Account, Posting]]:
+        for (stream_id, account), postings in self.postings.items():
+            for posting in postings:
+                yield stream_id, account, posting
+
     def sums(self) -> Sums:
         sums: Sums = {}
         for (_, account), postings in self.postings.items():
@@ -126,6 +135,8 @@ class Book:
             for posting in postings:
                 number = posting.number
                 part = number // _NUMBERS_PER_BLOCK if number else accounts[stream_id]
+                if posting.corrects:  # Its account may be its own, and a block has only one.
+                    part = -number
                 if (key := (stream_id, posting.at // QUARTER, part)) not in blocks:
                     blocks[key] = account, []
                 blocks[key][1].append(posting)

@@ -2,7 +2,9 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import cbor2
@@ -11,6 +13,7 @@ from ...domain.budgets import meters
 from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.events.settings import (
     PurgedCharges,
+    PurgedCorrection,
     PurgeReversed,
     RunsPurged,
     TallyRow,
@@ -23,6 +26,7 @@ from .postings import Account, Book, Posting
 from .reading import STATEMENTS
 
 _SECOND = 10**6
+_HOLD = attrgetter("hold")
 _TIME = slice(13)
 """The part of a run's id that is the millisecond of its dispatch."""
 
@@ -30,13 +34,11 @@ _TIME = slice(13)
 def summed(book: Book) -> dict[str, Any]:
     """The fields of a tombstone. Charges that are alike and in one second become one."""
     merged: dict[Account, dict[object, Posting]] = {}
-    for (_, account), postings in book.postings.items():
-        alike, corrected = (
-            merged.setdefault(account, {}),
-            {each.corrects for each in postings} - {0},
-        )
+    corrected = {(run_id, each.corrects) for run_id, _, each in book.entries() if each.corrects}
+    for (run_id, account), postings in book.postings.items():
+        alike = merged.setdefault(account, {})
         for each in postings:
-            estimated = each.estimated and each.number not in corrected
+            estimated = each.estimated and (run_id, each.number) not in corrected
             posting = each._replace(number=0, estimated=estimated, corrects=0)
             key = (
                 each.at // _SECOND,
@@ -49,6 +51,27 @@ def summed(book: Book) -> dict[str, Any]:
             alike[key] = _merged(alike[key], posting) if key in alike else posting
     charges = [(*account, [*map(tuple, alike.values())]) for account, alike in merged.items()]
     return {"charges": charges, "label_sets": book.label_sets}
+
+
+def corrections(book: Book) -> dict[str, list[PurgedCorrection]]:
+    """By run, oldest first."""
+    found: dict[str, list[PurgedCorrection]] = {}
+    corrective = [entry for entry in book.entries() if entry[2].corrects]
+    for run_id, account, each in sorted(corrective, key=lambda entry: entry[2].number):
+        figures = each.corrects, each.at, each.cost_units, each.quantities
+        found.setdefault(run_id, []).append(PurgedCorrection(*figures, account.shared_budgets))
+    return found
+
+
+def corrections_by_hold(
+    histories: Iterable[Sequence[PurgedCorrection]],
+) -> dict[int, list[PurgedCorrection]]:
+    """A run can be purged many times. Each import restores a hold's, so the most are all."""
+    most: dict[int, list[PurgedCorrection]] = {}
+    for history in histories:
+        for hold, group in groupby(sorted(history, key=_HOLD), _HOLD):
+            most[hold] = max(most.get(hold, []), [*group], key=len)
+    return most
 
 
 def negated(charges: Iterable[PurgedCharges]) -> list[PurgedCharges]:

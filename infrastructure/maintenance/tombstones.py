@@ -12,7 +12,7 @@ from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.budgets.meters import Amounts
 from ...domain.commands import settings
 from ...domain.commands.settings import Setting
-from ...domain.events.settings import RunsPurged, Tombstone
+from ...domain.events.settings import PurgedCorrection, RunsPurged, Tombstone
 from ...domain.values import ids
 from ..database.sql import plain
 from ..database.writes import Row
@@ -138,6 +138,7 @@ class Removal:
             heads=sorted({head for heads, _ in self._in_trees for head in heads} - run_ids),
             branches=[branch for heads, branch in self._in_trees if not run_ids.issuperset(heads)],
             **purged.summed(self._book),
+            corrections=purged.corrections(self._book),
             tallies=[(*tally, amount) for tally, amount in storable(self._sums.tallies).items()],
             spent=[(*key, amount) for key, amount in self._sums.spent.items() if amount],
             ceilings=self._sums.ceilings,
@@ -148,7 +149,10 @@ def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
     """Put one in the place of these, which are oldest first. False if another merge took one."""
     book, tallies, spent = Book(), Tallies(), Counter[tuple[str, int]]()
     runs: dict[int, int] = {}
+    corrections = defaultdict[str, list[list[PurgedCorrection]]](list)
     for each in tombstones:
+        for run_id, history in each.corrections.items():
+            corrections[run_id].append(history)
         book.add(purged.book_of(each))
         tallies.update(from_rows(each.tallies))
         for meter, minute, amount in each.spent:
@@ -167,6 +171,10 @@ def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
         ceilings={meter: at for each in tombstones for meter, at in each.ceilings.items()},
         heads=sorted({head for each in tombstones for head in each.heads}),
         branches=[branch for each in tombstones for branch in each.branches],
+        corrections={
+            run_id: [*chain(*purged.corrections_by_hold(histories).values())]
+            for run_id, histories in corrections.items()
+        },
     )
     streams = [{"id": each.originator_id, "version": 1, "events": 1} for each in tombstones]
     return _replace(store, Sections(list, streams=streams), merged, is_routine=True)

@@ -242,9 +242,8 @@ class _Moment:
         self._correct(event, event.cost_units, "correction")
 
     def charge_corrected(self, event: tasks.ChargeCorrected) -> None:
-        self._correct(
-            event, event.difference, "compensation" if event.is_compensation else "correction"
-        )
+        kind: Kind = "compensation" if event.is_compensation else "correction"
+        self._correct(event, event.difference, kind, event.closed_budgets)
 
     def step_undone(self, event: steps.StepUndone) -> None:
         self._charge_holds(event.visit)
@@ -289,7 +288,7 @@ class _Moment:
         self._end("failed")
 
     def compensation_started(self, event: lifecycle.CompensationStarted) -> None:
-        self.interrupted(event)
+        self._charge_holds()
         self.trail.open_gates = ()
         if self.trail.has_ended:  # A budget stopped it, but it has steps to undo before it fails.
             self._count("failed", -1)
@@ -298,7 +297,9 @@ class _Moment:
     def ended(self, event: RunEvent) -> None:
         self._end(event.type.lower())
 
-    def interrupted(self, event: RunEvent) -> None:
+    def imported(self, event: copies.Imported) -> None:
+        for number in event.paid_holds:
+            self.trail.holds.pop(number, None)
         self._charge_holds()
 
     def revived(self, event: RunEvent) -> None:
@@ -336,18 +337,23 @@ class _Moment:
             self._post(Posting(*charge, hold.kind, hold.labels, quantities, estimated))
 
     def _correct(
-        self, event: tasks.HoldOverrun | tasks.ChargeCorrected, amount: int, kind: Kind
+        self,
+        event: tasks.HoldOverrun | tasks.ChargeCorrected,
+        amount: int,
+        kind: Kind,
+        closed_budgets: tuple[str, ...] = (),
     ) -> None:
         charge = event.version, self.microsecond, event.step, amount
         labels = self.book.note_labels(event.labels)
-        self._post(Posting(*charge, kind, labels, event.quantities, corrects=event.hold))
+        posting = Posting(*charge, kind, labels, event.quantities, corrects=event.hold)
+        self._post(posting, self.trail.account.without(closed_budgets))
 
     def _charge(self, step: str, cost_units: int) -> None:
         if cost_units:
             self._post(Posting(self.trail.version, self.microsecond, step, cost_units))
 
-    def _post(self, posting: Posting) -> None:
-        self.book.post(self.run_id, self.trail.account, posting)
+    def _post(self, posting: Posting, account: Account | None = None) -> None:
+        self.book.post(self.run_id, account or self.trail.account, posting)
         if posting.cost_units and posting.kind != "compensation":
             self._add("cost", posting.step, posting.cost_units, self.trail.tenant)
             if posting.cost_units < 0:  # Prometheus would take a counter that falls for a reset.
@@ -374,7 +380,7 @@ _RULES: dict[type[RunEvent], Callable[[_Moment, Any], None]] = {
     lifecycle.Failed: _Moment.ended,
     lifecycle.Cancelled: _Moment.ended,
     copies.Forked: _Moment.forked,
-    copies.Imported: _Moment.interrupted,
+    copies.Imported: _Moment.imported,
     tasks.AttemptStarted: _Moment.attempt_started,
     tasks.AttemptFailed: _Moment.attempt_failed,
     tasks.AttemptDeferred: _Moment.attempt_ended,

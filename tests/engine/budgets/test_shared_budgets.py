@@ -42,7 +42,7 @@ def test_only_the_runs_that_do_not_fit_fail(app, flow):
     ]
     failure = app.workflow_status(next(app.list_workflows(status="failed")).id).failure
     assert (failure.kind, figures(failure)) == ("budget_exceeded", ("shared_budget", 10, 12))
-    assert "reins budget set acme --max-cost-units 12" in failure.message
+    assert failure.message.endswith("reins budget top-up acme --cost-units 2")
 
 
 def test_charge_to_belongs_to_the_run_and_not_to_the_hash(app, flow):

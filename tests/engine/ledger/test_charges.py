@@ -98,6 +98,13 @@ def test_a_closed_period_never_changes(app, sandbox, spend):
     assert [*sums(app, "month").values()] == [31, 6 - 20]
     assert [budget.cost_units for budget in app.list_shared_budgets()] == [6, 17]
     assert spent(app, run_id) == 11
+    today = {"since": sandbox.now().replace(hour=0)}
+    assert next(app.charges(kind="correction")).shared_budgets == ["lifetime"]
+    for look_at_it in (app.workflow_status, app.purge):
+        look_at_it(run_id)
+        assert total(app, shared_budget="daily", **today) == 6
+        assert total(app, shared_budget="lifetime") == total(app, tenant="daily") == 17
+        assert total(app, estimated=True) == 0
 
 
 @pytest.mark.parametrize("is_used_meanwhile", [False, True])

@@ -12,7 +12,7 @@ from storage.projections.menagerie import raw
 
 from reins import Reins, Usage, Worker
 from reins.application.reins import runtime_of
-from reins.infrastructure.maintenance import rebuilding
+from reins.infrastructure.maintenance import after_purges, rebuilding, tombstones
 from reins.infrastructure.statistics import counting
 from support.sql import execute
 
@@ -118,6 +118,68 @@ def test_a_run_that_is_purged_and_imported_again_counts_once(app, url, sandbox, 
         assert (figures(), total(app, run_id=child_id)) == (before, listed)
         if document is halfway:
             app.cancel(child_id)
+
+
+@pytest.mark.parametrize("days", [0, 3])
+def test_an_export_that_is_older_than_a_correction_gets_it_back(app, sandbox, spend, days):
+    app.set_shared_budget("daily", 100, per="day")
+    app.set_shared_budget("lifetime", 100)
+    run_id = spend((30, None, "a"), charge_to=["daily", "lifetime"])
+    hold, documents = hold_of(app, run_id), []
+    sandbox.jump(timedelta(days=days))
+    for figure in (20, 12):
+        documents.append(app.export(run_id))
+        app.correct_charge(hold.id, figure)
+
+    def figures():
+        usage = app.usage(["day", "shared_budget", "label:model"]), app.usage(estimated=True)
+        cost = app.workflow_status(run_id).budget["cost_units"]
+        return usage, cost, list(app.charges()), app.list_shared_budgets()
+
+    before = figures()
+    for document in (*documents, app.export(run_id)):
+        app.purge(run_id)
+        store = runtime_of(app).store
+        assert tombstones.merge(store, after_purges.tombstones_near(store, run_id))
+        app.import_run(document)
+        app.correct_charge(hold.id, 12)
+        assert (figures(), total(app)) == (before, 13)
+
+
+def test_a_hold_that_was_corrected_in_two_databases_has_one_figure(app, spend, tmp_path):
+    app.set_shared_budget("org", 100)
+    run_id = spend((30, None, "a"), (20, None, "b"), charge_to="org")
+    both, only_there = (charge.id for charge in app.charges(kind="hold"))
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+        other.import_run(app.export(run_id))
+        other.correct_charge(only_there, 5)
+        other.correct_charge(both, 10)
+        document = other.export(run_id)
+    app.correct_charge(both, 12)
+    for _ in range(2):
+        app.purge(run_id)
+        app.import_run(document)
+        assert sums(app, "label:model") == {("a",): 12, ("b",): 5, (None,): 1}
+        assert total(app, run_id=run_id) == app.shared_budget("org").cost_units == 18
+
+
+def test_a_hold_that_is_open_in_the_export_of_a_purged_run_is_not_charged_again(app, sandbox):
+    app.set_shared_budget("org", 100)
+    documents = []
+
+    @app.step
+    def ask(ctx):
+        with ctx.spend(30) as hold:
+            documents.append(app.export(ctx.run_id))
+            hold.settle(4)
+
+    sandbox.result(run_id := app.workflow("w").charge_to("org").then(ask, cost_units=0).dispatch())
+    app.purge(run_id)
+    app.import_run(documents[0])
+    assert (total(app), app.shared_budget("org").cost_units, lines(app)) == (4, 4, [])
+    app.resume(run_id)
+    sandbox.result(run_id)
+    assert total(app) == app.shared_budget("org").cost_units == 8
 
 
 def test_a_run_from_another_database_brings_its_charges(app, spend, tmp_path):

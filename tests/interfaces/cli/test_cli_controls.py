@@ -150,9 +150,9 @@ def test_the_way_out_of_a_shared_budget_works_as_printed(app, cli, fragile, outa
     Worker(app).run_until_idle()
     (line,) = (row for row in cli("workflow", "status", run_id).rows if row.startswith("reins "))
 
-    assert [cli(*shlex.split(command)[1:]).code for command in line.split("&&")] == [0, 0]
+    assert cli(*shlex.split(line)[1:]).code == 0
     Worker(app).run_until_idle()
 
-    assert cli("budget", "show", "big co").rows[1] == f"big co {'█' * 20} 2 / 2 0 none"
+    assert "2 / 2 0 none topped up by 1" in cli("budget", "show", "big co").rows[1]
     assert [budget["cost_units"] for budget in cli("budget", "list", "--json").json] == [2]
     assert "no shared budget 'big'" in cli("budget", "show", "big").reason()

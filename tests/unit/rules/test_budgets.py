@@ -63,6 +63,18 @@ def test_a_refusal_names_the_way_out():
     assert f"raise-budget {run.id} --max-cost-units 3" in run.failure.message
 
 
+def test_a_shared_budgets_stop_that_release_0_1_stored_keeps_its_advice():
+    run = dispatched(step("a"))
+    run.do(
+        lambda run: run.record(
+            BudgetExceeded, limit="shared_budget", allowed=1, needed=3, owner="o"
+        )
+    )
+    assert run.failure.message.endswith(
+        f"reins budget set o --max-cost-units 3 && reins workflow retry {run.id}"
+    )
+
+
 def test_raising_the_limit_that_stopped_a_run_continues_it():
     run = dispatched(limits(max_cost_units=1), step("a", cost=3))
     run.do(controls.raise_budget, {"max_cost_units": 3}, "")

@@ -89,7 +89,8 @@ def test_a_value_with_a_tag_that_reins_never_writes_is_not_decoded():
 def test_an_unfinished_run_arrives_paused_and_its_deadline_starts_again_on_resuming():
     run = dispatched(deadline(10), step("a"))
     arrived = audit(run)
-    copying.import_run(arrived, run.history, after(60))
+    arrived.new_events = list(run.history)
+    copying.import_run(arrived, after(60))
     imported = DrivenRun(arrived)
     assert (imported.wait(60), imported.status) == ([], "paused")
     imported.do(controls.resume, "")
