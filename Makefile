@@ -2,18 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
 SEEDS ?= 1000
+CONSTRAINTS := constraints.txt
 
 BIN := $(VENV)/bin
 LAYERS := domain infrastructure application workers integrations interfaces testing
 SOURCES := $(sort $(wildcard *.py) $(shell find $(LAYERS) -type f ! -name '*.pyc'))
 MODULE_COUNT := $(words $(filter %.py,$(SOURCES)))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
-	--constraint constraints.txt --config-settings editable_mode=strict --editable
+	--constraint $(CONSTRAINTS) --config-settings editable_mode=strict --editable
 # Many tests wait for other processes, so even two cores keep four busy.
 # Without cached bytecode, every process that a test starts would compile Reins again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint bench simulate chaos clean always
+.PHONY: demo test test-slow test-floors lint bench simulate chaos clean always
 
 demo: $(VENV)/has-reins
 	@$(BIN)/reins demo
@@ -24,6 +25,10 @@ test: $(VENV)/has-dev
 # The tests that crash a server or drive a browser.
 test-slow: $(VENV)/has-dev
 	$(PYTEST) -m slow $(ARGS)
+
+# The main suite on the oldest versions that pyproject.toml allows, in an environment of its own.
+test-floors: $(VENV)/floors.txt
+	@$(MAKE) --no-print-directory test VENV=$(VENV)/floors CONSTRAINTS=$<
 
 # mypy sees only the packages that pyproject.toml lists, and would pass over a forgotten one.
 lint: $(VENV)/has-dev
@@ -54,16 +59,19 @@ $(VENV)/pyvenv.cfg:
 	"Reins needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
+$(VENV)/floors.txt: pyproject.toml tests/project/floors.py | $(VENV)/pyvenv.cfg
+	$(BIN)/python tests/project/floors.py > $@ || { rm -f $@; exit 1; }
+
 # A strict editable install links files one by one, so it is stale once the list of files changes.
 $(VENV)/sources: always | $(VENV)/pyvenv.cfg
 	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
 
-$(VENV)/has-reins: pyproject.toml constraints.txt $(VENV)/sources
+$(VENV)/has-reins: pyproject.toml $(CONSTRAINTS) $(VENV)/sources
 	@echo "Installing Reins into $(VENV)"
 	@$(INSTALL) .
 	@touch $@
 
-$(VENV)/has-dev $(VENV)/has-bench: $(VENV)/has-%: pyproject.toml constraints.txt $(VENV)/sources
+$(VENV)/has-dev $(VENV)/has-bench: $(VENV)/has-%: pyproject.toml $(CONSTRAINTS) $(VENV)/sources
 	@echo "Installing Reins and its $* dependencies into $(VENV)"
 	@$(INSTALL) '.[all,$*]'
 	@touch $@ $(VENV)/has-reins

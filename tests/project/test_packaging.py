@@ -8,6 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
+
+from .floors import floors
 
 ROOT = Path(__file__).parents[2]
 NOT_SHIPPED = {"benchmarks", "docs", "examples", "tests"}
@@ -90,3 +93,15 @@ def test_importing_reins_loads_no_command_line_web_or_postgres_module(tmp_path):
 
     assert HEAVY_MODULES.intersection(loaded) == set()
     assert {"reins.interfaces", "reins.integrations", "httpx2", "genai_prices"}.isdisjoint(loaded)
+
+
+def test_every_dependency_that_users_install_has_a_lower_bound():
+    assert {"psycopg", "uvicorn"} < floors().keys()
+    assert [name for name, version in floors().items() if version is None] == []
+
+
+def test_every_such_dependency_is_pinned_at_or_above_its_bound():
+    lines = (ROOT / "constraints.txt").read_text("utf-8").lower().replace("_", "-").splitlines()
+    pins = dict(line.split("==") for line in lines if "==" in line)
+
+    assert [name for name, floor in floors().items() if Version(pins[name]) < Version(floor)] == []
