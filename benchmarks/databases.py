@@ -53,7 +53,7 @@ def analyse(url: str) -> None:
 
 
 def stored_event_bytes(url: str) -> int:
-    sizes = "SELECT state FROM reins_events UNION ALL SELECT state FROM reins_snapshots"
+    sizes = "SELECT state FROM reins_events UNION ALL SELECT state FROM reins_stream_snapshots"
     with closing(_connect(url)) as database:
         return database.execute(f"SELECT sum(length(state)) FROM ({sizes}) rows").fetchone()[0]
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ...domain.errors import DatabaseUnavailableError
+from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from . import migrations, platforms, sealing, sql
 from .cipher import Cipher
 from .claims import Claim, Wanted
@@ -70,7 +70,7 @@ class Database(Reader):
 
     def query(self, text: str, parameters: dict[str, object]) -> list[Any]:
         """All bytes in the database are bodies, so this is the one place that decrypts."""
-        return self.cipher.opened(self.patiently(lambda: self._query(text, parameters)))
+        return self.cipher.opened(self.patiently(lambda: self._read(text, parameters)))
 
     def commit(self, batch: Write, now: float) -> list[Conflict]:
         """Apply all of the batch durably, or none of it and say why."""
@@ -158,6 +158,15 @@ class Database(Reader):
 
     def close(self) -> None:
         self.wakeups.close()
+
+    def _read(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        if self.is_behind or (not self._is_ready and self.is_old()):
+            try:
+                return self._query(migrations.with_first_names(text), parameters)
+            except DatabaseError:
+                if self.is_old():  # Or another process has upgraded it meanwhile.
+                    raise
+        return self._query(text, parameters)
 
     @abstractmethod
     def admit(self, fetch: Fetch) -> bool:

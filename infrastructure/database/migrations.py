@@ -1,5 +1,6 @@
 """The stored format has a version, and the script `NNNN_*.sql` takes it from the one before."""
 
+import re
 from importlib.resources import files
 
 from ...domain.errors import DatabaseError
@@ -9,6 +10,14 @@ _FORMAT_TABLE = """
 CREATE TABLE reins_format (version integer NOT NULL, key_check text);
 INSERT INTO reins_format (version) VALUES (0);
 """
+_FIRST_NAMES = {
+    "reins_stream_snapshots": "reins_snapshots",
+    "reins_stream_turns": "reins_turns",
+    "reins_queue_pauses": "reins_paused_queues",
+    "reins_count_position": "reins_tally_position",
+    "reins_load_streams": "reins_load",
+}
+_RENAMED = re.compile("|".join(_FIRST_NAMES))
 
 
 def scripts(package: str) -> list[str]:
@@ -30,7 +39,14 @@ def upgrade(package: str, version: int, where: str, *, may_create: bool) -> list
         raise no_database(where)
     if version == 0:  # The first script's views are the same on both databases.
         known[0] = _FORMAT_TABLE + known[0] + sql.script(__package__, "views.sql")
+    if version == 1:
+        known[1] += sql.script(package, "fence.sql")
     return [*known[version:], f"UPDATE reins_format SET version = {len(known)};"]
+
+
+def with_first_names(statement: str) -> str:
+    """As it reads the first format. `fence.sql` says why some things have been renamed since."""
+    return _RENAMED.sub(lambda found: _FIRST_NAMES[found[0]], statement)
 
 
 class NotAllowedError(DatabaseError):

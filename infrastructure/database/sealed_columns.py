@@ -14,7 +14,7 @@ SEALED_COLUMNS = (
     SealedColumn("reins_inbox", "letter", ("stream_id", "number")),
     SealedColumn("reins_mailbox", "body", ("token", "session_id")),
     SealedColumn("reins_events", "state", ("notification_id",)),
-    SealedColumn("reins_snapshots", "state", ("originator_id",)),
+    SealedColumn("reins_stream_snapshots", "state", ("originator_id",)),
     SealedColumn("reins_terms", "body", ("digest",)),
     SealedColumn("reins_chunks", "body", ("run_id", "position")),
     SealedColumn("reins_emitters", "checkpoint", ("run_id", "visit", "task")),

@@ -44,7 +44,7 @@ SELECT CAST(id AS text), CAST(parent_id AS text), status FROM tree ORDER BY dept
 SELECT id, abilities FROM reins_workers WHERE expires_at > :now
 
 -- name: paused_queues
-SELECT queue FROM reins_paused_queues
+SELECT queue FROM reins_queue_pauses
 
 -- name: meters.behind
 SELECT n.key, m.name, m.ceiling, m.spent, m.reserved, m.held, m.per, m.timezone, m.period_ends_at,
@@ -82,10 +82,10 @@ SELECT min(due_at) FROM (
 -- name: tally_positions
 SELECT coalesce(max(position), 0), coalesce(max(corrections), 0),
     (SELECT coalesce(max(notification_id), 0) FROM reins_events)
-FROM reins_tally_position
+FROM reins_count_position
 
 -- name: recount_end
-SELECT coalesce(max(recount_end), 0) FROM reins_tally_position
+SELECT coalesce(max(recount_end), 0) FROM reins_count_position
 
 -- name: trails
 SELECT CAST(run_id AS text), trail FROM reins_trails WHERE run_id IN (

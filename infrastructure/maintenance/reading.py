@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..database import sql
+from ..database import migrations, sql
 from ..database.base import Database, Reader, Scan
 from ..event_log import paging
 from ..event_log.paging import Entry
@@ -21,8 +21,8 @@ class Moment(Reader):
     def __init__(self, database: Database, scan: Scan) -> None:
         self.statements = database.statements
         self.cipher = database.cipher
-        self._scan = scan
-        self.is_behind = database.is_behind
+        self._scan_as_given = scan
+        self.is_behind = database.is_old()
         self.positions = counting.positions(self)  # The first read fixes the moment.
         self.recount_end = 0 if self.is_behind else counting.recount_end(self)
         self.now = database.clock.seconds()
@@ -34,6 +34,10 @@ class Moment(Reader):
         stand_in = self.is_behind and STATEMENTS.get(f"{statement}.behind")
         for row in self._scan(stand_in or STATEMENTS[statement], parameters):
             yield self.cipher.opened([row])[0]
+
+    def _scan(self, text: str, parameters: dict[str, object]) -> Iterator[Any]:
+        stored = migrations.with_first_names(text) if self.is_behind else text
+        return self._scan_as_given(stored, parameters)
 
 
 def read(reader: Reader, statement: str, **parameters: object) -> list[Any]:

@@ -44,7 +44,7 @@ TABLES = {
         ("run_id", "number", "meter"),
         ("asked_at", "token", "amount", "own", "has_spent", "waits_for", "kept_free"),
     ),
-    "snapshots": Table("reins_snapshots", ("id",), ("version",)),
+    "snapshots": Table("reins_stream_snapshots", ("id",), ("version",)),
     "trails": Table(
         "reins_trails",
         ("run_id",),
@@ -65,7 +65,7 @@ TABLES = {
         ("run_id", "token"),
         ("session_id", "given_to", "after_visit", "closed_by"),
     ),
-    "paused_queues": Table("reins_paused_queues", ("queue",)),
+    "paused_queues": Table("reins_queue_pauses", ("queue",)),
 }
 """By the name of the section that puts a row there. `stray_` before it takes one away."""
 

@@ -16,7 +16,7 @@ FROM reins_events e WHERE originator_id IN ({ids}) ORDER BY e.originator_id, e.o
 SELECT count(*) FROM reins_events
 
 -- name: snapshot
-SELECT originator_version, topic, state FROM reins_snapshots WHERE originator_id = :id
+SELECT originator_version, topic, state FROM reins_stream_snapshots WHERE originator_id = :id
 
 -- name: stored.runs
 -- Each of these gives the stream's id, and then the columns that `rows.py` lists.
@@ -56,7 +56,7 @@ SELECT NULL WHERE false
 
 -- name: stored.snapshots
 SELECT CAST(originator_id AS text), CAST(originator_id AS text), originator_version
-FROM reins_snapshots s ORDER BY s.originator_id
+FROM reins_stream_snapshots s ORDER BY s.originator_id
 
 -- name: stored.trails
 SELECT CAST(run_id AS text), CAST(run_id AS text), version, started_workflows, state_bytes,

@@ -88,7 +88,7 @@ END $$;
 
 
 -- `has_woken` says that it made work due which the batch's own notices do not announce.
-CREATE OR REPLACE FUNCTION reins_apply(batch jsonb, bodies bytea, now float8, OUT objections jsonb, OUT has_woken boolean)
+CREATE OR REPLACE FUNCTION reins_apply_batch(batch jsonb, bodies bytea, now float8, OUT objections jsonb, OUT has_woken boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -100,7 +100,7 @@ BEGIN
         WHERE s.version <> coalesce((
             SELECT originator_version FROM reins_events
             WHERE originator_id = s.id ORDER BY originator_version DESC LIMIT 1
-        ), 0) OR (SELECT until > now AND holder IS DISTINCT FROM s.turn FROM reins_turns WHERE stream_id = s.id)
+        ), 0) OR (SELECT until > now AND holder IS DISTINCT FROM s.turn FROM reins_stream_turns WHERE stream_id = s.id)
     ));
 
     IF batch ? 'keys' THEN
@@ -111,7 +111,7 @@ BEGIN
     END IF;
 
     IF batch ? 'open_queues' THEN
-        FOR paused IN SELECT queue FROM reins_paused_queues LOOP
+        FOR paused IN SELECT queue FROM reins_queue_pauses LOOP
             IF batch -> 'open_queues' @> jsonb_build_array(jsonb_build_object('queue', paused)) THEN
                 objections := objections || jsonb_build_array(ARRAY['queue', paused]);
             END IF;
@@ -165,7 +165,7 @@ BEGIN
     END IF;
 
     IF objections <> '[]' THEN
-        INSERT INTO reins_turns AS t
+        INSERT INTO reins_stream_turns AS t
         SELECT s.id, s.turn, s.turn_until
         FROM jsonb_to_recordset(batch -> 'streams') s(id uuid, turn text, turn_until float8)
         WHERE s.turn IS NOT NULL AND objections @> jsonb_build_array(jsonb_build_array('stream', s.id))
@@ -179,7 +179,7 @@ BEGIN
     FROM jsonb_to_recordset(batch -> 'events') e(id uuid, version bigint, topic text, start int, length int);
 
     IF batch ? 'snapshots' THEN
-        INSERT INTO reins_snapshots
+        INSERT INTO reins_stream_snapshots
         SELECT id, version, topic, substring(bodies FROM start FOR length)
         FROM jsonb_to_recordset(batch -> 'snapshots') s(id uuid, version bigint, topic text, start int, length int)
         ON CONFLICT (originator_id) DO UPDATE
@@ -187,7 +187,7 @@ BEGIN
     END IF;
 
     IF batch ? 'ended_turns' THEN
-        DELETE FROM reins_turns
+        DELETE FROM reins_stream_turns
         USING jsonb_to_recordset(batch -> 'ended_turns') t(id uuid) WHERE stream_id = t.id;
     END IF;
 
@@ -345,9 +345,9 @@ BEGIN
     END IF;
 
     IF batch ?| ARRAY['paused_queues', 'resumed_queues'] THEN
-        INSERT INTO reins_paused_queues
+        INSERT INTO reins_queue_pauses
         SELECT * FROM jsonb_to_recordset(batch -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
-        DELETE FROM reins_paused_queues p
+        DELETE FROM reins_queue_pauses p
         USING jsonb_to_recordset(batch -> 'resumed_queues') q(queue text) WHERE p.queue = q.queue;
     END IF;
 END $$;
@@ -363,7 +363,7 @@ DECLARE
     ignored text;
 BEGIN
     ignored := reins_lock(subjects);
-    applied := reins_apply(batch, bodies, now);
+    applied := reins_apply_batch(batch, bodies, now);
     objections := applied.objections;
     COMMIT;
     IF objections = '[]' AND (applied.has_woken OR batch ? 'notices') THEN

@@ -206,7 +206,7 @@ class PostgresDatabase(Database):
                 stop.wait(_RELISTEN_SECONDS)  # The subscribers' own queries report the outage.
         # A pooler would hand the notices to whichever of its clients had the session at the time.
         statement = self.statements[_NEWS.get(channel, "last_position")]
-        news = partial(self._query, statement, {})
+        news = partial(self._read, statement, {})
         self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 
     def _relay(self, connection: Connection, channel: str, stop: threading.Event) -> None:

@@ -54,8 +54,8 @@ BEGIN
     WHERE seen = (
         SELECT originator_version FROM reins_events
         WHERE originator_id = run ORDER BY originator_version DESC LIMIT 1
-    ) AND NOT EXISTS (SELECT FROM reins_turns WHERE stream_id = run AND until > now)
-        AND NOT EXISTS (SELECT FROM reins_paused_queues WHERE queue = on_queue);
+    ) AND NOT EXISTS (SELECT FROM reins_stream_turns WHERE stream_id = run AND until > now)
+        AND NOT EXISTS (SELECT FROM reins_queue_pauses WHERE queue = on_queue);
     is_done := FOUND;
     IF is_done THEN
         UPDATE reins_runs SET updated_at = to_timestamp(at), transitions = steps, cost_units = spent,

@@ -20,7 +20,7 @@ def maintain(
     connection: Connection, routine: str, sections: dict[str, list[Row]], key: Key | None
 ) -> bool:
     document = to_json(sections, bytes_mode="hex").decode()
-    text = f"CALL reins_{routine}(CAST(:document AS jsonb), NULL)"
+    text = f"CALL reins_try_{routine}(CAST(:document AS jsonb), NULL)"
     return bool(connection.fetch(guarded(text, key), {"document": document})[0][0])
 
 

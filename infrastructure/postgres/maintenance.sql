@@ -17,7 +17,7 @@ CREATE OR REPLACE FUNCTION reins_put_trails(trails jsonb) RETURNS void LANGUAGE 
     INSERT INTO reins_trails
     SELECT * FROM jsonb_populate_recordset(NULL::reins_trails, trails) t
     WHERE coalesce((
-        SELECT notification_id > (SELECT position FROM reins_tally_position) FROM reins_events
+        SELECT notification_id > (SELECT position FROM reins_count_position) FROM reins_events
         WHERE originator_id = t.run_id AND originator_version = t.version + 1
     ), true)
     ON CONFLICT (run_id) DO UPDATE SET (
@@ -52,8 +52,8 @@ CREATE OR REPLACE FUNCTION reins_add_to_ledger(document jsonb) RETURNS void LANG
 $$;
 
 
-CREATE OR REPLACE FUNCTION reins_lock_tallies() RETURNS reins_tally_position LANGUAGE sql AS $$
-    INSERT INTO reins_tally_position AS p VALUES (1, 0, 0)
+CREATE OR REPLACE FUNCTION reins_lock_count() RETURNS reins_count_position LANGUAGE sql AS $$
+    INSERT INTO reins_count_position AS p VALUES (1, 0, 0)
     ON CONFLICT (id) DO UPDATE SET position = p.position RETURNING *
 $$;
 
@@ -85,13 +85,13 @@ $$;
 
 
 -- Count a stretch of the log, unless another follower has. What a crash loses is counted again.
-CREATE OR REPLACE PROCEDURE reins_tally(document jsonb, INOUT is_done boolean)
+CREATE OR REPLACE PROCEDURE reins_try_tally(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     SET LOCAL synchronous_commit = off;
-    is_done := (reins_lock_tallies()).position = (document #>> '{position,0,after}')::bigint;
+    is_done := (reins_lock_count()).position = (document #>> '{position,0,after}')::bigint;
     IF is_done THEN
-        UPDATE reins_tally_position SET position = (document #>> '{position,0,up_to}')::bigint;
+        UPDATE reins_count_position SET position = (document #>> '{position,0,up_to}')::bigint;
         PERFORM reins_add_tallies(document -> 'tallies'), reins_put_trails(document -> 'trails');
         PERFORM reins_add_to_ledger(document);
         INSERT INTO reins_run_tags
@@ -106,12 +106,12 @@ END $$;
 
 -- Add to sums what they were found to lack. Others may have added to them since, which does no
 -- harm, but the same correction must not be made twice.
-CREATE OR REPLACE PROCEDURE reins_correct(document jsonb, INOUT is_done boolean)
+CREATE OR REPLACE PROCEDURE reins_try_correct(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
-    is_done := (reins_lock_tallies()).corrections = (document #>> '{position,0,corrections}')::bigint;
+    is_done := (reins_lock_count()).corrections = (document #>> '{position,0,corrections}')::bigint;
     IF is_done THEN
-        UPDATE reins_tally_position SET corrections = corrections + 1;
+        UPDATE reins_count_position SET corrections = corrections + 1;
         PERFORM reins_add_tallies(document -> 'tallies');
         DELETE FROM reins_tallies t USING jsonb_to_recordset(document -> 'tallies')
             r(measure text, since float8, workflow text, step text, tenant text, label text)
@@ -148,10 +148,10 @@ END $$;
 
 -- Put right the rows of streams that are still at the versions that were replayed. Charges are put
 -- right only if the follower has not passed another event of their run since.
-CREATE OR REPLACE PROCEDURE reins_repair(document jsonb, INOUT is_done boolean)
+CREATE OR REPLACE PROCEDURE reins_try_repair(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM reins_lock_tallies();
+    PERFORM reins_lock_count();
     PERFORM reins_lock_log();
     is_done := NOT EXISTS (
         SELECT FROM jsonb_to_recordset(document -> 'streams') s(id uuid, version bigint)
@@ -162,7 +162,7 @@ BEGIN
     ) AND NOT EXISTS (
         SELECT FROM jsonb_to_recordset(document -> 'followed') f(id uuid, position bigint)
         JOIN reins_events ON originator_id = f.id AND notification_id > f.position
-        WHERE notification_id <= (SELECT position FROM reins_tally_position)
+        WHERE notification_id <= (SELECT position FROM reins_count_position)
     );
     IF is_done THEN
         DELETE FROM reins_charges c USING jsonb_to_recordset(
@@ -179,9 +179,9 @@ BEGIN
         ));
         DELETE FROM reins_work w USING jsonb_to_recordset(document -> 'stray_work') s(id uuid, slot text)
         WHERE w.stream_id = s.id AND w.slot = s.slot;
-        DELETE FROM reins_snapshots
+        DELETE FROM reins_stream_snapshots
         USING jsonb_to_recordset(document -> 'stray_snapshots') s(id uuid) WHERE originator_id = s.id;
-        DELETE FROM reins_paused_queues p
+        DELETE FROM reins_queue_pauses p
         USING jsonb_to_recordset(document -> 'stray_paused_queues') s(queue text) WHERE p.queue = s.queue;
         DELETE FROM reins_trails t
         USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid, version bigint)
@@ -217,7 +217,7 @@ BEGIN
         SELECT * FROM jsonb_to_recordset(document -> 'stopped_runs') s(run_id uuid, meter text)
         ON CONFLICT (run_id) DO UPDATE SET meter = excluded.meter;
         PERFORM reins_keep_places(document -> 'waiting_holds', document -> 'stray_waiting_holds');
-        INSERT INTO reins_paused_queues
+        INSERT INTO reins_queue_pauses
         SELECT * FROM jsonb_to_recordset(document -> 'paused_queues') q(queue text) ON CONFLICT DO NOTHING;
         PERFORM reins_put_trails(document -> 'trails');
 
@@ -235,7 +235,7 @@ END $$;
 -- The events are the bulk of it, and no commit touches them, so they go before the log is locked.
 -- Any that are there afterwards were added meanwhile; too few mean that another purge came first.
 -- With a position, damaged runs are among them. Writing those off counts as a correction.
-CREATE OR REPLACE PROCEDURE reins_purge(document jsonb, INOUT is_done boolean)
+CREATE OR REPLACE PROCEDURE reins_try_purge(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     ids uuid[];
@@ -243,9 +243,9 @@ DECLARE
     deleted bigint;
 BEGIN
     IF document ? 'position' THEN
-        is_done := (reins_lock_tallies()).corrections = (document #>> '{position,0,corrections}')::bigint;
+        is_done := (reins_lock_count()).corrections = (document #>> '{position,0,corrections}')::bigint;
         IF NOT is_done THEN RETURN; END IF;
-        UPDATE reins_tally_position SET corrections = corrections + 1;
+        UPDATE reins_count_position SET corrections = corrections + 1;
         DELETE FROM reins_trails t
         USING jsonb_to_recordset(document -> 'stray_trails') s(run_id uuid) WHERE t.run_id = s.run_id;
     END IF;
@@ -273,7 +273,7 @@ BEGIN
         )
         INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM told ON CONFLICT DO NOTHING;
     END IF;
-    DELETE FROM reins_snapshots WHERE originator_id = ANY (ids);
+    DELETE FROM reins_stream_snapshots WHERE originator_id = ANY (ids);
     DELETE FROM reins_runs WHERE id = ANY (ids);
     DELETE FROM reins_charges WHERE run_id = ANY (ids);
     DELETE FROM reins_tombstones WHERE id = ANY (ids);
@@ -283,7 +283,7 @@ BEGIN
     DELETE FROM reins_work WHERE stream_id = ANY (ids);
     DELETE FROM reins_waiting_holds WHERE run_id = ANY (ids);
     DELETE FROM reins_inbox WHERE stream_id = ANY (ids);
-    DELETE FROM reins_turns WHERE stream_id = ANY (ids);
+    DELETE FROM reins_stream_turns WHERE stream_id = ANY (ids);
     PERFORM reins_erase_chunks(ids);
     DELETE FROM reins_receipts WHERE run_id = ANY (ids);
     DELETE FROM reins_mailbox WHERE unread_by = ANY (ids);
@@ -299,7 +299,7 @@ END $$;
 
 -- Drop what belongs to no run, and no longer bears on any: a schedule's earlier ticks, starts that
 -- have left their rate's window, and meters that count nothing.
-CREATE OR REPLACE PROCEDURE reins_tidy(document jsonb, INOUT is_done boolean)
+CREATE OR REPLACE PROCEDURE reins_try_tidy(document jsonb, INOUT is_done boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM reins_events USING jsonb_to_recordset(document -> 'ticks') t(id uuid, version bigint)

@@ -13,7 +13,7 @@ _PARAMETER = re.compile(r"(?<!:):(\w+)")
 
 def is_routine(text: str) -> bool:
     """Only these are prepared. Another statement's plan could outlive its table's small size."""
-    return text.startswith("CALL ") or "FROM reins_load(" in text
+    return text.startswith("CALL ") or "FROM reins_load_streams(" in text
 
 
 class RoutineCall:

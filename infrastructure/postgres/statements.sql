@@ -20,7 +20,7 @@ CALL reins_commit(CAST(:batch AS jsonb), CAST(:bodies AS bytea), CAST(:subjects 
 
 -- name: is_read_only
 SELECT CAST(current_setting('transaction_read_only') AS boolean)
-    OR NOT has_table_privilege('reins_tally_position', 'UPDATE')
+    OR NOT has_table_privilege('reins_count_position', 'UPDATE')
 
 -- name: takes_writes
 -- It waits for whatever would keep every commit waiting.
@@ -52,10 +52,10 @@ CALL reins_mail(
 -- those, so it stops at the first gap above the position that was tallied on the primary.
 SELECT CASE WHEN pg_is_in_recovery() THEN (
     SELECT position FROM (
-        SELECT coalesce(max(position), 0) AS position FROM reins_tally_position
+        SELECT coalesce(max(position), 0) AS position FROM reins_count_position
         UNION ALL
         SELECT notification_id FROM reins_events
-        WHERE notification_id > (SELECT coalesce(max(position), 0) FROM reins_tally_position)
+        WHERE notification_id > (SELECT coalesce(max(position), 0) FROM reins_count_position)
     ) found
     WHERE (SELECT 1 FROM reins_events WHERE notification_id = position + 1) IS NULL
     ORDER BY position LIMIT 1
@@ -79,7 +79,7 @@ WITH taken AS (
     SELECT CAST(:key AS text), CAST(:id AS uuid) WHERE CAST(:key AS text) IS NOT NULL
     ON CONFLICT DO NOTHING RETURNING run_id
 ), posted AS (
-    INSERT INTO reins_inbox (stream_id, letter) SELECT CAST(:id AS uuid), CAST(:body AS bytea)
+    INSERT INTO reins_inbox (stream_id, letter, format) SELECT CAST(:id AS uuid), CAST(:body AS bytea), 2
     WHERE CAST(:key AS text) IS NULL OR EXISTS (SELECT FROM taken) RETURNING stream_id, number
 ), due AS (
     INSERT INTO reins_work
@@ -108,15 +108,15 @@ CALL reins_claim(CAST(:wanted AS jsonb), :now, :until, NULL)
 CALL reins_renew(:worker, :abilities, :slot, CAST(:run_ids AS jsonb), :now, :until)
 
 -- name: load
-SELECT * FROM reins_load(CAST(:after AS jsonb))
+SELECT * FROM reins_load_streams(CAST(:after AS jsonb))
 
 -- name: load_few
 SELECT id, version, topic, CASE WHEN octet_length(state) <= :most_bytes THEN state END
-FROM reins_load(CAST(:after AS jsonb)) LIMIT :most_rows
+FROM reins_load_streams(CAST(:after AS jsonb)) LIMIT :most_rows
 
 -- name: load_sizes
 SELECT id, count(*), coalesce(sum(octet_length(state)), 0)
-FROM reins_load(CAST(:after AS jsonb)) GROUP BY id
+FROM reins_load_streams(CAST(:after AS jsonb)) GROUP BY id
 
 -- name: runs_by_keys
 SELECT idempotency_key, CAST(run_id AS text) FROM reins_workflow_dispatch_keys

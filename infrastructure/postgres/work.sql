@@ -203,7 +203,7 @@ DECLARE
 BEGIN
     SELECT ARRAY(SELECT ctid FROM reins_work WHERE due_at IS NULL ORDER BY lane LIMIT 2),
         (SELECT due_at FROM reins_work WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
-        to_jsonb(ARRAY(SELECT queue FROM reins_paused_queues))
+        to_jsonb(ARRAY(SELECT queue FROM reins_queue_pauses))
     INTO ready, next_due_at, paused
     WHERE (SELECT meter FROM reins_waitlists ORDER BY meter LIMIT 1) IS NULL;
     IF NOT FOUND OR next_due_at <= now OR cardinality(ready) > 1 THEN
@@ -301,7 +301,7 @@ BEGIN
             ) w)
             SELECT jsonb_agg(jsonb_build_array(lane, priority, reins_whose(lane, priority, seat))) FROM ready
         ),
-        ARRAY(SELECT queue FROM reins_paused_queues),
+        ARRAY(SELECT queue FROM reins_queue_pauses),
         least(
             (SELECT due_at FROM reins_work WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
             (SELECT due_at FROM reins_waitlists WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1)
@@ -357,14 +357,14 @@ END $$;
 
 -- Each stream's events after a version. From version 0, its snapshot stands in for the early ones.
 -- A row of version -1 says that the inbox holds commands for the stream.
-CREATE OR REPLACE FUNCTION reins_load(after jsonb)
+CREATE OR REPLACE FUNCTION reins_load_streams(after jsonb)
 RETURNS TABLE (id text, version bigint, topic text, state bytea)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY
     SELECT a.key, found.* FROM jsonb_each_text(after) a
-    LEFT JOIN reins_snapshots s ON s.originator_id = a.key::uuid AND a.value = '0',
+    LEFT JOIN reins_stream_snapshots s ON s.originator_id = a.key::uuid AND a.value = '0',
     LATERAL (
         SELECT s.originator_version, s.topic, s.state WHERE s.originator_id IS NOT NULL
         UNION ALL

@@ -17,13 +17,13 @@ WHERE name IN (SELECT value FROM json_each(:drawn_meters))
 -- name: object.streams
 SELECT 'stream', :id
 WHERE :version <> (SELECT coalesce(max(originator_version), 0) FROM reins_events WHERE originator_id = :id)
-    OR (SELECT until > :now AND holder IS NOT :turn FROM reins_turns WHERE stream_id = :id)
+    OR (SELECT until > :now AND holder IS NOT :turn FROM reins_stream_turns WHERE stream_id = :id)
 
 -- name: object.keys
 SELECT 'key', :key FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key
 
 -- name: object.open_queues
-SELECT 'queue', queue FROM reins_paused_queues WHERE queue = :queue
+SELECT 'queue', queue FROM reins_queue_pauses WHERE queue = :queue
 
 -- name: object.draws
 SELECT CASE WHEN m.period_ends_at <= :now THEN 'period' ELSE 'meter' END, :meter
@@ -55,17 +55,17 @@ SELECT 'session', :id FROM reins_mailbox INDEXED BY reins_mailbox_in_order
 WHERE :must_be_empty AND session_id = :id AND unread_by IS NULL LIMIT 1 OFFSET :taken
 
 -- name: take_turn
-INSERT INTO reins_turns VALUES (:id, :turn, :turn_until)
+INSERT INTO reins_stream_turns VALUES (:id, :turn, :turn_until)
 ON CONFLICT (stream_id) DO UPDATE SET holder = :turn, until = :turn_until WHERE until <= :now
 
 -- name: apply.events
 INSERT INTO reins_events (originator_id, originator_version, topic, state) VALUES (?, ?, ?, ?)
 
 -- name: apply.snapshots
-INSERT OR REPLACE INTO reins_snapshots VALUES (?, ?, ?, ?)
+INSERT OR REPLACE INTO reins_stream_snapshots VALUES (?, ?, ?, ?)
 
 -- name: apply.ended_turns
-DELETE FROM reins_turns WHERE stream_id = :id
+DELETE FROM reins_stream_turns WHERE stream_id = :id
 
 -- name: apply.keys
 INSERT INTO reins_workflow_dispatch_keys VALUES (:key, :run_id)
@@ -238,10 +238,10 @@ DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now
 INSERT INTO reins_permits VALUES (:meter, :expires_at, :count)
 
 -- name: apply.paused_queues
-INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
+INSERT OR IGNORE INTO reins_queue_pauses VALUES (:queue)
 
 -- name: apply.resumed_queues
-DELETE FROM reins_paused_queues WHERE queue = :queue
+DELETE FROM reins_queue_pauses WHERE queue = :queue
 
 -- name: apply.discarded.close
 -- Until the last of these statements, 2 marks the attempts that this commit closes.

@@ -3,13 +3,13 @@
 -- A statement that objects and finds a row undoes the whole routine.
 
 -- name: tally+correct+purge.position.begin
-INSERT OR IGNORE INTO reins_tally_position (id, position, corrections) VALUES (1, 0, 0)
+INSERT OR IGNORE INTO reins_count_position (id, position, corrections) VALUES (1, 0, 0)
 
 -- name: tally.position.object
-SELECT 1 FROM reins_tally_position WHERE position <> :after
+SELECT 1 FROM reins_count_position WHERE position <> :after
 
 -- name: correct+purge.position.object
-SELECT 1 FROM reins_tally_position WHERE corrections <> :corrections
+SELECT 1 FROM reins_count_position WHERE corrections <> :corrections
 
 -- name: repair+purge.streams.object
 SELECT 1 WHERE :version <> (
@@ -18,13 +18,13 @@ SELECT 1 WHERE :version <> (
 
 -- name: repair.followed.object
 SELECT 1 FROM reins_events WHERE originator_id = :id
-    AND +notification_id BETWEEN :position + 1 AND (SELECT position FROM reins_tally_position)
+    AND +notification_id BETWEEN :position + 1 AND (SELECT position FROM reins_count_position)
 
 -- name: tally.position.move
-UPDATE reins_tally_position SET position = :up_to
+UPDATE reins_count_position SET position = :up_to
 
 -- name: correct+purge.position.count
-UPDATE reins_tally_position SET corrections = corrections + 1
+UPDATE reins_count_position SET corrections = corrections + 1
 
 -- name: tally+correct.tallies.add
 INSERT INTO reins_tallies VALUES (:measure, :since, :workflow, :step, :tenant, :label, :amount)
@@ -82,7 +82,7 @@ SELECT :run_id, :version, :started_workflows, :state_bytes, :max_transitions, :m
     :max_started_workflows, :max_state_bytes, :max_tree_cost_units, :max_tree_workflows, :trail
 WHERE NOT EXISTS (
     SELECT 1 FROM reins_events WHERE originator_id = :run_id AND originator_version = :version + 1
-        AND notification_id <= (SELECT position FROM reins_tally_position)
+        AND notification_id <= (SELECT position FROM reins_count_position)
 )
 
 -- name: correct.ceilings.put
@@ -139,7 +139,7 @@ INSERT OR REPLACE INTO reins_waiting_holds
 VALUES (:run_id, :number, :meter, :asked_at, :token, :amount, :own, :has_spent, :waits_for, :kept_free)
 
 -- name: repair.stray_snapshots.delete
-DELETE FROM reins_snapshots WHERE originator_id = :id
+DELETE FROM reins_stream_snapshots WHERE originator_id = :id
 
 -- name: repair.stray_stopped_runs.delete
 DELETE FROM reins_stopped_runs WHERE run_id = :run_id
@@ -148,10 +148,10 @@ DELETE FROM reins_stopped_runs WHERE run_id = :run_id
 INSERT OR REPLACE INTO reins_stopped_runs VALUES (:run_id, :meter)
 
 -- name: repair.stray_paused_queues.delete
-DELETE FROM reins_paused_queues WHERE queue = :queue
+DELETE FROM reins_queue_pauses WHERE queue = :queue
 
 -- name: repair.paused_queues.put
-INSERT OR IGNORE INTO reins_paused_queues VALUES (:queue)
+INSERT OR IGNORE INTO reins_queue_pauses VALUES (:queue)
 
 -- name: repair.stray_sessions.delete
 DELETE FROM reins_sessions WHERE id = :id AND run_id = :run_id
@@ -176,7 +176,7 @@ DELETE FROM reins_watches WHERE run_id = :id
 DELETE FROM reins_events WHERE originator_id = :id
 
 -- name: purge.streams.snapshots
-DELETE FROM reins_snapshots WHERE originator_id = :id
+DELETE FROM reins_stream_snapshots WHERE originator_id = :id
 
 -- name: purge.streams.runs
 DELETE FROM reins_runs WHERE id = :id
@@ -209,7 +209,7 @@ DELETE FROM reins_chunks WHERE run_id = :id
 DELETE FROM reins_emitters WHERE run_id = :id
 
 -- name: purge.streams.turns
-DELETE FROM reins_turns WHERE stream_id = :id
+DELETE FROM reins_stream_turns WHERE stream_id = :id
 
 -- name: purge.streams.receipts
 DELETE FROM reins_receipts WHERE run_id = :id

@@ -6,11 +6,11 @@ PRAGMA encoding
 
 -- name: load
 SELECT a.key, s.originator_version, s.topic, s.state
-FROM json_each(:after) a CROSS JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+FROM json_each(:after) a CROSS JOIN reins_stream_snapshots s ON s.originator_id = a.key AND a.value = 0
 UNION ALL
 SELECT a.key, e.originator_version, e.topic, e.state
 FROM json_each(:after) a
-LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+LEFT JOIN reins_stream_snapshots s ON s.originator_id = a.key AND a.value = 0
 CROSS JOIN reins_events e
     ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
 UNION ALL
@@ -19,11 +19,11 @@ WHERE EXISTS (SELECT 1 FROM reins_inbox WHERE stream_id = a.key)
 
 -- name: load_few
 SELECT a.key, s.originator_version, s.topic, CASE WHEN length(s.state) <= :most_bytes THEN s.state END
-FROM json_each(:after) a CROSS JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+FROM json_each(:after) a CROSS JOIN reins_stream_snapshots s ON s.originator_id = a.key AND a.value = 0
 UNION ALL
 SELECT a.key, e.originator_version, e.topic, CASE WHEN length(e.state) <= :most_bytes THEN e.state END
 FROM json_each(:after) a
-LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+LEFT JOIN reins_stream_snapshots s ON s.originator_id = a.key AND a.value = 0
 CROSS JOIN reins_events e
     ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
 LIMIT :most_rows
@@ -31,7 +31,7 @@ LIMIT :most_rows
 -- name: load_sizes
 SELECT a.key, count(e.topic), coalesce(max(length(s.state)), 0) + coalesce(sum(length(e.state)), 0)
 FROM json_each(:after) a
-LEFT JOIN reins_snapshots s ON s.originator_id = a.key AND a.value = 0
+LEFT JOIN reins_stream_snapshots s ON s.originator_id = a.key AND a.value = 0
 LEFT JOIN reins_events e
     ON e.originator_id = a.key AND e.originator_version > coalesce(s.originator_version, a.value)
 GROUP BY a.key
@@ -43,7 +43,8 @@ PRAGMA database_list
 PRAGMA incremental_vacuum(1)
 
 -- name: post
-INSERT INTO reins_inbox (stream_id, letter, idempotency_key, priority, seat) SELECT :id, :body, :key, :priority, :seat
+INSERT INTO reins_inbox (stream_id, letter, idempotency_key, priority, seat, format)
+SELECT :id, :body, :key, :priority, :seat, 2
 WHERE NOT EXISTS (SELECT 1 FROM reins_workflow_dispatch_keys WHERE idempotency_key = :key)
 RETURNING number
 

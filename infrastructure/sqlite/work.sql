@@ -81,7 +81,7 @@ SELECT (SELECT min(due_at) FROM reins_work WHERE due_at IS NOT NULL),
     (SELECT min(due_at) FROM reins_waitlists WHERE due_at IS NOT NULL),
     EXISTS (SELECT 1 FROM reins_waitlists WHERE looker IS NOT NULL),
     EXISTS (SELECT 1 FROM reins_work INDEXED BY reins_work_ready WHERE lane = '' AND due_at IS NULL),
-    (SELECT json_group_array(queue) FROM reins_paused_queues)
+    (SELECT json_group_array(queue) FROM reins_queue_pauses)
 
 -- name: contested
 SELECT meter, priority, seat FROM reins_waitlists WHERE seat IS NOT NULL ORDER BY seat LIMIT 64

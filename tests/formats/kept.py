@@ -7,51 +7,64 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
 
 SURFACE = Path(__file__).with_name("surface.txt")
-FOLDER = Path(__file__).with_name("release_0_1")
 
 _NOT_FOR_EVERY_SERVER = re.compile(r"^(\\\w+ \w+|SET transaction_timeout = 0;)$", re.MULTILINE)
 
 
-def write(name, data):
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / name).write_bytes(gzip.compress(data, mtime=0) if name.endswith(".gz") else data)
+class Release(NamedTuple):
+    """What one release has stored."""
+
+    folder: Path
+
+    def write(self, name, data):
+        self.folder.mkdir(exist_ok=True)
+        packed = gzip.compress(data, mtime=0) if name.endswith(".gz") else data
+        (self.folder / name).write_bytes(packed)
+
+    def read(self, name):
+        data = (self.folder / name).read_bytes()
+        return gzip.decompress(data) if name.endswith(".gz") else data
+
+    def read_json(self, name):
+        return json.loads(self.read(name))
+
+    def readings(self, url):
+        """What that release read from its database on this store."""
+        return self.read_json(f"{store_of(url)}.json")
+
+    def save_sqlite(self, name, url):
+        path = Path(url.removeprefix("sqlite:///"))
+        with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.execute("VACUUM")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.write(name, path.read_bytes())
+
+    def save_postgres(self, name, url, binaries):
+        options = ("--rows-per-insert=100", "--no-owner", "--no-privileges")
+        dump = subprocess.check_output([binaries / "pg_dump", *options, url], encoding="utf-8")
+        self.write(name, _NOT_FOR_EVERY_SERVER.sub("", dump).encode())
+
+    def restore(self, url, name=None):
+        if store_of(url) == "sqlite":
+            Path(url.removeprefix("sqlite:///")).write_bytes(self.read(name or "sqlite.db.gz"))
+            return
+        with psycopg.connect(url) as connection:
+            if connection.execute("SELECT to_regclass('reins_format')").fetchone()[0]:
+                connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+            connection.execute(self.read(name or "postgres.sql.gz"))
 
 
-def read(name):
-    data = (FOLDER / name).read_bytes()
-    return gzip.decompress(data) if name.endswith(".gz") else data
+FIRST = Release(Path(__file__).with_name("release_0_1"))
+SECOND = Release(Path(__file__).with_name("release_0_2"))
 
 
-def read_json(name):
-    return json.loads(read(name))
-
-
-def save_sqlite(name, url):
-    path = Path(url.removeprefix("sqlite:///"))
-    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.execute("VACUUM")
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    write(name, path.read_bytes())
-
-
-def save_postgres(name, url, binaries):
-    options = ("--rows-per-insert=100", "--no-owner", "--no-privileges")
-    dump = subprocess.check_output([binaries / "pg_dump", *options, url], encoding="utf-8")
-    write(name, _NOT_FOR_EVERY_SERVER.sub("", dump).encode())
-
-
-def restore(name, url):
-    if url.startswith("sqlite:///"):
-        Path(url.removeprefix("sqlite:///")).write_bytes(read(name))
-        return
-    with psycopg.connect(url) as connection:
-        if connection.execute("SELECT to_regclass('reins_format')").fetchone()[0]:
-            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-        connection.execute(read(name))
+def store_of(url):
+    return "sqlite" if url.startswith("sqlite") else "postgres"
 
 
 def facts(status):

@@ -16,7 +16,7 @@ COSTS = "SELECT coalesce(sum(cost_units), 0) FROM reins_costs"
 
 @pytest.fixture
 def app(url):
-    kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    kept.FIRST.restore(url)
     with Reins(url) as app:
         yield app
 
@@ -44,7 +44,7 @@ def test_a_query_gives_the_same_answers_without_upgrading(url):
         assert len(charged) == sum(app.count_workflows(shared_budget=name) for name in names) > 0
         return [*app.charges()], app.usage(["shared_budget", "step", "day"]), charged
 
-    kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    kept.FIRST.restore(url)
     execute(url, "DELETE FROM reins_inbox")  # A list would carry these out, which is a write.
     with connect(url) as reader:
         before = answers(reader)

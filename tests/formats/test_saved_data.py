@@ -1,16 +1,11 @@
 """What the first release stored is read as it was then, and its unfinished runs are finished."""
 
-import runpy
-import sys
-
 import pytest
 
 from reins import Reins, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.maintenance.rekeying import Rekeying
-from support.databases import scratch_database
-from support.sql import execute
 
 from . import kept
 from .saved_app import KEY, VALUES, define
@@ -54,25 +49,11 @@ ENDINGS = {
     "cancelled": ("cancelled", {}),
 }
 _ANSWERS = {"paid": {"amount": 5}, "b": 2, "go": {}}
-_SCHEMA = {
-    "sqlite": ["SELECT name, sql FROM sqlite_master"],
-    "postgres": [
-        """SELECT table_name, column_name, data_type, is_nullable, collation_name
-        FROM information_schema.columns WHERE table_schema = 'public'""",
-        "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'",
-        "SELECT pg_get_functiondef(oid) FROM pg_proc WHERE proname LIKE 'reins%'",
-    ],
-}
 
 
 @pytest.fixture
-def store(url):
-    return "sqlite" if url.startswith("sqlite") else "postgres"
-
-
-@pytest.fixture
-def restored(url, store):
-    kept.restore({"sqlite": "sqlite.db.gz", "postgres": "postgres.sql.gz"}[store], url)
+def restored(url):
+    kept.FIRST.restore(url)
 
 
 def finish(app):
@@ -119,8 +100,8 @@ def check_endings(app, made):
 
 
 @pytest.mark.usefixtures("restored")
-def test_a_saved_database_reads_as_it_did(app, store):
-    saved = kept.read_json(f"{store}.json")
+def test_a_saved_database_reads_as_it_did(app, url):
+    saved = kept.FIRST.readings(url)
 
     assert {run_id: kept.facts(app.workflow_status(run_id)) for run_id in saved} == saved
     assert all(app.replay(run_id).state == app.workflow_status(run_id).state for run_id in saved)
@@ -130,7 +111,8 @@ def test_a_saved_database_reads_as_it_did(app, store):
 def test_the_same_definitions_still_have_the_saved_hashes(sqlite_url):
     workflows = define(Reins(sqlite_url), is_repaired=True).workflows
     saved = {
-        run["workflow"]: run["definition_hash"] for run in kept.read_json("sqlite.json").values()
+        run["workflow"]: run["definition_hash"]
+        for run in kept.FIRST.read_json("sqlite.json").values()
     }
 
     assert {name: saved[name] for name in workflows} == {
@@ -152,28 +134,14 @@ def test_the_runs_in_a_saved_database_are_finished(app):
     assert app.shared_budget("tenant").cost_units == spent
 
 
-@pytest.mark.usefixtures("restored")
-def test_a_saved_database_comes_to_have_the_schema_of_a_new_one(app, url, store, request, tmp_path):
-    """If this fails, a table or a routine was changed with no migration."""
-
-    def schema(url):
-        with Reins(url) as opened:
-            opened.find_run("any")
-        return [set(execute(url, query)) for query in _SCHEMA[store]]
-
-    if store == "sqlite":
-        assert schema(url) == schema(f"sqlite:///{tmp_path}/new.db")
-        return
-    with scratch_database(request.getfixturevalue("postgres_server_url")) as new:
-        assert schema(url) == schema(new)
-
-
 def test_saved_exports_are_imported_and_finished(app):
-    made, saved = define(app, is_repaired=True), kept.read_json("sqlite.json")
+    made, saved = define(app, is_repaired=True), kept.FIRST.read_json("sqlite.json")
     app.set_shared_budget("tenant", 1000)
     app.register(made.workflows["simple"])
 
-    assert [app.import_run(document) for document in kept.read_json("exports.json.gz")] == [*saved]
+    assert [app.import_run(document) for document in kept.FIRST.read_json("exports.json.gz")] == [
+        *saved
+    ]
     for run_id, facts in saved.items():
         read = kept.facts(app.replay(run_id, at=facts["events"]))
         own = {name: value for name, value in facts["budget"].items() if name[:5] != "tree_"}
@@ -185,7 +153,7 @@ def test_saved_exports_are_imported_and_finished(app):
 
 @pytest.mark.parametrize("key", [KEY, "A" * 43 + "="], ids=["its own", "rotated"])
 def test_a_saved_encrypted_database_is_opened_with_its_key(sqlite_url, key):
-    kept.restore("encrypted.db.gz", sqlite_url)
+    kept.FIRST.restore(sqlite_url, "encrypted.db.gz")
     if key != KEY:
         with Reins(sqlite_url, encryption_key=[key, KEY]) as app:
             Rekeying(runtime_of(app).database, progress=id).run(on_waiting=list)
@@ -194,13 +162,3 @@ def test_a_saved_encrypted_database_is_opened_with_its_key(sqlite_url, key):
         Worker(app).run_until_idle()
 
         assert app.result(app.find_run("encrypted")) == VALUES | {"notes": [_NOTE], "done": True}
-
-
-def test_the_saved_data_is_not_made_again_by_accident(monkeypatch, tmp_path):
-    monkeypatch.setattr(kept, "FOLDER", tmp_path)
-    monkeypatch.setattr(sys, "argv", ["formats", "data"])
-
-    with pytest.raises(SystemExit, match="--overwrite"):
-        runpy.run_module("formats")
-
-    assert not [*tmp_path.iterdir()]

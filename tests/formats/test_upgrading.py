@@ -8,7 +8,6 @@ from importlib.resources import files
 import pytest
 
 from reins import Reins, Worker
-from reins.application.reins import runtime_of
 from reins.infrastructure.database import migrations
 from reins.interfaces.cli import main
 from support.databases import scratch_database
@@ -22,12 +21,33 @@ RELEASED = {
     "sqlite/migrations/0001_initial.sql": "ae75f94df7774fc8",
     "database/views.sql": "6913b72bf6277316",
 }
+_SCHEMA = {
+    "sqlite": ["SELECT name, sql FROM sqlite_master"],
+    "postgres": [
+        """SELECT table_name, column_name, data_type, is_nullable, collation_name
+        FROM information_schema.columns WHERE table_schema = 'public'""",
+        "SELECT indexname, indexdef FROM pg_indexes WHERE schemaname = 'public'",
+        "SELECT proname, pg_get_functiondef(oid) FROM pg_proc WHERE proname LIKE 'reins%'",
+    ],
+}
+_VIEWS = {"reins_snapshots", "reins_turns", "reins_paused_queues", "reins_tally_position"}
+_ROUTINES = "commit apply step dispatch claim take load lock_tallies tally correct repair purge"
+_FENCE = {
+    "sqlite": {
+        *(*_VIEWS, "reins_refusal"),
+        *("reins_refuse_counts", "reins_refuse_purges", "reins_refuse_commands"),
+    },
+    "postgres": {
+        *(*_VIEWS, "reins_refuse", "reins_refuse_routines"),
+        *(f"reins_{name}" for name in _ROUTINES.split()),
+    },
+}
 _PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
 
 
 @pytest.fixture
 def old(url):
-    kept.restore("sqlite.db.gz" if url.startswith("sqlite") else "postgres.sql.gz", url)
+    kept.FIRST.restore(url)
     return url
 
 
@@ -40,6 +60,12 @@ def own_url(postgres_server_url):
 
 def stored_format(url):
     return execute(url, "SELECT version FROM reins_format")
+
+
+def schema(url):
+    with Reins(url) as opened:
+        opened.find_run("any")
+    return {row for query in _SCHEMA[kept.store_of(url)] for row in execute(url, query)}
 
 
 def command(*arguments):
@@ -80,7 +106,7 @@ def test_every_table_has_a_primary_key_so_that_all_can_be_published(own_url):
 
 
 def test_a_published_database_is_upgraded_and_keeps_its_rate_limits(own_url):
-    kept.restore("postgres.sql.gz", own_url)
+    kept.FIRST.restore(own_url)
     alike = "('m', 9e9, 1), ('m', 9e9, 2), ('m', 8e9, 1)"
     execute(own_url, f"INSERT INTO reins_permits VALUES {alike}")
     execute(own_url, _PUBLISH)
@@ -121,9 +147,14 @@ def test_a_command_upgrades_only_in_order_to_write(old, tmp_path, monkeypatch, c
     assert stored_format(old) == [(NEWEST,)]
 
 
-def test_a_first_release_process_that_is_still_connected_cannot_purge(postgres_server_url):
-    with scratch_database(postgres_server_url) as url, Reins(url) as app:
-        run_id = app.workflow("w").wait_for_signal("go").dispatch()
-        as_it_asks = {"streams": [{"id": run_id, "version": 1}]}
-        assert not runtime_of(app).database.maintain("purge", as_it_asks)
-        assert app.workflow_status(run_id).status == "waiting_for_signal"
+def test_an_upgraded_database_has_the_schema_of_a_new_one_and_a_fence(old, request, tmp_path):
+    """If this fails, a table or a routine was changed with no migration."""
+    if old.startswith("sqlite"):
+        new = schema(f"sqlite:///{tmp_path}/new.db")
+    else:
+        new = schema(request.getfixturevalue("own_url"))
+
+    upgraded = schema(old)
+
+    assert new <= upgraded
+    assert {row[0] for row in upgraded - new} == _FENCE[kept.store_of(old)]

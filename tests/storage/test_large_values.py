@@ -150,7 +150,7 @@ def test_a_large_state_is_not_copied_for_each_item(app):
 @pytest.mark.parametrize("store", ["sqlite_url", "postgres_url"])
 def test_storage_about_doubles_when_the_turns_of_a_growing_list_double(request, store):
     def stored_bytes():
-        tables = "reins_events", "reins_snapshots"
+        tables = "reins_events", "reins_stream_snapshots"
         return sum(execute(url, f"SELECT sum(length(state)) FROM {t}")[0][0] or 0 for t in tables)
 
     def turn(state):

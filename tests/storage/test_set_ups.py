@@ -132,7 +132,7 @@ def test_each_schema_has_runs_of_its_own(postgres_url):
 
 @pytest.mark.usefixtures("second_schema")
 def test_an_upgrade_stays_in_the_schema_that_has_the_tables(postgres_url):
-    kept.restore("postgres.sql.gz", postgres_url)
+    kept.FIRST.restore(postgres_url)
     with Reins(with_settings(postgres_url, search_path="jobs,public")) as app:
         app.pause_queue("mail")
 
@@ -149,7 +149,7 @@ def test_a_role_without_create_works_once_the_owner_has_connected(postgres_url, 
 
 
 def test_a_role_that_cannot_upgrade_still_reads(postgres_url, role):
-    kept.restore("postgres.sql.gz", postgres_url)
+    kept.FIRST.restore(postgres_url)
 
     reads_but_cannot_write(with_settings(postgres_url, role=role), "cannot upgrade.*Connect once")
 
@@ -157,7 +157,7 @@ def test_a_role_that_cannot_upgrade_still_reads(postgres_url, role):
 def test_a_read_only_copy_of_an_old_database_still_reads(url, monkeypatch):
     monkeypatch.setattr("reins.infrastructure.database.base._PATIENCE_SECONDS", 0)
     is_file = url.startswith("sqlite")
-    kept.restore("sqlite.db.gz" if is_file else "postgres.sql.gz", url)
+    kept.FIRST.restore(url)
     copy = f"{url}?mode=ro" if is_file else with_settings(url, default_transaction_read_only="on")
 
     reads_but_cannot_write(copy, "read-?only")

@@ -63,7 +63,7 @@ def test_a_snapshot_changes_no_value(app, url):
     run_id = flow.dispatch({"kept": KEPT, "ballast": "y" * 40_000})
     app.signal(run_id, "c", KEPT)
     app.signal(run_id, "a", {"ballast": "x" * 200_000})
-    assert execute(url, "SELECT count(*) FROM reins_snapshots") == [(1,)]
+    assert execute(url, "SELECT count(*) FROM reins_stream_snapshots") == [(1,)]
     with Reins(url) as restarted:
         assert repr(restarted.workflow_status(run_id)) == repr(restarted.replay(run_id))
         restarted.signal(run_id, "b")

@@ -1,3 +1,38 @@
+-- Processes of the first release may still be at work, and they lock these tables in several
+-- orders. So all are taken at once, or else let go for a moment. A wait that is longer than
+-- `deadlock_timeout` also makes autovacuum give way.
+DO $$
+DECLARE
+    usual text := current_setting('lock_timeout');
+    patience interval := coalesce(CAST(nullif(usual, '0') AS interval), '60 s');
+    give_up_at timestamptz := clock_timestamp() + patience;
+    milliseconds int := 25;
+BEGIN
+    LOOP
+        BEGIN
+            PERFORM set_config('lock_timeout', CAST(milliseconds AS text), true);
+            LOCK TABLE reins_runs, reins_turns, reins_paused_queues, reins_snapshots, reins_work, reins_inbox,
+                reins_meters, reins_permits, reins_watches, reins_tally_position, reins_format;
+            EXIT;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            IF clock_timestamp() > give_up_at THEN
+                RAISE 'its tables must be upgraded, and other transactions kept using them for % s. Nothing was changed. Stop the processes of the older release, let any backup or open transaction end, and try again.',
+                    CAST(extract(epoch FROM patience) AS float8);
+            END IF;
+            PERFORM pg_sleep(milliseconds / 4000.0);
+            milliseconds := least(2 * milliseconds, 3200);
+        END;
+    END LOOP;
+    PERFORM set_config('lock_timeout', usual, true);
+END $$;
+
+-- These names go to the views in `fence.sql`. A command's `format` is null if the first release sent it.
+ALTER TABLE reins_snapshots RENAME TO reins_stream_snapshots;
+ALTER TABLE reins_turns RENAME TO reins_stream_turns;
+ALTER TABLE reins_paused_queues RENAME TO reins_queue_pauses;
+ALTER TABLE reins_tally_position RENAME TO reins_count_position;
+ALTER TABLE reins_inbox ADD COLUMN format smallint;
+
 -- A table in a publication, as change capture makes them, refuses updates and deletes unless it has
 -- a primary key. No column is added, so a subscriber's copies of these tables still fit.
 ALTER TABLE reins_format ADD PRIMARY KEY (version);
@@ -12,10 +47,6 @@ WITH merged AS (
 INSERT INTO reins_permits SELECT meter, expires_at, sum(count) FROM merged GROUP BY meter, expires_at;
 ALTER TABLE reins_permits ADD PRIMARY KEY (meter, expires_at), REPLICA IDENTITY DEFAULT;
 DROP INDEX reins_permits_by_meter;
-
--- The routines that commit take other arguments now. A process of the first release that calls one
--- fails, connects again, and is told that the format is newer than it knows.
-DROP ROUTINE IF EXISTS reins_commit, reins_apply, reins_step, reins_dispatch;
 
 -- Whose each run is. A run with no tenant has no entry in the index.
 ALTER TABLE reins_runs ADD COLUMN tenant text COLLATE "C";
@@ -73,8 +104,8 @@ CREATE TABLE reins_tombstones (
 CREATE INDEX reins_tombstones_by_run ON reins_tombstones (highest);
 
 -- The follower starts again, for the ledger's sake. The tallies have the events up to `recount_end`.
-ALTER TABLE reins_tally_position ADD COLUMN recount_end bigint NOT NULL DEFAULT 0;
-UPDATE reins_tally_position SET recount_end = position, position = 0;
+ALTER TABLE reins_count_position ADD COLUMN recount_end bigint NOT NULL DEFAULT 0;
+UPDATE reins_count_position SET recount_end = position, position = 0;
 
 -- Shared budgets: `ceiling` includes `topped_up`, and `template` names the row that this one follows.
 ALTER TABLE reins_meters ADD warn_at float8, ADD topped_up bigint NOT NULL DEFAULT 0, ADD template text;
@@ -217,4 +248,3 @@ CREATE TABLE reins_rotations (
     seat bigint NOT NULL,
     PRIMARY KEY (owner, lane, priority)
 ) WITH (fillfactor = 50);
-DROP ROUTINE IF EXISTS reins_claim, reins_take;

@@ -1,5 +1,15 @@
 -- PostgreSQL's `reins_format` and `reins_permits` gain primary keys. Here, their rowids are that.
 
+-- These names go to the views in `fence.sql`. A command's `format` is null if the first release sent it.
+-- Without the pragma, a faulty view among the user's own would stop the renaming.
+PRAGMA legacy_alter_table = ON;
+ALTER TABLE reins_snapshots RENAME TO reins_stream_snapshots;
+ALTER TABLE reins_turns RENAME TO reins_stream_turns;
+ALTER TABLE reins_paused_queues RENAME TO reins_queue_pauses;
+ALTER TABLE reins_tally_position RENAME TO reins_count_position;
+PRAGMA legacy_alter_table = OFF;
+ALTER TABLE reins_inbox ADD COLUMN format INTEGER;
+
 -- Whose each run is. A run with no tenant has no entry in the index.
 ALTER TABLE reins_runs ADD COLUMN tenant TEXT;
 CREATE INDEX reins_runs_by_tenant ON reins_runs (tenant, id) WHERE tenant IS NOT NULL;
@@ -45,8 +55,8 @@ CREATE TABLE reins_accounts (
 CREATE TABLE reins_tombstones (id TEXT, lowest TEXT, highest TEXT, PRIMARY KEY (id, lowest, highest));
 CREATE INDEX reins_tombstones_by_run ON reins_tombstones (highest);
 
-ALTER TABLE reins_tally_position ADD COLUMN recount_end INTEGER NOT NULL DEFAULT 0;
-UPDATE reins_tally_position SET recount_end = position, position = 0;
+ALTER TABLE reins_count_position ADD COLUMN recount_end INTEGER NOT NULL DEFAULT 0;
+UPDATE reins_count_position SET recount_end = position, position = 0;
 
 -- Shared budgets: `ceiling` includes `topped_up`, and `template` names the row that this one follows.
 ALTER TABLE reins_meters ADD warn_at REAL;

@@ -84,7 +84,7 @@ def test_a_purge_removes_charges_and_leaves_the_sums_through_a_rebuild(app, url,
     before, listed = answers(), list(app.charges(run_id=kept))
     app.purge(gone)
     assert (answers(), list(app.charges())) == (before, listed)
-    for tables in (LEDGER, (*LEDGER, "reins_tally_position", "reins_tallies", "reins_trails")):
+    for tables in (LEDGER, (*LEDGER, "reins_count_position", "reins_tallies", "reins_trails")):
         for table in tables:
             execute(url, f"DELETE FROM {table}")
         assert rebuilding.rebuild(runtime_of(app).store).left == 0

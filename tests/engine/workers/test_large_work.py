@@ -269,7 +269,7 @@ def test_the_large_values_of_an_async_handler_stay_off_the_event_loop(app, run):
 def test_large_results_are_not_stored_again_in_a_snapshot(app, url, run):
     @app.step
     def say(item):
-        assert execute(url, "SELECT count(*) FROM reins_snapshots") == [(0,)]
+        assert execute(url, "SELECT count(*) FROM reins_stream_snapshots") == [(0,)]
         return LARGE
 
     flow = app.workflow("w").for_each("items", say, "texts", concurrency=1, max_attempts=1)

@@ -118,7 +118,7 @@ def test_a_function_whose_state_is_too_large_fails_and_keeps_its_results(
 
 
 def test_a_snapshot_that_times_out_is_left_out(app, url, run):
-    on_write(url, "nextval('times') > 0", TIME_OUT, "reins_snapshots")
+    on_write(url, "nextval('times') > 0", TIME_OUT, "reins_stream_snapshots")
     say = app.step(lambda ctx: {"text": ctx.step * 20_000}, name="say")
     flow = app.workflow("w")
     for name in "abcde":
@@ -169,8 +169,8 @@ def test_a_run_that_cannot_be_read_in_time_waits_by_itself(app, url, noop, caplo
     slow, other = (app.workflow("w").then(noop).dispatch({"text": LARGE}) for _ in range(2))
     execute(
         url,
-        f"""ALTER FUNCTION reins_load RENAME TO load_at_once;
-        CREATE FUNCTION reins_load(after jsonb)
+        f"""ALTER FUNCTION reins_load_streams RENAME TO load_at_once;
+        CREATE FUNCTION reins_load_streams(after jsonb)
         RETURNS TABLE (id text, version bigint, topic text, state bytea) LANGUAGE plpgsql AS $$
         BEGIN
             IF after ? '{slow}' AND to_regclass('mended') IS NULL THEN {TIME_OUT}; END IF;

@@ -107,7 +107,7 @@ def test_nested_models_load_alike_with_and_without_a_snapshot(app, url, monkeypa
 
     run_id = app.workflow("w").wait_for_signal("go").then(read).dispatch(order)
     app.signal(run_id, "go")
-    assert execute(url, "SELECT count(*) FROM reins_snapshots") == [(snapshots,)]
+    assert execute(url, "SELECT count(*) FROM reins_stream_snapshots") == [(snapshots,)]
     Worker(app).run_until_idle()
     assert repr(seen) == repr([order])
 

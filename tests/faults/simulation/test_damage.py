@@ -99,7 +99,7 @@ def test_a_damaged_snapshot_is_passed_over(app, url, order, monkeypatch):
     monkeypatch.setattr(snapshots, "_LEAST_WEIGHT_BETWEEN", 0)
     monkeypatch.setattr(snapshots, "_BYTES_PER_STEP", 0)
     run_id = paid(app, order, "100 EUR")
-    damage(url, "reins_snapshots", "state", "true", b"100 EUR", b"900 EUR")
+    damage(url, "reins_stream_snapshots", "state", "true", b"100 EUR", b"900 EUR")
 
     Worker(app).run_until_idle()
 

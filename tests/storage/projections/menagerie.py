@@ -10,7 +10,7 @@ from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.statistics import counting
 from support.sql import execute
 
-KEPT_BY_WORKERS = ("reins_workers", "reins_turns", "reins_waitlists", "reins_rotations")
+KEPT_BY_WORKERS = ("reins_workers", "reins_stream_turns", "reins_waitlists", "reins_rotations")
 KEPT_BY_SENDERS = ("reins_inbox", "reins_mailbox", "reins_reserved_runs")
 KEPT_BY_HANDLERS = ("reins_chunks", "reins_emitters", "reins_chunk_locks")
 NOT_PROJECTIONS = (

@@ -53,7 +53,7 @@ def leave_secrets_everywhere(app, url):
         posted = flow.dispatch({"name": SECRET}, connection=connection)
         app.signal(run_id, "other", SECRET, connection=connection)
         connection.commit()
-    for table in ("reins_snapshots", "reins_inbox", "reins_trails"):
+    for table in ("reins_stream_snapshots", "reins_inbox", "reins_trails"):
         assert execute(url, f"SELECT 1 FROM {table}"), table
     return run_id, posted
 

@@ -99,7 +99,7 @@ def test_every_table_levels_off_and_the_sums_stay(app, url, paid, sandbox):
     assert grown <= BY_TIME | {"reins_terms", "reins_accounts"}  # Each tenant has an account.
     assert sums(app)[1] == 7 * 2 * 7
     assert verify(runtime_of(app).store) == []
-    for name in (*BY_TIME, "reins_tombstones", "reins_meters", "reins_tally_position"):
+    for name in (*BY_TIME, "reins_tombstones", "reins_meters", "reins_count_position"):
         execute(url, f"DELETE FROM {name}")
     assert not rebuilding.rebuild(runtime_of(app).store).left
     assert sums(app) == before

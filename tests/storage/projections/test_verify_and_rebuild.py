@@ -33,10 +33,13 @@ FAULTS = [
     ("reins_work", "UPDATE reins_work SET lane = '' WHERE stream_id = '{queued}'"),
     ("reins_work", "INSERT INTO reins_work VALUES ('{nobody}', 0, NULL, 0, '', '', 0, 1, NULL, 0)"),
     ("reins_watches", "DELETE FROM reins_watches"),
-    ("reins_paused_queues", "UPDATE reins_paused_queues SET queue = 'other'"),
+    ("reins_queue_pauses", "UPDATE reins_queue_pauses SET queue = 'other'"),
     ("reins_meters", "UPDATE reins_meters SET spent = 0 WHERE name = 'shared_budget:acme'"),
     ("reins_meters", "UPDATE reins_meters SET held = 5, ceiling = 7"),
-    ("reins_snapshots", "UPDATE reins_snapshots SET originator_version = originator_version - 1"),
+    (
+        "reins_stream_snapshots",
+        "UPDATE reins_stream_snapshots SET originator_version = originator_version - 1",
+    ),
     ("reins_tallies", "UPDATE reins_tallies SET amount = amount + 1 WHERE measure = 'cost'"),
     ("reins_tallies", "UPDATE reins_tallies SET label = 'x' WHERE measure = 'stops'"),
     ("reins_trails", "UPDATE reins_trails SET max_cost_units = 1"),
@@ -73,7 +76,7 @@ def test_runs_go_on_after_every_table_was_emptied_and_rebuilt(app, url, sandbox,
     empty = {table for table, rows in contents(url, tables).items() if not rows}
     assert empty == {"reins_waiting_holds"}, "Only a live handler can put rows there."
     # Work is queued afresh, snapshots are taken when next needed, and an unused meter needs no row.
-    unlike = {"reins_work", "reins_snapshots", "reins_meters", "reins_tally_position"}
+    unlike = {"reins_work", "reins_stream_snapshots", "reins_meters", "reins_count_position"}
     before, budget = contents(url, {*tables, *VIEWS} - unlike), app.shared_budget("acme")
     for table in tables:
         execute(url, f"DELETE FROM {table}")
