@@ -35,11 +35,13 @@ _RUNS_AT_ONCE = 500
 
 
 class Inbox:
-    def __init__(self, store: Store, catalog: Catalog, registry: Registry) -> None:
+    def __init__(
+        self, store: Store, catalog: Catalog, registry: Registry, delivery: Delivery
+    ) -> None:
         self._store = store
         self._catalog = catalog
         self._registry = registry
-        self._delivery = Delivery(store, catalog, registry)
+        self._delivery = delivery
 
     def load(self, run_id: str, known: Tracked | None = None) -> Tracked:
         """The run, with every command that has been committed for it."""

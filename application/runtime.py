@@ -81,7 +81,7 @@ class Runtime:
         self.catalog = Catalog(store, self.registry)
         self.followers = Followers(store)
         self.delivery = Delivery(store, self.catalog, self.registry)
-        self.inbox = Inbox(store, self.catalog, self.registry)
+        self.inbox = Inbox(store, self.catalog, self.registry, self.delivery)
 
     def cost_unit(self) -> CostUnit:
         return self.store.cost_unit()

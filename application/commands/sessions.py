@@ -4,7 +4,6 @@ import copy
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple, Self
 
 from ...domain import arguments
@@ -17,15 +16,13 @@ from ...domain.run.session_tie import session_id
 from ...domain.scheduling import mail as mail_rules
 from ...domain.values.receipts import Receipt, ReceiptId
 from ...infrastructure.event_log.reader import LogReader
-from ...infrastructure.inbox import inbox_commands, mailbox
-from ...infrastructure.inbox.inbox_commands import InboxMail, InboxReferral
-from ...infrastructure.projections import session_table
+from ...infrastructure.inbox import mailbox
 from ..options import RunOptions
 from ..registry import signal_models
 from ..registry.blueprint import Blueprint
 from ..registry.catalog import Entry
 from ..runtime import Runtime
-from ..sessions import delivery, starting
+from ..sessions import posting, starting
 from . import controlling, dispatching
 
 
@@ -78,12 +75,6 @@ def signal_run(runtime: Runtime, log: LogReader | None, run: Run, sent: Sent) ->
     return _send(runtime, log, run.progress.session.id, mail, [])
 
 
-def unstarted(log: LogReader, run_id: str) -> Dispatched | None:
-    """The first event of a session's run that is still to come out of the inbox."""
-    _, command = inbox_commands.oldest(log.reader, [run_id]).get(run_id, (0, None))
-    return _first_start(log, command.session_id) if isinstance(command, InboxReferral) else None
-
-
 def signal_unstarted(runtime: Runtime, log: LogReader, first: Dispatched, sent: Sent) -> Receipt:
     now = runtime.clock.now()
     mail = sent.as_mail(now, first.originator_id, starting.renewed(first, now))
@@ -107,41 +98,12 @@ def _send(
     runtime: Runtime, log: LogReader | None, addressee: str, mail: Mail, unrecorded: list[Entry]
 ) -> Receipt:
     if log:
-        given_to = _post(runtime, log, addressee, mail, unrecorded)
+        given_to = posting.post(
+            runtime.delivery, runtime.database, log, addressee, mail, unrecorded
+        )
     else:
         given_to = runtime.delivery.send(addressee, mail)
     return ReceiptId(addressee, mail.token).given_to(given_to)
-
-
-def _post(
-    runtime: Runtime, log: LogReader, addressee: str, mail: Mail, unrecorded: list[Entry]
-) -> str:
-    """Leave it in the inbox, through the caller's own connection. Returns whom it is given to."""
-    found = mailbox.address(log.reader, addressee, mail.token, mail.name)
-    if found.given_to:
-        return found.given_to
-    runtime.delivery.check(log, found, mail)
-    proposed, database = starting.new_run_id(mail.sent_at), runtime.database
-    if found.holder:
-        given_to = found.holder.run_id
-    else:
-        ahead = _first_start(log, addressee) if found.has_commands else None
-        given_to = mailbox.reserve(database, log.reader, addressee, proposed, keeps=bool(ahead))
-        if ahead:
-            delivery.require_terms(session_table.terms_of(ahead), given_to, mail)
-    # The run may have ended by the time that this is read, so it needs a start of its own.
-    start = mail.start or starting.renewed(starting.first_event(log, given_to), mail.sent_at)
-    mail = mail.model_copy(update={"given_to": given_to, "start": start})
-    post = partial(inbox_commands.post, log.reader)
-    post(addressee, InboxMail(kind="mail", mail=mail, definitions=tuple(unrecorded)))
-    if given_to == proposed or not found.has_commands:
-        post(given_to, InboxReferral(kind="referral", session_id=addressee))
-    return given_to
-
-
-def _first_start(log: LogReader, addressee: str) -> Dispatched | None:
-    _, command = inbox_commands.oldest(log.reader, [addressee]).get(addressee, (0, None))
-    return command.mail.start if isinstance(command, InboxMail) else None
 
 
 def _check_payload(runtime: Runtime, definition: Definition, sent: Sent) -> None:

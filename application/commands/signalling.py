@@ -14,6 +14,7 @@ from ..builder import steps
 from ..history.run_history import require_event
 from ..registry import signal_models
 from ..runtime import Runtime
+from ..sessions import posting
 from . import sessions
 from .sessions import Sent, Session
 
@@ -90,7 +91,7 @@ def _post_signal(
         raise not_found(run_id)
     if tracked and mail.is_reached_by_mail(tracked.run):
         return sessions.signal_run(runtime, log, tracked.run, _sent(name, payload, key))
-    if not tracked and (start := sessions.unstarted(log, run_id)):
+    if not tracked and (start := posting.unstarted(log, run_id)):
         return sessions.signal_unstarted(runtime, log, start, _sent(name, payload, key))
     if tracked and signals.is_repeat(tracked.run, key):
         return receipt

@@ -54,12 +54,12 @@ class ChunkStream:
 
     def batches(self, reader: Reader) -> Generator[Iterable[Chunk], None, None]:
         """The chunks in the groups that they are read in, for a consumer that flushes."""
-        mailbox: SimpleQueue[Batch] = SimpleQueue()
+        sink: SimpleQueue[Batch] = SimpleQueue()
         batch = Batch()
         try:
             while not batch.is_last:
-                self._followers.ask(reader, mailbox)
-                yield _chunks_of(batch := mailbox.get())
+                self._followers.ask(reader, sink)
+                yield _chunks_of(batch := sink.get())
         finally:
             self._followers.leave(reader)
         if reader.focus.error:
@@ -69,8 +69,8 @@ class ChunkStream:
         loop, batch = asyncio.get_running_loop(), Batch()
         try:
             while not batch.is_last:
-                self._followers.ask(reader, mailbox := loop.create_future())
-                yield _chunks_of(batch := await mailbox)
+                self._followers.ask(reader, sink := loop.create_future())
+                yield _chunks_of(batch := await sink)
         finally:
             self._followers.leave(reader)
         if reader.focus.error:

@@ -24,7 +24,7 @@ from ..runtime import Runtime
 from .waiting import Wait
 
 
-class Delivery(NamedTuple):
+class MessageStatus(NamedTuple):
     """A message's steps are those numbered above `after_step` and, once it is set, `last_step`."""
 
     run_id: str
@@ -63,12 +63,12 @@ class ReceiptWatch:
         """On the channel `ENDED`: those that may mean a reply, or that none will come."""
         return self.id.addressee, self.id.token
 
-    def look(self) -> Delivery:
-        while (delivery := self._look()) is None:
+    def look(self) -> MessageStatus:
+        while (status := self._look()) is None:
             pass
-        return delivery
+        return status
 
-    def _look(self) -> Delivery | None:
+    def _look(self) -> MessageStatus | None:
         """None if things moved on between two reads."""
         database = self._runtime.database
         if database.is_old():  # Whoever gives out a receipt has upgraded it.
@@ -85,28 +85,28 @@ class ReceiptWatch:
         run = self._load(found["run"])
         return self._plain(run) if run else None
 
-    def _closed(self, message: _Whereabouts) -> Delivery:
+    def _closed(self, message: _Whereabouts) -> MessageStatus:
         run_id, after = message.run_id, message.after_visit
         event = mapper.to_event(run_id, *message[-3:])  # type: ignore[arg-type]
         match event:
             case Replied():
-                return Delivery(run_id, after, event.last_visit, event.value)
+                return MessageStatus(run_id, after, event.last_visit, event.value)
             case StartedOver():
                 error = self._no_reply(f"run {run_id} started over without answering it.")
-                return Delivery(run_id, after, event.last_visit, error=error)
+                return MessageStatus(run_id, after, event.last_visit, error=error)
             case SignalTaken():
-                return Delivery(run_id, after, after, error=self._not_received(run_id))
-        return Delivery(run_id, error=self._refused(event))
+                return MessageStatus(run_id, after, after, error=self._not_received(run_id))
+        return MessageStatus(run_id, error=self._refused(event))
 
-    def _open(self, message: _Whereabouts) -> Delivery | None:
+    def _open(self, message: _Whereabouts) -> MessageStatus | None:
         is_taken = message.after_visit is not None
-        delivery = Delivery(message.run_id, message.after_visit)
+        status = MessageStatus(message.run_id, message.after_visit)
         if not (message.status and Status(message.status).has_ended):
-            return delivery
+            return status
         run = self._load(message)
-        return delivery._replace(error=self._ended(run, is_taken=is_taken)) if run else None
+        return status._replace(error=self._ended(run, is_taken=is_taken)) if run else None
 
-    def _plain(self, run: Run) -> Delivery:
+    def _plain(self, run: Run) -> MessageStatus:
         """A signal that was sent to a run has no row, unless `receive` has taken it."""
         signals = run.progress.signals
         if self._signal is None:
@@ -116,9 +116,9 @@ class ReceiptWatch:
             name, signal = self._signal
             if name in signals and signals.oldest(name).version <= signal.version:
                 error = self._ended(run, is_taken=False) if run.has_ended else None
-                return Delivery(run.id, error=error)
-            return Delivery(run.id, error=self._not_received(run.id))
-        return Delivery(run.id, error=self._from_history(run))
+                return MessageStatus(run.id, error=error)
+            return MessageStatus(run.id, error=self._not_received(run.id))
+        return MessageStatus(run.id, error=self._from_history(run))
 
     def _from_history(self, run: Run) -> NoReplyError:
         database = self._runtime.database
@@ -183,14 +183,14 @@ class ReplyWait(Wait[Any]):
             yield
 
     def look(self) -> tuple[Any] | None:
-        delivery = self._watch.look()
-        if delivery.reply is not None:
-            return (codec.decode(delivery.reply),)
-        if delivery.error:
-            raise delivery.error
+        status = self._watch.look()
+        if status.reply is not None:
+            return (codec.decode(status.reply),)
+        if status.error:
+            raise status.error
         if self.pause() <= 0:
-            is_unread = delivery.after_step is None
-            where = "It is unread." if is_unread else f"Run {delivery.run_id} has read it."
+            is_unread = status.after_step is None
+            where = "It is unread." if is_unread else f"Run {status.run_id} has read it."
             raise ResultTimeoutError(
                 f"The signal {self._watch.id} has no reply after {self.timeout:g} s. {where}"
             )

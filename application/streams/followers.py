@@ -19,7 +19,7 @@ from ...infrastructure.database import wakeups
 from ...infrastructure.fork_safety import ForkAware
 from ...infrastructure.store import Store
 from .audience import Audience
-from .readers import Batch, Mailbox, Reader, deliver
+from .readers import Batch, Reader, Sink, deliver
 
 _READERS_AT_ONCE = 500
 _LEAST_SECONDS_BETWEEN_LOOKS = 0.1
@@ -40,22 +40,22 @@ class Followers(ForkAware):
         self._lock = threading.Lock()
         self._shift: _Shift | None = None
 
-    def ask(self, reader: Reader, mailbox: Mailbox) -> None:
+    def ask(self, reader: Reader, sink: Sink) -> None:
         """Its next batch is put there."""
         with self._lock:
             if self._shift is None:
                 shift = _Shift(self._store)
                 threading.Thread(None, self._work, "reins-readers", (shift,), daemon=True).start()
                 self._shift = shift
-            reader.mailbox = mailbox
+            reader.sink = sink
             if not reader.has_joined or reader in self._shift.audience.due:
-                self._shift.inbox.put(reader)
+                self._shift.news.put(reader)
 
     def leave(self, reader: Reader) -> None:
         """The garbage collector may call this, at any point of any thread. So it takes no lock."""
         reader.has_left = True
         if shift := self._shift:
-            shift.inbox.put(reader)
+            shift.news.put(reader)
 
     def _work(self, shift: "_Shift") -> None:
         with ExitStack() as stack:
@@ -65,7 +65,7 @@ class Followers(ForkAware):
             while True:
                 shift.turn()
                 with self._lock:
-                    if not shift.audience.readers and shift.inbox.empty():
+                    if not shift.audience.readers and shift.news.empty():
                         self._shift = None
                         return
 
@@ -73,7 +73,7 @@ class Followers(ForkAware):
 class _Shift:
     def __init__(self, store: Store) -> None:
         self.audience = Audience(store)
-        self.inbox: SimpleQueue[Reader | tuple[str, str | None]] = SimpleQueue()
+        self.news: SimpleQueue[Reader | tuple[str, str | None]] = SimpleQueue()
         self._database = store.database
         self._positions: deque[object] = deque([None], maxlen=3)
         """Of the log, at the latest looks. A move counts twice, as commits appear out of order."""
@@ -82,15 +82,15 @@ class _Shift:
         self._looked_at = self._swept_at = self._everything_at = time.monotonic()
 
     def hear(self, channel: str, text: str | None) -> None:
-        self.inbox.put((channel, text))
+        self.news.put((channel, text))
 
     def turn(self) -> None:
         if not self._ready(1):
             with suppress(Empty):
                 wait = min(self._look_at(), self._sweep_at()) - time.monotonic()
-                self._receive(self.inbox.get(timeout=max(wait, 0)))
-        for _ in range(self.inbox.qsize()):
-            self._receive(self.inbox.get())
+                self._receive(self.news.get(timeout=max(wait, 0)))
+        for _ in range(self.news.qsize()):
+            self._receive(self.news.get())
         try:
             if self.audience.readers:
                 self._sweep_if_due(time.monotonic())
@@ -104,7 +104,7 @@ class _Shift:
             deliver(batches)
 
     def _ready(self, most: int) -> list[Reader]:
-        asking: Iterable[Reader] = (each for each in self.audience.due if each.mailbox is not None)
+        asking: Iterable[Reader] = (each for each in self.audience.due if each.sink is not None)
         return list(islice(asking, most))
 
     def _receive(self, news: Reader | tuple[str, str | None]) -> None:

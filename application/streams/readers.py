@@ -47,7 +47,8 @@ class Batch(NamedTuple):
     error: Exception | None = None
 
 
-Mailbox: TypeAlias = "SimpleQueue[Batch] | asyncio.Future[Batch]"
+Sink: TypeAlias = "SimpleQueue[Batch] | asyncio.Future[Batch]"
+"""Where a reader in a thread, or in a coroutine, waits for its next batch."""
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +56,7 @@ class Reader:
     source: Source
     cursor: Cursor
     focus: Focus
-    mailbox: "Mailbox | None" = None
+    sink: "Sink | None" = None
     """Set while it waits for a batch."""
     has_joined: bool = False
     has_left: bool = False
@@ -75,11 +76,11 @@ def deliver(batches: dict[Reader, Batch]) -> None:
     """Each event loop is woken once."""
     by_loop = defaultdict(list)
     for reader, batch in batches.items():
-        mailbox, reader.mailbox = reader.mailbox, None
-        if isinstance(mailbox, asyncio.Future):
-            by_loop[mailbox.get_loop()].append((mailbox, batch))
-        elif mailbox is not None:
-            mailbox.put(batch)
+        sink, reader.sink = reader.sink, None
+        if isinstance(sink, asyncio.Future):
+            by_loop[sink.get_loop()].append((sink, batch))
+        elif sink is not None:
+            sink.put(batch)
     for loop, pairs in by_loop.items():
         with suppress(RuntimeError):  # The loop has been closed.
             loop.call_soon_threadsafe(_resolve, pairs)
