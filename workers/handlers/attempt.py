@@ -3,24 +3,19 @@
 import asyncio
 import inspect
 import os
-import sys
-import traceback
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from ...application.registry.handlers import Handler
 from ...application.registry.middleware import Middleware
-from ...domain import arguments
 from ...domain.budgets.ledger import Spent
 from ...domain.commands import attempts
 from ...domain.commands.attempts import Ticket
 from ...domain.definitions.steps.handlers import Undo
-from ...domain.errors import PayloadError, ReinsError
+from ...domain.errors import ReinsError
 from ...domain.failure import Failure
-from ...domain.retries import CallRefusedError, NonRetryableError, RetryLater
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
@@ -28,8 +23,8 @@ from ...infrastructure import tracing
 from ...infrastructure.chunks.writer import ChunkWriter, Emitter
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
-from . import layers, reports
-from .context import Context, context_source, current_context
+from . import failures, layers, reports
+from .context import Context, LazyContext, context_source, current_context
 from .invocations import Invocation
 from .large_values import LARGE_BYTES, in_turn, off_the_loop, size_of
 from .output import StoredOutput
@@ -206,7 +201,7 @@ class Attempt(AttemptState):
 
     def _begin(self, deps: object) -> None:
         logs.current_run_id.set(self.run_id)
-        context_source.set(_LazyContext(self._new_context, deps))
+        context_source.set(LazyContext(self._new_context, deps))
         if self._span:
             self._span.begin()
 
@@ -220,7 +215,7 @@ class Attempt(AttemptState):
         try:
             return self._invocation.arguments(self.handler, self.ticket.task, ctx)
         except BaseException as error:  # noqa: BLE001 (a validator is the user's code too)
-            self._end(self._final_failure(error))
+            self._end(failures.final_report(self, error))
             return None
 
     def _end(self, report: Report) -> None:
@@ -237,55 +232,13 @@ class Attempt(AttemptState):
         try:
             output = self._invocation.output(self.handler, self.ticket.task, result)
         except BaseException as error:  # noqa: BLE001 (a serialiser is the user's code too)
-            return self._final_failure(error)
+            return failures.final_report(self, error)
         return reports.Success(self, output)
 
     def _failure(self, error: BaseException) -> Report:
         if os.getpid() != self._process:
-            _end_forked_child(error)
-        try:
-            return self._report_of(error)
-        except BaseException:  # noqa: BLE001 (an error's attributes are the user's code too)
-            return reports.FailedAttempt(self, Failure.of_exception(error, self.step))
-
-    def _report_of(self, error: BaseException) -> Report:
-        errors = list(_with_causes(error))
-        for refused in self.refusals:
-            if any(refused.error is other for other in errors):
-                return reports.UncaughtRefusal(self, refused)
-        if self.making_way:
-            return self.making_way
-        raised = list(_ungrouped(error))
-        delays = [each.after for each in raised if isinstance(each, RetryLater)]
-        if len(delays) == len(raised):
-            return reports.Deferral(self, arguments.seconds(max(delays), "RetryLater's delay"))
-        failure = Failure.of_exception(error.with_traceback(_below_us(error)), self.step)
-        finals = [each for each in raised if isinstance(each, NonRetryableError)]
-        finals += [each for each in errors if isinstance(each, CallRefusedError)]
-        final = finals[0] if finals else None
-        if final is not None and final is not error:
-            failure = replace(Failure.of_exception(final, self.step), traceback=failure.traceback)
-        return reports.FailedAttempt(self, failure, may_retry=final is None)
-
-    def _final_failure(self, error: BaseException) -> Report:
-        if isinstance(error, PayloadError):
-            error = error.with_traceback(None)
-        return reports.FailedAttempt(self, Failure.of_exception(error, self.step), may_retry=False)
-
-
-class _LazyContext:
-    """The attempt does not keep its context, as that cycle would outlive the handler."""
-
-    __slots__ = ("_context", "_deps", "_make")
-
-    def __init__(self, make: Callable[[object], Context], deps: object) -> None:
-        self._make = make
-        self._deps = deps
-        self._context: Context | None = None
-
-    def __call__(self) -> Context:
-        self._context = self._context or self._make(self._deps)
-        return self._context
+            failures.end_forked_child(error)
+        return failures.report(self, error)
 
 
 def _own_context() -> Context:
@@ -302,41 +255,3 @@ def _outcome_of(report: Report) -> tuple[str, Failure | None]:
             return "failed", Failure.of_exception(report.refused.error, None)
         case _:
             return "deferred" if isinstance(report, reports.Deferral) else "completed", None
-
-
-def _with_causes(error: BaseException | None, depth: int = 0) -> Iterator[BaseException]:
-    """Libraries wrap what a callback raised, and task groups collect it."""
-    if error is not None and depth < 10:
-        yield error
-        yield from _with_causes(error.__cause__, depth + 1)
-        for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-            yield from _with_causes(inner, depth + 1)
-
-
-def _ungrouped(error: BaseException) -> Iterator[BaseException]:
-    pending = [error]
-    while pending:
-        if isinstance(each := pending.pop(), BaseExceptionGroup):
-            pending += reversed(each.exceptions)
-        else:
-            yield each
-
-
-def _below_us(error: BaseException) -> Any:
-    entry = error.__traceback__
-    while entry and entry.tb_frame.f_globals.get("__name__") in (__name__, layers.__name__):
-        entry = entry.tb_next
-    return entry
-
-
-def _end_forked_child(error: BaseException) -> NoReturn:
-    """As a script would end. The child of `os.fork` has no worker to go back to."""
-    status = (error.code or 0) if isinstance(error, SystemExit) else error
-    try:
-        if isinstance(status, BaseException):
-            traceback.print_exception(status)
-        elif not isinstance(status, int):
-            sys.stderr.write(f"{status}\n")
-        sys.stdout.flush()
-    finally:
-        os._exit(status if isinstance(status, int) else 1)

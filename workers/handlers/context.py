@@ -95,6 +95,21 @@ class Context:
         return Hold(self._account, up_to, labels, is_awaited=is_awaited)
 
 
+class LazyContext:
+    """The attempt does not keep its context, as that cycle would outlive the handler."""
+
+    __slots__ = ("_context", "_deps", "_make")
+
+    def __init__(self, make: Callable[[object], Context], deps: object) -> None:
+        self._make = make
+        self._deps = deps
+        self._context: Context | None = None
+
+    def __call__(self) -> Context:
+        self._context = self._context or self._make(self._deps)
+        return self._context
+
+
 context_source = ContextVar[Callable[[], Context] | None]("reins_context", default=None)
 """A function, since most handlers never ask for theirs."""
 
