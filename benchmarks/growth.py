@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 BULK = 5000
 SAMPLES = 200
-PAGES = ("/", "/runs", "/runs?status=waiting_for_signal", "/runs?error_type=None", "/runs/{id}")
 
 
 def conversation(engine: "ReinsEngine", turns: int) -> Metrics:
@@ -40,10 +39,6 @@ def conversation(engine: "ReinsEngine", turns: int) -> Metrics:
 
 def crowd(engine: "ReinsEngine", runs: int) -> Metrics:
     """Half of the runs have ended, and half wait for a signal, with a timeout."""
-    from starlette.testclient import TestClient
-
-    from reins.interfaces.web import asgi_app
-
     app = engine.app
     ended = app.workflow("ended").delay(0)
     waiting = app.workflow("waiting").wait_for_signal("go", timeout=86_400)
@@ -66,10 +61,7 @@ def crowd(engine: "ReinsEngine", runs: int) -> Metrics:
     engine.work_until_idle(concurrency=1)
     metrics["claim_ms"] = (time.perf_counter() - began) / SAMPLES * 1000
     require(len([*app.list_workflows(name="chain_1", status="completed")]), SAMPLES)
-    with TestClient(asgi_app(app), base_url="http://localhost") as browser:
-        paths = [page.format(id=run_ids[-1]) for page in PAGES]
-        times = [_median_ms(lambda p=path: browser.get(p).raise_for_status(), 9) for path in paths]
-    return metrics | {"page_ms": max(times)}
+    return metrics
 
 
 def marathon(engine: "ReinsEngine", steps: int) -> Metrics:
@@ -126,9 +118,9 @@ def cores(engine: "ReinsEngine", processes: int) -> Metrics:
             supervisor.terminate()
 
 
-def _median_ms(action: Callable[[], object], samples: int = SAMPLES) -> float:
+def _median_ms(action: Callable[[], object]) -> float:
     seconds = []
-    for _ in range(samples):
+    for _ in range(SAMPLES):
         began = time.perf_counter()
         action()
         seconds.append(time.perf_counter() - began)

@@ -68,7 +68,6 @@ PAIRS = (
     Pair("{0:,}, {1:,} runs stored: claim and step, ms", _CROWDS, "claim_ms"),
     Pair("{0:,}, {1:,} runs stored: status, ms", _CROWDS, "status_ms"),
     Pair("{0:,}, {1:,} runs stored: list 50, ms", _CROWDS, "list_ms"),
-    Pair("{0:,}, {1:,} runs stored: slowest page, ms", _CROWDS, "page_ms"),
     Pair("After {0:,}, {1:,} steps: worker MiB", ("marathon", "marathon-10x"), "memory_mib"),
     Pair("{0}, {1} processes: CPU-bound runs/s", ("one-core", "all-cores"), "per_second"),
 )
