@@ -72,7 +72,7 @@ class Reason(Body):
     """The history keeps it."""
 
 
-class Limits(Reason):
+class LimitFields(BaseModel):
     max_transitions: Count | None = None
     max_for_each_items: Count | None = None
     max_state_bytes: Count | None = None
@@ -80,6 +80,10 @@ class Limits(Reason):
     max_started_workflows: Count | None = None
     max_tree_cost_units: Count | None = None
     max_tree_workflows: Count | None = None
+
+
+class Limits(LimitFields, Reason):
+    pass
 
 
 class Fork(Body):

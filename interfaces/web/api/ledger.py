@@ -17,7 +17,7 @@ from ....domain.values import ids
 from ..listing import MAX_PAGE_SIZE, link_with
 from ..site_state import App
 from .answers import Items, Page
-from .bodies import Count, Reason
+from .bodies import LimitFields, Reason
 from .reading import new_router
 
 router = new_router("Ledger")
@@ -56,14 +56,8 @@ class Sums(Filters):
     timezone: str = "UTC"
 
 
-class Trial(Question):
-    max_transitions: Count | None = None
-    max_for_each_items: Count | None = None
-    max_state_bytes: Count | None = None
-    max_cost_units: Count | None = None
-    max_started_workflows: Count | None = None
-    max_tree_cost_units: Count | None = None
-    max_tree_workflows: Count | None = None
+class Trial(LimitFields, Question):
+    pass
 
 
 class Correction(Reason):
