@@ -31,7 +31,7 @@ MARKS = {"step": 1, "hold": 2, "purged": 4, "correction": 8, "compensation": 16,
 RARE = MARKS["correction"]
 
 _NUMBERS_PER_BLOCK = 128
-_WINDOW = -10  # A kilobyte, and no header.
+_WINDOW = 10  # A kilobyte. With zlib's checksum, or a flipped bit would change a charge.
 _TERMS = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _UNREADABLE = (cbor2.CBORError, zlib.error, ValueError, TypeError)
 
@@ -190,7 +190,10 @@ def are_alike(first: bytes, second: bytes) -> bool:
 
 
 def _inflated(body: bytes) -> bytes:
-    return b"".join([zlib.decompress(piece, _WINDOW) for piece in _items(body)])
+    pieces = _items(body)
+    if not pieces or b"".join(map(cbor2.dumps, pieces)) != body:
+        raise ValueError("The block is empty, or has bytes outside its pieces.")
+    return b"".join([zlib.decompress(piece, _WINDOW) for piece in pieces])
 
 
 def _items(sequence: bytes) -> Any:
@@ -205,6 +208,12 @@ def digest_of(account: Account) -> str:
 @lru_cache(maxsize=4096)
 def _digest_of_labels(*labels: tuple[str, str]) -> str:
     return _digest(_term(dict(labels)))
+
+
+def read_term(digest: str, term: bytes) -> Any:
+    if _digest(term) != digest:
+        raise ValueError("The term does not match its digest.")
+    return json.loads(term)
 
 
 def _term(value: Account | Mapping[str, str]) -> bytes:

@@ -22,6 +22,7 @@ from .postings import (
     DamagedLedgerError,
     Posting,
     digest_of,
+    read_term,
     unpacked,
 )
 
@@ -113,8 +114,8 @@ class Terms:
                 text = STATEMENTS[f"terms.{self._database.dialect}"]
                 bodies.update(self._database.query(text, {"digests": json.dumps(stored)}))
             try:
-                self._known |= {digest: json.loads(bodies[digest]) for digest in wanted}
-            except (KeyError, ValueError):
+                self._known |= {digest: read_term(digest, bodies[digest]) for digest in wanted}
+            except (KeyError, TypeError, ValueError):
                 self._database.cipher.require_keys()
                 raise DamagedLedgerError("an account or a set of labels cannot be read") from None
 
