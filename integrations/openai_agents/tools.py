@@ -19,6 +19,7 @@ from agents import (
 from agents.tool import resolve_function_tool_failure_error_function
 from mcp import types as mcp
 
+from ..agent_steps import lost_changes
 from ..agent_steps.steps import Call
 from . import outputs
 from .models import is_final
@@ -58,7 +59,9 @@ def _as_step(
     async def call(ctx: Any, arguments: str) -> Any:
         async def body() -> Any:
             current_settings.set(settings)
-            return outputs.stored(await invoke(ctx, arguments), final_type, has_schema=has_schema)
+            with lost_changes.watched(name, "context", ctx.context):
+                output = await invoke(ctx, arguments)
+            return outputs.stored(output, final_type, has_schema=has_schema)
 
         def given() -> object:
             return getattr(ctx, "tool_call_id", None), arguments, ctx.turn_input

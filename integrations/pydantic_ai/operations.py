@@ -1,20 +1,22 @@
 """Each operation that pydantic-ai wants recorded, as a step."""
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from pydantic_ai import ModelHTTPError, ModelResponse, ModelRetry, RunContext, TextPart
+from pydantic_ai import ModelHTTPError, ModelResponse, ModelRetry, RunContext, TextPart, ToolReturn
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.durable_exec._toolset import record_child_workflow_usage
 from pydantic_ai.exceptions import RetryModelRequest
 from pydantic_ai.messages import ModelMessage
+from pydantic_core import to_jsonable_python
 
 from reins import current_context
 
-from ..agent_steps import steps
+from ..agent_steps import lost_changes, steps
 from ..agent_steps.steps import Call, Options
 
 Operation = durable.DurableOperation[Any, Any, Any]
@@ -98,7 +100,28 @@ class _Bound:
         """What an agent inside the tool uses goes into the result, so that a replay counts it."""
         ctx: RunContext[Any] = replace(params.ctx, usage=copy(params.ctx.usage))
         call = self.operation.handler(replace(params, ctx=ctx))
-        return await record_child_workflow_usage(ctx, call)
+        with lost_changes.watched(f"{self._backend.agent}.tool.{params.name}", "deps", ctx.deps):
+            recorded = await record_child_workflow_usage(ctx, call)
+        if hasattr(recorded, "result"):
+            recorded.result = _as_the_model_reads_it(recorded.result)
+        return recorded
+
+
+def _as_the_model_reads_it(result: Any) -> Any:
+    """Storing a result would turn these into other JSON than a request has for them."""
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=_as_the_model_reads_it(result.return_value))
+    if isinstance(result, float) and not math.isfinite(result):
+        return "null"  # Stored, it would be None, for which the model is given no text at all.
+    return _with_base64(result)
+
+
+def _with_base64(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_base64(inner) for key, inner in value.items()}
+    if type(value) in (list, tuple):
+        return [*map(_with_base64, value)]
+    return to_jsonable_python(value, bytes_mode="base64") if type(value) is bytes else value
 
 
 def _emit_whole(response: ModelResponse) -> None:

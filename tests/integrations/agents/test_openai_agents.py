@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import agents
 import openai
@@ -262,3 +263,17 @@ def test_a_tools_output_that_is_the_final_output_keeps_its_class(app, sandbox, p
         return {"weight": (await runner.run(agent, "How heavy?")).final_output.weight}
 
     assert sandbox.result(weigh.dispatch()) == {"weight": 3}
+
+
+def test_a_tool_that_writes_to_the_context_is_warned_of(sandbox, provider, model, start, caplog):
+    @function_tool
+    def pick_seat(ctx: agents.RunContextWrapper) -> float:
+        ctx.context.seat = "7A"
+        return float("nan")
+
+    provider.answer = using([("pick_seat", {})])
+    agent = Agent("support", model=model, tools=[pick_seat])
+    sandbox.result(start(agent, context=SimpleNamespace(seat=None)))
+    (warning,) = caplog.messages
+    assert warning.startswith("context.seat changed while 'support.tool.pick_seat' ran.")
+    assert provider.requests[1].tool_results == ["nan"]

@@ -18,6 +18,7 @@ from pydantic_ai import (
     TextPart,
     Tool,
     ToolCallPart,
+    ToolReturn,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback
 from pydantic_ai.models.function import FunctionModel
@@ -414,3 +415,38 @@ def test_a_reply_with_half_a_character_is_paid_for_once(
     assert sandbox.result(run_id)["answer"] == "Caf\xe9 \ufffd \U0001f600"
     assert "".join(text for _, text in texts(app, run_id)) == "Caf\xe9 \ufffd \U0001f600"
     assert len(provider.requests) == 1
+
+
+def test_the_model_reads_a_tools_result_as_it_would_outside_a_workflow(sandbox, agent_of, start):
+    nan = float("nan")
+    results = [nan, -float("inf"), [nan], ToolReturn(nan), None, b"\xff\xfe", {"a": [b"ab"]}]
+
+    def give(at: int):
+        return results[at]
+
+    def model(messages, info):
+        if len(messages) == 1:
+            return ModelResponse([ToolCallPart("give", {"at": at}) for at in range(len(results))])
+        return ModelResponse([TextPart(str([p.model_response_str() for p in messages[-1].parts]))])
+
+    agent = agent_of(give, model=FunctionModel(model))
+    assert sandbox.result(start(agent))["answer"] == asyncio.run(agent.run("Help me.")).output
+
+
+def test_a_tool_that_writes_to_deps_is_warned_of_once(sandbox, provider, agent_of, start, caplog):
+    @dataclass
+    class Deps:
+        lock: threading.Event
+        cart: dict
+
+    def only_use(ctx: RunContext[Deps]) -> None:
+        ctx.deps.lock.set()
+
+    def add_to_cart(ctx: RunContext[Deps]) -> None:
+        ctx.deps.cart["items"].append("tea")
+
+    provider.answer = using([("only_use", {})], [("add_to_cart", {})], [("add_to_cart", {})])
+    deps = Deps(threading.Event(), {"items": []})
+    sandbox.result(start(agent_of(only_use, add_to_cart), deps=deps))
+    (warning,) = caplog.messages
+    assert warning.startswith("deps.cart.items changed while 'support.tool.add_to_cart' ran.")
