@@ -78,7 +78,8 @@ def raise_budget(runtime: Runtime, run_id: RunId, reason: str, limits: Mapping[s
 
 def purge(runtime: Runtime, run_id: RunId) -> None:
     runtime.inbox.process_readable([checked := ids.run_id(run_id)])
-    with suppress(DamagedStreamError, WorkflowNotFoundError):  # Such a run must still be erased.
+    # A run that is damaged, or whose dispatch is, must still be erased.
+    with suppress(DamagedStreamError, RunNotFoundError, WorkflowNotFoundError):
         if covered_trees.may_be_within_one(run := runtime.store.runs.get(checked).run):
             purging.purgeable(runtime.store, checked)  # A refusal must change nothing.
             covered_trees.meter_around(runtime, run)

@@ -3,10 +3,12 @@
 Nothing unfinished may need them. A damaged run goes only when it is asked for by id.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
+from uuid import UUID
 
 from ...domain.definitions.steps.children import ChildWait
 from ...domain.errors import (
@@ -21,6 +23,7 @@ from ...domain.events.steps import ChildEnded
 from ...domain.status import Status
 from ...domain.values import ids
 from ..database.sql import plain
+from ..database.writes import Write
 from ..event_log import paging
 from ..inbox import inbox_commands
 from ..projections import lanes
@@ -52,6 +55,8 @@ class Tree(NamedTuple):
 
 def purgeable(store: Store, run_id: str) -> Tree:
     """Raises unless the run and what goes with it could be purged just now."""
+    if _damaged_first_command(store, run_id):
+        return Tree({run_id}, 0)
     family, is_stuck = Family(store.database, run_id), partial(_is_stuck, store)
     members, spared = family.members, list[Member]()
     if family.is_ended_link(family.root):
@@ -71,7 +76,10 @@ def purgeable(store: Store, run_id: str) -> Tree:
 
 def purge(store: Store, run_id: str) -> None:
     for _ in range(_MOST_RACES):
-        if _remove(store, {run_id: purgeable(store, run_id)}, takes_damaged=True):
+        if number := _damaged_first_command(store, run_id):
+            if _drop_command(store, run_id, number):
+                return
+        elif _remove(store, {run_id: purgeable(store, run_id)}, takes_damaged=True):
             return
     raise RunStateError(
         f"Run {run_id} cannot be purged: it keeps changing, or its tables do not match its "
@@ -136,6 +144,27 @@ def purge_group(
             refused = DatabaseError(f"{str(damage).rstrip('.')}. {way_out}")
             outcome[root_id] = tree._replace(refusal=refused)
     return outcome
+
+
+def _damaged_first_command(store: Store, stream_id: str) -> int | None:
+    """Its number, if it is the dispatch of a run that has yet to begin, or a session's signal."""
+    try:
+        inbox_commands.oldest(store.database, [stream_id])
+    except DamagedStreamError:
+        store.database.cipher.require_keys()  # Or it is sound, and this process lacks its key.
+        if not read(store.database, "remains", id=stream_id):
+            waiting = store.database.fetch("oldest_commands", ids=json.dumps([stream_id]))
+            return int(waiting[0][1]) if waiting else None
+    return None
+
+
+def _drop_command(store: Store, stream_id: str, number: int) -> bool:
+    """A run's signals go with its dispatch. A session's other signals stay."""
+    if UUID(stream_id).version == 7:
+        (removal := Removal(store)).add_unbegun(stream_id)
+        return removal.commit()
+    inbox_commands.remove(write := Write(), stream_id, number)
+    return store.writer.commit(write) is None
 
 
 def _waiters(store: Store) -> dict[str, str]:

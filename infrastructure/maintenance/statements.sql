@@ -179,6 +179,9 @@ SELECT idempotency_key, tags, updated_at,
     (SELECT count(*) FROM reins_events WHERE originator_id = :id)
 FROM reins_runs WHERE id = :id
 
+-- name: key_of
+SELECT idempotency_key FROM reins_workflow_dispatch_keys WHERE run_id = :id
+
 -- name: tag_values
 SELECT value FROM reins_run_tags WHERE tag = :tag AND run_id = :id
 

@@ -79,6 +79,11 @@ class Removal:
             sections["stray_watches"].append({"run_id": watched_id, "watcher_id": run_id})
         return True
 
+    def add_unbegun(self, run_id: str) -> None:
+        """Its dispatch is in the inbox, and has taken its key."""
+        keys = read(self._store.database, "key_of", id=run_id)
+        self._add_rows(run_id, keys[0][0] if keys else None, {}, 0, 0)
+
     def commit(self) -> bool:
         """All or nothing. False if one of the runs has changed since it was replayed."""
         store, database, sections = self._store, self._store.database, self._sections

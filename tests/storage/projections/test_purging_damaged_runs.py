@@ -1,15 +1,17 @@
 """A damaged run can be purged by its id. What it spent stays counted, and nothing waits for it."""
 
+import re
 import threading
+from contextlib import closing
 
 import pytest
 
-from reins import RunNotFoundError, RunStateError, Worker
+from reins import DatabaseError, RunNotFoundError, RunStateError, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.inbox import inbox_commands
 from reins.infrastructure.maintenance import rebuilding, tombstones
 from reins.infrastructure.statistics import counting
-from support.sql import execute
+from support.sql import connect, execute
 from support.waiting import eventually
 
 from .menagerie import contents, differences, projections
@@ -19,6 +21,7 @@ DAMAGE = {
     "later": "UPDATE reins_events SET state = 'x' WHERE originator_version > 2",
     "gap": "DELETE FROM reins_events WHERE originator_version = 2",
 }
+FIRST_COMMAND = "(SELECT min(number) FROM reins_inbox)"
 
 
 def damage(url, run_id, how="first"):
@@ -123,6 +126,32 @@ def test_a_run_that_a_damaged_command_holds_up_can_go_too(app, url, sandbox, flo
     app.purge(run_id)
 
     assert (app.shared_budget("acme").cost_units, differences(app)) == (14, [])
+
+
+def test_a_damaged_dispatch_goes_with_its_key_and_its_signals(app, url, flow):
+    with closing(connect(url)) as connection:
+        run_id = flow.dispatch(idempotency_key="order", connection=connection)
+        app.signal(run_id, "go", connection=connection)
+    execute(url, f"UPDATE reins_inbox SET letter = 'x' WHERE number = {FIRST_COMMAND}")
+
+    app.purge(run_id)
+
+    assert execute(url, "SELECT 1 FROM reins_inbox UNION ALL SELECT 1 FROM reins_work") == []
+    assert (app.find_run("order"), differences(app)) == (None, [])
+    assert flow.dispatch(idempotency_key="order") != run_id
+
+
+def test_a_damaged_signal_to_a_session_goes_alone(app, url, sandbox, flow):
+    with closing(connect(url)) as connection:
+        for n in (1, 2):
+            receipt = app.signal(app.session(flow, "k"), "go", {"n": n}, connection=connection)
+    execute(url, f"UPDATE reins_inbox SET letter = 'x' WHERE number = {FIRST_COMMAND}")
+    with pytest.raises(DatabaseError, match="A waiting command of") as damaged:
+        app.end_session("k")
+
+    app.purge(re.findall(r"of (\S+) cannot", str(damaged.value))[0])
+
+    assert (sandbox.result(receipt.run_id), differences(app)) == ({"n": 2}, [])
 
 
 def test_two_purges_at_once_do_not_both_count_what_is_left(app, url, sandbox, flow, monkeypatch):
