@@ -18,18 +18,25 @@ from ...domain.events.code import StepRequested
 from ...domain.model import Event
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run
+from ...domain.values import codec
+from ...domain.values.deltas import Delta
 from ...domain.values.ids import RunId
 from ...domain.values.plain_json import plain_json
 from ..runtime import Runtime
 from .run_history import History
 
 FORMAT = 1
+FORMAT_WITH_DELTAS = 2
+MOST_BYTES_MADE_WHOLE = 8 * codec.MIB
+"""With whole values, the export of a conversation grows with the square of its length."""
 
 ENVELOPE = {"originator_id", "originator_version", "timestamp"}
 
 
 def export(runtime: Runtime, run_id: RunId) -> dict[str, Any]:
-    history = History.shown(runtime, run_id)
+    history = History.of(runtime, run_id)
+    if bytes_in_deltas(history.events) <= MOST_BYTES_MADE_WHOLE:
+        history = history.whole()
     children = pinned_children(history.definition, history.events, runtime.store.definition)
     return document(history.run(), history.events, children)
 
@@ -38,12 +45,17 @@ def document(
     run: Run, events: Sequence[Event], children: Iterable[Definition] = ()
 ) -> dict[str, Any]:
     return {
-        "format": FORMAT,
+        "format": FORMAT_WITH_DELTAS if any(map(_deltas, events)) else FORMAT,
         **record(status_report.status_of(run)),
         "definition": _definition_record(run.definition),
         "child_definitions": {child.hash: _definition_record(child) for child in children},
         "events": [event_record(event) | {"cbor": _exact(event)} for event in events],
     }
+
+
+def bytes_in_deltas(events: Iterable[Event]) -> int:
+    """The size of the values that the events' deltas stand for."""
+    return sum(delta.size for event in events for delta in _deltas(event).values())
 
 
 def pinned_children(
@@ -67,8 +79,10 @@ def event_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
         "version": event.version,
         "timestamp": plain_json(event.timestamp),
     }
-    fields = event.model_dump(mode="json", by_alias=True, exclude=ENVELOPE, exclude_defaults=brief)
-    return envelope | fields
+    sizes = {key: delta.size for key, delta in _deltas(event).items()}
+    left_out = ENVELOPE | {"result", "encoded_output"} if sizes else ENVELOPE
+    fields = event.model_dump(mode="json", by_alias=True, exclude=left_out, exclude_defaults=brief)
+    return envelope | fields | ({"deltas": sizes} if sizes else {})
 
 
 def exact_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
@@ -92,6 +106,12 @@ def _definition_record(definition: Definition) -> dict[str, Any]:
     return definition.model_dump(mode="json", exclude_defaults=True)
 
 
+def _deltas(event: Event) -> dict[str, Delta]:
+    return vars(event).get("deltas") or {}
+
+
 def _exact(event: Event) -> str:
     exact = {"run_id": event.originator_id} | exact_record(event, brief=True)
+    if deltas := _deltas(event):
+        exact["deltas"] = deltas
     return base64.b64encode(cbor2.dumps(exact)).decode()

@@ -24,6 +24,7 @@ from .run_history import History
 MAX_EVENTS = 1_000_000
 MAX_DEFINITIONS = 1_000
 MAX_EXACT_BYTES = 256 * codec.MIB
+MAX_BYTES_IN_DELTAS = 4096 * codec.MIB
 
 Part = TypeVar("Part")
 
@@ -45,6 +46,11 @@ def read(document: Any) -> Export:
     events = [
         _part(f"events[{index}]", _event, entry) for index, entry in enumerate(document["events"])
     ]
+    in_deltas = exports.bytes_in_deltas(events)
+    _check_limit(in_deltas, MAX_BYTES_IN_DELTAS, "bytes of values in its deltas")
+    has_deltas = any(vars(event).get("deltas") for event in events)
+    if has_deltas and document["format"] == exports.FORMAT:
+        raise InvalidExportError(f"The export has deltas, which the format {exports.FORMAT} lacks.")
     run = event_order.audited(definition, events)
     if UUID(run.id).version != 7:  # Other ids are those of the streams that are not runs.
         raise InvalidExportError(f"{run.id} is not a run id.")
@@ -54,7 +60,8 @@ def read(document: Any) -> Export:
         needed = exports.event_record(event, brief=True)
         _refuse_edit(first_edit(entry, written, needed, f"events[{index}]"))
     _check_status(document, run)
-    add_deltas(events, definition)
+    if not has_deltas:
+        add_deltas(events, definition)
     return Export(run, History(definition, events), [definition, *children])
 
 
@@ -63,10 +70,11 @@ def _check_outline(document: Any) -> None:
         raise InvalidExportError(
             f"{shown(document)} is not an export, which is a JSON object with a format and events."
         )
-    if document["format"] != exports.FORMAT:
+    if document["format"] not in (exports.FORMAT, exports.FORMAT_WITH_DELTAS):
         raise InvalidExportError(
             f"The export has the format {shown(document['format'])}, "
-            f"and this version of Reins reads only {exports.FORMAT}."
+            f"and this version of Reins reads only {exports.FORMAT} and "
+            f"{exports.FORMAT_WITH_DELTAS}."
         )
     for name, kind in _PARTS.items():
         if not isinstance(document.get(name), kind):
@@ -111,8 +119,6 @@ def _event(entry: Any) -> RunEvent:
     kind = RUN_EVENT_TYPES[name]
     names = {field.serialization_alias: own for own, field in kind.model_fields.items()}
     names |= {"run_id": "originator_id", "version": "originator_version"}
-    if "deltas" in fields:
-        raise ValueError("it has deltas, and an export has whole values")
     return kind.model_validate({names.get(k) or k: value for k, value in fields.items()})
 
 

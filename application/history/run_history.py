@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from ...domain.definitions.definition import Definition
 from ...domain.errors import ArgumentError
 from ...domain.events import replay
+from ...domain.events.whole_values import WholeValues
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.status import Status
@@ -40,9 +41,14 @@ class History:
 
     @classmethod
     def shown(cls, runtime: Runtime, run_id: RunId) -> Self:
-        """With whole values, where the stored events have deltas."""
-        stored = cls.of(runtime, run_id)
-        return cls(stored.definition, whole(runtime, stored.events))
+        return cls.of(runtime, run_id).whole()
+
+    def whole(self) -> Self:
+        """With whole values, where the events have deltas."""
+        if not any(vars(event).get("deltas") for event in self.events):
+            return self
+        values = WholeValues(lambda _: self.definition)
+        return type(self)(self.definition, [*map(values.of, self.events)])
 
     def up_to(self, version: int | None) -> "History":
         require_event(self.events[0].originator_id, len(self.events), version)

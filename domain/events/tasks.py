@@ -9,7 +9,7 @@ from ..budgets.meters import Gate
 from ..failure import WORKER_LOST, Failure
 from ..run.aggregate import Run, RunEvent
 from ..run.progress import OpenHold
-from ..run.step_run import Task
+from ..run.step_run import StepRun, Task
 from ..values import codec
 from .base import Dated, Encoded, TaskEvent, WithDeltas
 
@@ -106,16 +106,18 @@ class ItemCompleted(WithDeltas, TaskEvent, Dated):
     def output(self) -> Any:
         return codec.decode(self.encoded_output)
 
+    def whole_output(self, step_run: StepRun) -> bytes:
+        if self.encoded_output or not self.deltas:
+            return self.encoded_output
+        ((key, delta),) = self.deltas.items()
+        return delta.applied_to(step_run.input.entries[key])
+
     def apply(self, run: Run) -> None:
         step_run = run.progress.step_runs[self.visit]
         run.progress.end_attempt(step_run, self.index, has_succeeded=True)
         run.progress.budget.cost_units += self.cost_units
         step_run.paid.discard(self.index)
-        output = self.encoded_output
-        if self.deltas and not output:
-            ((key, delta),) = self.deltas.items()
-            output = delta.applied_to(step_run.input.entries[key])
-        step_run.add_output(self.index, output)
+        step_run.add_output(self.index, self.whole_output(step_run))
         step_run.note_arrival(self.as_of)
 
 

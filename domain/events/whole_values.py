@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from ..definitions.definition import Definition
 from ..definitions.steps.base import RESULT
+from ..errors import DamagedStreamError
 from ..run.aggregate import Run, RunEvent
 from ..values import codec, deltas
 from ..values.deltas import Delta
@@ -27,6 +28,9 @@ class RecentResults:
     __slots__ = ("_by_visit", "_counted", "size")
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self._by_visit: dict[int, bytes] = {}
         self._counted = self.size = 0
 
@@ -81,19 +85,27 @@ class WholeValues:
         return self._results.size + (self._run.progress.state.size if self._run else 0)
 
     def of(self, event: RunEvent) -> RunEvent:
-        self._run = run = replay.folded([event], self._find_definition, self._run)
-        if isinstance(event, StartedOver):
-            self._results = RecentResults()
-        if isinstance(event, StepCompleted) and run.definition.code:
-            result = self._results.take(event)
-            return event.whole(result=result) if event.deltas else event
-        if isinstance(event, StepCompleted | StatePublished) and event.deltas:
-            entries = run.progress.state.entries
-            return event.whole(put=event.put | {key: entries[key] for key in event.deltas})
-        if isinstance(event, ItemCompleted) and event.deltas:
-            outputs = run.progress.step_runs[event.visit].outputs
-            return event.whole(encoded_output=outputs[event.index])
-        return event
+        try:
+            whole = made_whole(event, self._run, self._results) if self._run else event
+        except LookupError as error:
+            cause = f"its delta does not follow from the events before it ({error!r})"
+            raise DamagedStreamError(event.originator_id, event.version, cause) from error
+        self._run = replay.folded([whole], self._find_definition, self._run)
+        return whole
+
+
+def made_whole(event: RunEvent, run: Run, results: RecentResults) -> RunEvent:
+    """The run is as it was before the event, and `results` has been through here with each."""
+    if isinstance(event, StartedOver):
+        results.clear()
+    if isinstance(event, StepCompleted) and run.definition.code:
+        result = results.take(event)
+        return event.whole(result=result) if event.deltas else event
+    if isinstance(event, StepCompleted | StatePublished) and event.deltas:
+        return event.whole(put=event.filled(event.put, run.progress.state))
+    if isinstance(event, ItemCompleted) and event.deltas:
+        return event.whole(encoded_output=event.whole_output(run.progress.step_runs[event.visit]))
+    return event
 
 
 def add_deltas(events: Sequence[RunEvent], definition: Definition) -> None:

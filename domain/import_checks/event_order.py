@@ -16,12 +16,13 @@ from ..definitions.steps.handlers import Then, Undo
 from ..errors import DamagedStreamError, InvalidExportError, ReinsError
 from ..events import code, copies, lifecycle, messages, replay, steps, tasks, waiting_holds
 from ..events.base import Dated, StepEvent, StepOpener
+from ..events.whole_values import RecentResults
 from ..run.aggregate import Run, RunEvent
 from ..run.step_run import StepRun
 from ..status import Status
 from ..values import cbor
 from ..values.state import State
-from . import field_bounds
+from . import delta_bounds, field_bounds
 
 _ONLY_BEFORE_THE_END = (
     StepEvent,
@@ -51,9 +52,12 @@ def audited(definition: Definition, events: Sequence[RunEvent]) -> Run:
         raise InvalidExportError("The export has no events.")
     folds, run = replay.folds(events, lambda _: definition), None
     figures: dict[int, int] = {}
+    results = RecentResults()
     for event in events:
         try:
-            field_bounds.check_fields(event)
+            field_bounds.check_fields(
+                delta_bounds.checked_whole(event, run, results) if run else event
+            )
             if run is None:
                 _check_first(event, definition)
             else:

@@ -31,7 +31,7 @@ def history_of(app: Reins, given: str) -> History:
     """A file needs no database, and is checked as for an import."""
     if could_be_id(given):
         return History.shown(runtime_of(app), full_id(app, given))
-    return imports.read(read_export(given)).history
+    return imports.read(read_export(given)).history.whole()
 
 
 def replay(source: RunOrFile, at: At = None, as_json: AsJson = False, db: Db = None) -> None:

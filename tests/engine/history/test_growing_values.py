@@ -1,15 +1,18 @@
 """A value that grows at each step is stored in linear space, and is always shown whole."""
 
 import json
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from hashlib import sha256
 from random import Random
 
+import cbor2
 import pytest
 from pydantic import BaseModel
 from starlette.testclient import TestClient
 
-from reins import Reins, Worker
+from reins import InvalidExportError, Reins, Worker
+from reins.application.history import exports, imports
 from reins.application.reins import runtime_of
 from reins.domain.values import codec, deltas
 from reins.interfaces.web import asgi_app
@@ -129,6 +132,49 @@ def test_a_growing_value_takes_linear_space_and_is_shown_whole(app, define, tmp_
         other.import_run(json.loads(json.dumps(export)))
         assert other.history(run_id) == history
         assert stored_bytes(other, run_id) < TURNS * MOST_BYTES_A_TURN
+
+
+@pytest.fixture
+def long_export(app, monkeypatch):
+    def long_export(define):
+        run_id = define(app).dispatch({"chat": talk(0)})
+        Worker(app).run_until_idle()
+        monkeypatch.setattr(exports, "MOST_BYTES_MADE_WHOLE", 10_000)
+        return json.loads(json.dumps(app.export(run_id)))
+
+    return long_export
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("define", [in_the_state, in_a_branch, through_steps, published])
+def test_a_long_conversations_export_takes_linear_space(app, long_export, define):
+    export = long_export(define)
+    run_id, history = export["id"], app.history(export["id"])
+    assert export["format"] == 2
+    assert sum(len(event["cbor"]) for event in export["events"]) < 2 * TURNS * MOST_BYTES_A_TURN
+    assert len(json.dumps(export)) < 4 * TURNS * MOST_BYTES_A_TURN
+    app.purge(run_id)
+    app.import_run(export)
+    assert (app.history(run_id), app.export(run_id)) == (history, export)
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_delta_that_reins_would_not_have_stored_is_refused(long_export):
+    export = long_export(through_steps)
+    entry = next(event for event in export["events"] if "deltas" in event)
+    exact = cbor2.loads(b64decode(entry["cbor"]))
+    ((key, (pieces, size, length, visit)),) = exact["deltas"].items()
+    for change, cause in [
+        ({"deltas": {key: (pieces * 2, size, length, visit)}}, "overlap"),
+        ({"deltas": {key: (pieces, size + 1, length, visit)}}, "misstates"),
+        ({"deltas": {key: (pieces, 2**40, length, visit)}}, "the limit is"),
+        ({"deltas": {key: (pieces, size, length, 999)}}, "does not follow"),
+        ({"deltas": {key: ([b"\xff"], 1, 0, visit)}}, "could not have happened"),
+        ({"result": b"\x01"}, "both whole and as a delta"),
+    ]:
+        entry["cbor"] = b64encode(cbor2.dumps(exact | change)).decode()
+        with pytest.raises(InvalidExportError, match=cause):
+            imports.read(export)
 
 
 def test_conversations_side_by_side_keep_their_classes_from_worker_to_worker(app):

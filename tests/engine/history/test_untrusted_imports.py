@@ -131,7 +131,7 @@ def test_no_name_in_an_export_is_imported(empty, exported, tmp_path, monkeypatch
         (lambda d: d["events"][2].pop("cbor"), "events[2] cannot be read"),
         (lambda d: d["definition"]["limits"].clear(), "not the one that it pins"),
         (lambda d: d["child_definitions"].clear(), "lacks the child definition"),
-        (lambda d: d.update(format=2), "reads only 1"),
+        (lambda d: d.update(format=3), "reads only 1 and 2"),
         (lambda d: d.pop("events"), "events is missing"),
     ],
 )
