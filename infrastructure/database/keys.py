@@ -25,7 +25,8 @@ class Key:
             self._aes = AESCipher(Environment(env={AESCipher.CIPHER_KEY: text}))
         except ImportError:
             raise ArgumentError(
-                'Encryption needs an extra. In the folder of Reins, run: pip install ".[crypto]"'
+                "Encryption needs the extra 'crypto'. Install Reins with it: "
+                'pip install ".[crypto]" in its folder, or "reins[crypto] @ URL".'
             ) from None
         except (ValueError, TypeError, OSError, AttributeError):
             raise ArgumentError(f"{what} must be {_FORM}.") from None

@@ -3,16 +3,11 @@
 from typing import Any
 
 from ... import ArgumentError, Reins
+from ..extras import needing
 
-try:
+with needing("django", "django", "asgiref"):
     from .databases import ProjectDatabase
     from .handler_connections import own_connections
-except ModuleNotFoundError as error:
-    if error.name not in ("django", "asgiref"):
-        raise
-    raise ImportError(
-        'Django needs an extra. In the folder of Reins, run: pip install ".[django]"'
-    ) from None
 
 __all__ = ["make_app"]
 

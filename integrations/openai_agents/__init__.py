@@ -1,5 +1,8 @@
-"""Durable agents for the OpenAI Agents SDK. It needs the extra `reins[openai-agents]`."""
+"""Durable agents for the OpenAI Agents SDK."""
 
-from .runner import ReinsRunner
+from ..extras import needing
+
+with needing("openai-agents", "agents", "openai", "httpx2", "genai_prices"):
+    from .runner import ReinsRunner
 
 __all__ = ["ReinsRunner"]

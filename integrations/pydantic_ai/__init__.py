@@ -1,5 +1,8 @@
-"""Durable agents for pydantic-ai. It needs the extra `reins[pydantic-ai]`."""
+"""Durable agents for pydantic-ai."""
 
-from .durability import ReinsDurability
+from ..extras import needing
+
+with needing("pydantic-ai", "pydantic_ai", "httpx2", "genai_prices"):
+    from .durability import ReinsDurability
 
 __all__ = ["ReinsDurability"]

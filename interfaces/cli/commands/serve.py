@@ -48,7 +48,7 @@ def serve(
     except ModuleNotFoundError as error:
         raise ReinsError(
             f"reins serve needs the extra 'web' ({error.name} is missing). "
-            'In the folder of Reins, run: pip install ".[web]"'
+            'Install Reins with it: pip install ".[web]" in its folder, or "reins[web] @ URL".'
         ) from None
     with load_app(target, db) if target else connect(db, may_create=True) as app:
         server = Server(app, host, port, token, read_token, allow_host or ())
