@@ -1,14 +1,13 @@
 """The manual's examples run and print what it says they print, and its links lead somewhere.
 
-A page's `python` blocks are one script, run in an empty folder beside a copy of `examples`. An
-`output` block holds what the `python` block before it prints, where `...` stands for any text.
-Blocks in any other language, such as `py`, are fragments.
+A page's `python` blocks are one script, run in an empty folder. An `output` block holds what the
+`python` block before it prints, where `...` stands for any text. Blocks in any other language, such
+as `py`, are fragments. Each `reins` command that a page names must exist, with its options.
 """
 
 import doctest
 import os
 import re
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -16,6 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import typer
+
+from reins.interfaces.cli import command_table
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -60,7 +62,6 @@ def script_of(examples):
 def run_examples(page, folder):
     examples, script = examples_of(page), folder / f"{page.stem}_page.py"
     script.write_text(script_of(examples), encoding="utf-8")
-    shutil.copytree(ROOT / "examples", folder / "examples")
     commands = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": commands, "PYTHONUTF8": "1"}
 
@@ -106,6 +107,17 @@ def broken_links(page):
     ]
 
 
+def unknown_commands(text, program):
+    for line in re.findall(r"(?:^|`|\$ )reins ([^`#\n]*)", text.replace("\\\n", ""), re.MULTILINE):
+        command, words = program, re.sub(r"^--db \S+", "", line).split()
+        while words and words[0] in getattr(command, "commands", ()):
+            command = command.commands[words.pop(0)]
+        known = {name for each in command.params for name in each.opts + each.secondary_opts}
+        is_misspelt = hasattr(command, "commands") and words and words[0][0].isalpha()
+        if is_misspelt or not known.issuperset(re.findall(r"--[\w-]+", " ".join(words))):
+            yield line
+
+
 @pytest.mark.parametrize("page", [*filter(examples_of, PAGES)], ids=name_of)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path):
     run_examples(page, tmp_path)
@@ -114,6 +126,14 @@ def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_links_lead_somewhere(page):
     assert broken_links(page) == []
+
+
+def test_the_commands_that_the_manual_names_exist():
+    program = typer.main.get_command(command_table.build())
+    wrong = "`reins workflow lst`\n$ reins verify --fast\nreins usage --by day"
+
+    assert [*unknown_commands(wrong, program)] == ["workflow lst", "verify --fast"]
+    assert [*unknown_commands("".join(map(text_of, PAGES)), program)] == []
 
 
 def test_the_readme_links_to_every_page():

@@ -125,14 +125,15 @@ def set_budget(site: Site, body: Change) -> None:
     runtime, name = site.runtime, body.name
     terms = budgeting.terms(body.max_cost_units, body.per, body.timezone, body.warn_at)
     meter = meters.meter(meters.SHARED, name)
-    if body.is_template:
+    is_template = body.is_template or (body.seen is None and name.endswith("*"))
+    if is_template:
         meter = templates.meter(templates.prefix_of(name))
     found = meter_table.read(runtime.database, meter)
     standing = None if body.seen is None and found.reading.template else found.terms
     if standing and standing != terms and [*standing] != body.seen:
         change = "has been changed since it was shown" if body.seen else "exists already"
         raise RunStateError(f"{name!r} {change}. Find it in the list, and change it from there.")
-    setter = budgeting.set_budget_template if body.is_template else budgeting.set_shared_budget
+    setter = budgeting.set_budget_template if is_template else budgeting.set_shared_budget
     setter(runtime, name, terms)
 
 
@@ -156,7 +157,13 @@ def _cancel(runtime: Runtime, run_id: str, seen: Seen) -> None:
                 f"Run {run.id} has begun its clean-up since it was shown. Cancelling it again "
                 "could cut that short, so nothing was done."
             )
+        version = run.version
         controls.cancel(run, seen.reason)
+        if run.version == version and run.definition.code:
+            raise RunStateError(
+                f"Run {run.id} has been cleaning up for less than a minute, so nothing was done. "
+                "If it is still at it after that, cancel it again."
+            )
 
     controlling.cancel_descendants(runtime, runtime.change(run_id, cancel))
 

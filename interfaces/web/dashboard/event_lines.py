@@ -10,6 +10,7 @@ from ....domain.budgets.units import CostUnit
 from ....domain.events.budgets import BudgetWarned
 from ....domain.events.code import StepRequested
 from ....domain.events.lifecycle import BudgetExceeded
+from ....domain.events.tasks import ChargeCorrected, HoldPlaced
 from ....domain.run.aggregate import Run, RunEvent
 from ....domain.values import codec
 from ...text import refusal, warning
@@ -48,7 +49,12 @@ def _line(event: RunEvent, unit: CostUnit) -> Line:
     if keys := changed_keys(event):
         parts.append(f"sets {formatting.listed(keys, _KEYS_NAMED)}")
     if cost := fields.get("cost_units"):
-        parts.append(f"cost {formatting.cost(cost, unit)}")
+        word = "reserves" if isinstance(event, HoldPlaced) else "cost"
+        parts.append(f"{word} {formatting.cost(cost, unit)}")
+    if fields.get("estimated"):
+        parts.append("estimated")
+    if isinstance(event, ChargeCorrected):
+        parts.append(f"corrected by {formatting.cost(event.difference, unit)}")
     gist = " · ".join(parts)
     return Line(event, step, gist if len(gist) <= _GIST_LENGTH else f"{gist[:_GIST_LENGTH]}…")
 

@@ -73,7 +73,7 @@ def test_a_fork_that_is_asked_for_twice_is_made_once(app, client):
 
 def test_only_a_person_who_was_warned_can_cut_a_clean_up_short(app, client, monkeypatch):
     desk = Desk(app)
-    monkeypatch.setattr(controls, "_CLEANUP_GRACE", controls._CLEANUP_GRACE * 0)
+    monkeypatch.setattr(controls, "_CLEANUP_GRACE", controls._CLEANUP_GRACE * 60)
 
     @app.workflow("tidy").as_code
     async def tidy(run, state):
@@ -91,7 +91,10 @@ def test_only_a_person_who_was_warned_can_cut_a_clean_up_short(app, client, monk
     assert "nothing was done" in problem(cancel(), 409, "RunStateError")
     assert answer(client.get("/actions/matches/cancel"))["ids"] == []
     assert "cuts the clean-up short" in text_of(client, path, "dialog-cancel")
-    answer(dialog_of(client, path, "cancel")(), 204)
+    again = dialog_of(client, path, "cancel")
+    assert "less than a minute" in problem(again(), 409, "RunStateError")
+    monkeypatch.setattr(controls, "_CLEANUP_GRACE", controls._CLEANUP_GRACE * 0)
+    answer(again(), 204)
     assert desk.status(run_id) == "cancelled"
 
 
@@ -166,8 +169,10 @@ def test_a_budget_is_changed_only_from_the_terms_that_were_shown(app, client):
     assert "exists already" in problem(new(name="acme", max_cost_units=1), 409, "RunStateError")
     answer(new(name="user:vip", max_cost_units=70), 204)
     answer(dialog_of(client, "/budgets", "change-template-user%3A%2A")(max_cost_units=8), 204)
-    limits = [app.shared_budget(name).max_cost_units for name in ("acme", "user:vip", "user:1")]
-    assert limits == [10, 70, 8]
+    assert "exists already" in problem(new(name="user:*", max_cost_units=1), 409, "RunStateError")
+    answer(new(name="team:*", max_cost_units=30), 204)
+    names = "acme", "user:vip", "user:1", "team:a"
+    assert [app.shared_budget(name).max_cost_units for name in names] == [10, 70, 8, 30]
 
 
 def test_a_session_that_a_budget_has_stopped_can_be_ended(local, client_of):

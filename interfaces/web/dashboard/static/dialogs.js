@@ -58,6 +58,7 @@ async function open(template) {
   form.querySelector("[data-close]").addEventListener("click", () => dialog.close());
   document.body.append(dialog);
   dialog.showModal();
+  dialog.scrollTop = 0; // The focus on a long value would have scrolled the title away.
   if (perform) return;
   button.hidden = true;
   perform = await prepareBulk(form, button).catch((error) => refuse(form, error));
