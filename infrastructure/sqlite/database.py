@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -21,7 +20,7 @@ from ..database.pool import Pool
 from ..database.sealed_columns import Replacement, SealedColumn
 from ..database.wakeups import CHUNKS, NEW_WORK, WORK
 from ..database.writes import Conflict, Row, Write, announcing, notice_rows
-from . import batches, chunks, claims, connecting, maintenance
+from . import batches, chunks, claims, connecting, maintenance, write_ahead_log
 from .connecting import USUAL, Options
 
 _SLOWEST_POLL_SECONDS = 0.05
@@ -43,6 +42,7 @@ class SQLiteDatabase(Database):
         self, path: Path, keys: Sequence[Key], options: Options = USUAL, *, may_create: bool
     ) -> None:
         self._path = Path(path).absolute()  # The process may change directory before first use.
+        self._checkpoints = write_ahead_log.Checkpoints(self._path)
         self._options = options
         super().__init__(__package__, str(self._path), Clock(), keys, may_create=may_create)
         self._pool = Pool(self._connect, close_before_fork=True)
@@ -129,7 +129,7 @@ class SQLiteDatabase(Database):
         return set()
 
     def drop_old_pages(self) -> None:
-        self._use(maintenance.empty_the_write_ahead_log)
+        self._use(write_ahead_log.empty)
 
     def at_one_moment(self, action: Callable[[Scan], Result]) -> Result:
         return self._use(lambda connection: maintenance.at_one_moment(connection, action))
@@ -156,8 +156,15 @@ class SQLiteDatabase(Database):
         self.wakeups.poll(channel, stop, news, _SLOWEST_POLL_SECONDS)
 
     def _use(self, action: Callable[[sqlite3.Connection], Result]) -> Result:
+        def act(connection: sqlite3.Connection) -> Result:
+            changes = connection.total_changes
+            result = action(connection)
+            if connection.total_changes != changes:
+                self._checkpoints.after_write(connection)
+            return result
+
         try:
-            return self._pool.use(action)
+            return self._pool.use(act)
         except sqlite3.Error as error:
             kind = DatabaseUnavailableError if _may_pass(error) else DatabaseError
             message = f"Cannot use the SQLite database {self.location}: {error}."
@@ -190,7 +197,7 @@ class SQLiteDatabase(Database):
             self.check_encoding(fetch)
         needs_upgrade = self.due_scripts(fetch)  # A newer format is refused before any write.
         try:
-            _use_write_ahead_log(connection, self._options.busy_seconds)
+            write_ahead_log.begin(connection, self._options.busy_seconds)
             if needs_upgrade and self.may_create:
                 self._upgrade_through(connection)
         except sqlite3.OperationalError as error:
@@ -217,23 +224,6 @@ class SQLiteDatabase(Database):
 
 def _fetch(connection: sqlite3.Connection, text: str, parameters: dict[str, object]) -> list[Any]:
     return connection.execute(text, parameters).fetchall()
-
-
-def _use_write_ahead_log(connection: sqlite3.Connection, busy_seconds: float) -> None:
-    """Unlike other statements, this one does not wait when the database is busy."""
-    give_up_at = time.monotonic() + busy_seconds
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-        except sqlite3.OperationalError as error:
-            if (
-                error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
-                or time.monotonic() > give_up_at
-            ):
-                raise
-            time.sleep(0.01)
-        else:
-            return
 
 
 def _may_pass(error: sqlite3.Error) -> bool:

@@ -7,9 +7,9 @@ from ..database import sql
 from ..database.base import Result, Scan
 from ..database.sealed_columns import Replacement, SealedColumn
 from ..database.writes import Row
+from . import write_ahead_log
 
 _STATEMENTS = sql.statements(__package__, "maintenance.sql")
-_CHECKPOINT_MILLISECONDS = 200
 
 
 def maintain(
@@ -33,7 +33,7 @@ def maintain(
             return False
     connection.execute("COMMIT")
     if sections.get("erasure"):
-        empty_the_write_ahead_log(connection)
+        write_ahead_log.empty(connection)
     return True
 
 
@@ -56,11 +56,3 @@ def at_one_moment(connection: sqlite3.Connection, action: Callable[[Scan], Resul
     result = action(connection.execute)
     connection.execute("ROLLBACK")
     return result
-
-
-def empty_the_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """It holds old pages. Writers wait while this waits for readers, so it soon gives up."""
-    ((patience,),) = connection.execute("PRAGMA busy_timeout")
-    connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
-    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    connection.execute(f"PRAGMA busy_timeout = {patience}")
