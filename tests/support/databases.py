@@ -39,7 +39,7 @@ def scratch_database(server_url: str, options: str = "") -> Iterator[str]:
     try:
         yield _with_database(server_url, name)
     finally:
-        _execute(server_url, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+        _drop(server_url, name)
 
 
 class ReusedDatabase:
@@ -55,15 +55,13 @@ class ReusedDatabase:
         return url
 
     def close(self) -> None:
-        _execute(self._server_url, f"DROP DATABASE IF EXISTS {self._name} WITH (FORCE)")
+        _drop(self._server_url, self._name)
 
     def _renamed(self) -> str:
         """Its URL, under a new name that nothing left over from an earlier test can reach."""
         name = _new_name()
         with psycopg.connect(self._server_url, autocommit=True) as server:
-            server.execute(f"ALTER DATABASE {self._name} ALLOW_CONNECTIONS false")
-            # The renaming would wait for them too, but in steps of a tenth of a second.
-            eventually(lambda: not server.execute(_EVICT, [self._name]).fetchall(), interval=0.002)
+            _evict(server, self._name)
             server.execute(f"ALTER DATABASE {self._name} RENAME TO {name}")
             self._name = name
             server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
@@ -99,6 +97,19 @@ def slow_the_flush(url: str) -> None:
 def with_port(url: str, port: int) -> str:
     """The same database, reached through whatever listens on `port`."""
     return url.replace(f":{urlsplit(url).port}/", f":{port}/")
+
+
+def _evict(server: psycopg.Connection, name: str) -> None:
+    server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    # A renaming or a drop would wait for them too, but in steps of a tenth of a second.
+    eventually(lambda: not server.execute(_EVICT, [name]).fetchall(), interval=0.002)
+
+
+def _drop(server_url: str, name: str) -> None:
+    """PostgreSQL 12 has no `WITH (FORCE)`."""
+    with psycopg.connect(server_url, autocommit=True) as server:
+        _evict(server, name)
+        server.execute(f"DROP DATABASE {name}")
 
 
 def _make_tables(url: str) -> None:

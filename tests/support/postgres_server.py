@@ -62,7 +62,7 @@ class PostgresServer:
     def follow(self, primary: "PostgresServer") -> None:
         """Throw away this stopped server's data, and start it as a standby of the other."""
         shutil.rmtree(self._folder / "data")
-        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
         self._run("pg_basebackup", f"--dbname={primary.url}", *options)
         self.start()
 

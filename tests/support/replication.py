@@ -12,6 +12,7 @@ SETTINGS = {
     "synchronous_standby_names": "*",
     "wal_retrieve_retry_interval": "100ms",
     "wal_keep_size": "256MB",
+    "wal_keep_segments": "16",  # The same, as PostgreSQL 12 names it.
 }
 
 
@@ -44,8 +45,9 @@ class Pair:
 @contextmanager
 def replicated_postgres(binaries: Path) -> Iterator[Pair]:
     with throwaway_postgres(binaries) as primary, throwaway_postgres(binaries) as standby:
-        for name, value in SETTINGS.items():
-            execute(primary.url, f"ALTER SYSTEM SET {name} = '{value}'")
+        for (name,) in execute(primary.url, "SELECT name FROM pg_settings"):
+            if name in SETTINGS:
+                execute(primary.url, f"ALTER SYSTEM SET {name} = '{SETTINGS[name]}'")
         execute(primary.url, "SELECT pg_reload_conf()")
         standby.crash()
         standby.follow(primary)
