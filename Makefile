@@ -22,7 +22,7 @@ demo: $(VENV)/has-reins
 test: $(VENV)/has-dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# The tests that crash a server or drive a browser.
+# The tests that crash a server, drive a browser or kill many processes.
 test-slow: $(VENV)/has-dev
 	$(PYTEST) -m slow $(ARGS)
 

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from support.databases import ReusedDatabase, ReusedTables
+from support.databases import ReusedDatabase, ReusedTables, make_tables
 from support.memory_disk import keep_temporary_files_in_memory
 from support.postgres_binaries import find_postgres_binaries
 from support.postgres_server import PostgresServer, throwaway_postgres
@@ -25,6 +27,7 @@ def pytest_configure() -> None:
     # It may name a database that matters, and subprocesses would inherit it too.
     os.environ.pop("REINS_DATABASE_URL", None)
     keep_temporary_files_in_memory()
+    gc.disable()  # What is imported stays, and collecting meanwhile takes seconds.
 
 
 def pytest_itemcollected(item: pytest.Function) -> None:
@@ -33,8 +36,9 @@ def pytest_itemcollected(item: pytest.Function) -> None:
 
 
 def pytest_collection_finish() -> None:
-    gc.collect()
     gc.freeze()  # Or every full collection goes through all the modules and tests again.
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -95,6 +99,13 @@ def reused_tables(postgres_server_url: str) -> Iterator[ReusedDatabase]:
         yield database
 
 
+@pytest.fixture(scope="session")
+def sqlite_tables(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("tables") / "reins.db"
+    make_tables(f"sqlite:///{path}")
+    return path
+
+
 @pytest.fixture
 def postgres_url(request: pytest.FixtureRequest) -> str:
     """A test that opens the database by itself, with no `app`, finds it without tables."""
@@ -103,8 +114,13 @@ def postgres_url(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture
-def sqlite_url(tmp_path_factory: pytest.TempPathFactory) -> str:
-    return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'reins.db'}"
+def sqlite_url(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> str:
+    """The same."""
+    # Numbering a folder lists all those before it.
+    path = tmp_path_factory.mktemp(uuid.uuid4().hex, numbered=False) / "reins.db"
+    if "app" in request.fixturenames:
+        shutil.copy(request.getfixturevalue("sqlite_tables"), path)
+    return f"sqlite:///{path}"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -8,7 +8,6 @@ as `py`, are fragments. Each `reins` command that a page names must exist, with 
 import doctest
 import os
 import re
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -18,11 +17,17 @@ import pytest
 import typer
 
 from reins.interfaces.cli import command_table
+from support.processes import Process
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^( *)```(?P<language>\w*)\n(?P<body>.*?)^\1```$", re.MULTILINE | re.DOTALL)
 END_OF_BLOCK = "\x1e"
+RUNNING = """
+import os, runpy
+os.dup2(os.open("printed.txt", os.O_WRONLY | os.O_CREAT), 1)
+runpy.run_path({script!r}, run_name="__main__")
+"""
 
 
 class Example(NamedTuple):
@@ -63,19 +68,10 @@ def run_examples(page, folder):
     examples, script = examples_of(page), folder / f"{page.stem}_page.py"
     script.write_text(script_of(examples), encoding="utf-8")
     commands = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": commands, "PYTHONUTF8": "1"}
 
-    done = subprocess.run(
-        [sys.executable, script],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        encoding="utf-8",
-        check=False,
-    )
+    Process(["-c", RUNNING.format(script=script.name)], folder, {"PATH": commands}).finish()
 
-    assert done.returncode == 0, done.stderr
-    *outputs, _ = done.stdout.split(END_OF_BLOCK)
+    *outputs, _ = text_of(folder / "printed.txt").split(END_OF_BLOCK)
     for example, printed in zip(examples, outputs, strict=True):
         assert example.output is None or doctest.OutputChecker().check_output(
             example.output, printed, doctest.ELLIPSIS

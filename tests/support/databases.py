@@ -80,7 +80,7 @@ class ReusedTables(ReusedDatabase):
             if connection.execute(_FINGERPRINT).fetchone() == self._fingerprint:
                 connection.execute(self._clearing)
                 return url
-        _make_tables(url := super().emptied())
+        make_tables(url := super().emptied())
         with psycopg.connect(url, autocommit=True) as connection:
             self._fingerprint = connection.execute(_FINGERPRINT).fetchone()
             self._clearing = ";".join(text for (text,) in connection.execute(_CLEARING))
@@ -112,7 +112,7 @@ def _drop(server_url: str, name: str) -> None:
         server.execute(f"DROP DATABASE {name}")
 
 
-def _make_tables(url: str) -> None:
+def make_tables(url: str) -> None:
     from reins import Reins
 
     with Reins(url) as app:

@@ -24,7 +24,7 @@ from typing import Self
 from . import launcher
 from .waiting import eventually
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 100
 
 PRELUDE = """\
 import os

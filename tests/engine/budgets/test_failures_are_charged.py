@@ -6,25 +6,26 @@ from contextlib import suppress
 import pytest
 
 from reins import NonRetryableError, RetryLater, StepFailedError
+from reins.application.history import imports
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.statistics import counting
 from reins.testing import Sandbox
 
-from .ledgers import balance, figures, imported
+from .ledgers import balance, figures
 
 ROUNDS = 10
 
 
 @pytest.fixture
-def sandbox(app, url, tmp_path_factory):
+def sandbox(app, url):
     """Afterwards, the meters, the tallies and the checks of an import must agree with the runs."""
     with Sandbox(app, url) as sandbox:
         yield sandbox
         counting.catch_up(store := runtime_of(app).store)
         assert not verifying.verify(store)
         for run in app.list_workflows():
-            assert imported(app, run.id, tmp_path_factory.mktemp("copy"))
+            assert imports.read(app.export(run.id))
 
 
 @pytest.fixture

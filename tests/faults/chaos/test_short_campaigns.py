@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
 NEEDS = {
     "sqlite": [],
     "postgres": ["postgres_binaries"],
     "pgbouncer": ["postgres_binaries", "pgbouncer_program"],
 }
-# A stage that has a server crashes it. `crowd` is left out, since it would starve other tests.
-STAGES = [pytest.param(stage, marks=[pytest.mark.slow] if NEEDS[stage] else []) for stage in NEEDS]
+"""`crowd` is left out, since it would starve other tests."""
 
 
 def chaos(*options):
@@ -26,8 +27,7 @@ def chaos(*options):
     )
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", NEEDS)
 def test_no_promise_is_broken_under_real_faults(request, stage):
     for fixture in NEEDS[stage]:
         request.getfixturevalue(fixture)
@@ -36,23 +36,17 @@ def test_no_promise_is_broken_under_real_faults(request, stage):
     assert "\n14 faults" in done.stdout
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(300)
 @pytest.mark.usefixtures("postgres_binaries")
 def test_a_reader_that_passes_a_commit_under_way_is_caught():
     done = chaos("--stage=postgres", "--faults=0", "--steps=600", "--plant=reader_passes_gaps")
     assert "BROKEN: a reader sees exactly the log" in done.stdout, done.stdout + done.stderr
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(300)
 def test_a_correction_that_is_made_twice_is_caught():
     done = chaos("--stage=sqlite", "--faults=0", "--steps=600", "--plant=correction_is_repeated")
     assert "BROKEN: the books balance" in done.stdout, done.stdout + done.stderr
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(300)
 def test_a_warning_or_a_top_up_that_comes_twice_is_caught():
     done = chaos("--stage=sqlite", "--faults=0", "--steps=1000", "--plant=budgets_forget")
     assert "BROKEN: each warning comes once" in done.stdout, done.stdout + done.stderr

@@ -13,7 +13,7 @@ _MOST_SEEDS = 1000
 
 
 def first_breach(simulate, disk, plant, invariant):
-    """The seed and its outcome. The one that showed the bug last time is tried first."""
+    """The first seed that shows it. The one that showed the bug last time is tried first."""
     known = json.loads(_SEEDS_FILE.read_text()).get(plant.__name__, 0)
     for seed in (known, *range(_MOST_SEEDS)):
         outcome = simulate(seed, disk)
@@ -23,7 +23,7 @@ def first_breach(simulate, disk, plant, invariant):
                 warnings.warn(
                     f"To save the search, put {entry} in {_SEEDS_FILE.name}", stacklevel=2
                 )
-            return seed, outcome
+            return seed
     return pytest.fail(f"No seed showed that not {invariant}.")
 
 

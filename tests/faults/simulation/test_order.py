@@ -37,7 +37,7 @@ def a_parent_does_not_let_its_children_catch_up(patch):
 )
 def test_a_planted_bug_changes_the_order(disk, monkeypatch, plant):
     plant(monkeypatch.setattr)
-    seed, _ = first_breach(simulate_order, disk, plant, ORDER)
+    seed = first_breach(simulate_order, disk, plant, ORDER)
 
     monkeypatch.undo()
     assert simulate_order(seed, disk).error is None

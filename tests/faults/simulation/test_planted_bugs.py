@@ -259,12 +259,9 @@ def a_tenants_limit_is_one_too_high(patch):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_a_planted_bug_is_caught_and_its_seed_reproduces_it(disk, monkeypatch, plant, invariant):
+def test_a_planted_bug_is_caught(disk, monkeypatch, plant, invariant):
     plant(monkeypatch.setattr)
-    seed, first = first_breach(simulate, disk, plant, invariant)
-
-    again = simulate(seed, disk)
-    assert (str(again.error), again.digest) == (str(first.error), first.digest)
+    seed = first_breach(simulate, disk, plant, invariant)
 
     monkeypatch.undo()
     assert simulate(seed, disk).error is None

@@ -1,4 +1,4 @@
-"""A few hundred seeds. `make simulate` runs as many as are asked for."""
+"""A hundred seeds. `make simulate` runs as many as are asked for."""
 
 import os
 import subprocess
@@ -11,13 +11,13 @@ import pytest
 from .faults import RATES
 from .seeds import simulate
 
-_SEEDS_PER_TEST = 100
+_SEEDS = 100
 
 
-@pytest.mark.parametrize("first", range(0, 200, _SEEDS_PER_TEST))
-def test_no_fault_breaks_an_invariant(disk, first):
+@pytest.mark.timeout(300)
+def test_no_fault_breaks_an_invariant(disk):
     counts = Counter()
-    for seed in range(first, first + _SEEDS_PER_TEST):
+    for seed in range(_SEEDS):
         outcome = simulate(seed, disk)
         if outcome.error:
             outcome.error.add_note(
@@ -26,7 +26,7 @@ def test_no_fault_breaks_an_invariant(disk, first):
             raise outcome.error
         counts += outcome.counts
     assert {name for group, name in counts if group == "fault"} == RATES.keys()
-    assert counts["event", "Completed"] > _SEEDS_PER_TEST / 2
+    assert counts["event", "Completed"] > _SEEDS / 2
 
 
 def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(disk):

@@ -74,7 +74,7 @@ def a_retried_function_replies_again(patch):
 )
 def test_a_planted_bug_is_caught(disk, monkeypatch, plant, invariant):
     plant(monkeypatch.setattr)
-    seed, _ = first_breach(simulate_sessions, disk, plant, invariant)
+    seed = first_breach(simulate_sessions, disk, plant, invariant)
 
     monkeypatch.undo()
     assert simulate_sessions(seed, disk).error is None
