@@ -17,8 +17,10 @@ from ..event_log.run_repository import Tracked
 from ..projections import receipt_table, work_queue
 from ..statistics import counting
 from ..store import Store
-from . import reading, rows, verifying
-from .findings import Difference, Finding
+from . import reading, verifying
+from .checks import rows
+from .checks.findings import Difference, Finding
+from .checks.streams import Progress
 from .replays import Replay
 
 _FINDINGS_AT_ONCE = 250
@@ -36,7 +38,7 @@ class Outcome:
 def rebuild(
     store: Store,
     report_left: Callable[[Difference], object] = lambda difference: None,
-    progress: verifying.Progress = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
 ) -> Outcome:
     repairer = _Repairer(store, report_left)
     verifying.examine(store, repairer.take, progress)

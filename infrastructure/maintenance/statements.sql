@@ -19,7 +19,7 @@ SELECT count(*) FROM reins_events
 SELECT originator_version, topic, state FROM reins_stream_snapshots WHERE originator_id = :id
 
 -- name: stored.runs
--- Each of these gives the stream's id, and then the columns that `rows.py` lists.
+-- Each of these gives the stream's id, and then the columns that `checks/rows.py` lists.
 SELECT CAST(id AS text), CAST(id AS text), created_at, updated_at, transitions, cost_units,
     CAST(parent_id AS text), name, version, definition_hash, idempotency_key, tags, status, step, error_type,
     tenant

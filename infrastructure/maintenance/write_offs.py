@@ -15,9 +15,10 @@ from ..database.writes import Row
 from ..statistics.tallies import Tallies
 from ..store import Store
 from . import verifying
-from .findings import LOG
+from .checks.findings import LOG
+from .checks.streams import Streams
+from .checks.totals import Totals
 from .reading import Moment, read
-from .totals import Totals
 
 
 @dataclass
@@ -35,7 +36,7 @@ def write_off(
     """Add these runs' share to the sums, and to the sections what frees their reservations."""
 
     def reckon(moment: Moment, totals: Totals) -> None:
-        findings = verifying.Streams(moment, totals, left_out=run_ids).findings()
+        findings = Streams(moment, totals, left_out=run_ids).findings()
         damaged = {d.subject for found in findings for d in found.differences if d.table == LOG}
         # What is reserved may be theirs, so it stays until the last of them goes.
         are_others_at_work = any(read(moment, "unfinished", id=other) for other in damaged)

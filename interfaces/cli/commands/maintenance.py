@@ -9,7 +9,7 @@ import typer
 from ....application.reins import Reins, runtime_of
 from ....domain.errors import DatabaseError, ReinsError
 from ....infrastructure.maintenance import purging, rebuilding, verifying
-from ....infrastructure.maintenance.findings import LOG, Difference, Finding
+from ....infrastructure.maintenance.checks.findings import LOG, Difference, Finding
 from ....infrastructure.maintenance.rekeying import Rekeying
 from ....infrastructure.statistics import counting
 from ...text import counted

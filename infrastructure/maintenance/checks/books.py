@@ -4,13 +4,13 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ...domain.values import ids
-from ..database import sql
-from ..database.writes import Row
-from ..ledger import postings
-from ..ledger.postings import QUARTER, Book, DamagedLedgerError, Line, Sums
+from ....domain.values import ids
+from ...database import sql
+from ...database.writes import Row
+from ...ledger import postings
+from ...ledger.postings import QUARTER, Book, DamagedLedgerError, Line, Sums
+from ..reading import Moment
 from .findings import Difference, Finding, unlike
-from .reading import Moment
 
 _STATEMENTS = sql.statements(__package__, "books.sql")
 

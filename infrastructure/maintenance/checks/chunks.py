@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..chunks import reading
+from ...chunks import reading
+from ..reading import Moment, read
 from .findings import Difference, Finding
-from .reading import Moment, read
 
 
 def findings(moment: Moment) -> Iterator[Finding]:

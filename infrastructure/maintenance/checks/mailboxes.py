@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from ...domain.errors import DamagedStreamError
-from ...domain.run.aggregate import Run
-from ...domain.scheduling import mail
-from ...domain.scheduling.seats import seat_of
-from ..database.writes import Row
-from ..inbox import mailbox
-from ..projections import lanes, work_queue
+from ....domain.errors import DamagedStreamError
+from ....domain.run.aggregate import Run
+from ....domain.scheduling import mail
+from ....domain.scheduling.seats import seat_of
+from ...database.writes import Row
+from ...inbox import mailbox
+from ...projections import lanes, work_queue
+from ..reading import Moment, read
 from .findings import Difference, Finding
-from .reading import Moment, read
 
 
 def findings(moment: Moment) -> Iterator[Finding]:

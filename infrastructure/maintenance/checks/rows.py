@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ...domain.run.aggregate import Run
-from ...domain.scheduling.due_work import ANY_WORKER, GATED, LEASE
-from ..database.writes import Row, Write
-from ..ledger import postings
-from ..projections import hold_lines, lanes, run_list, session_table, stopped_runs, work_queue
-from ..projections.footprint import Footprint
-from ..statistics.counting import TRAIL_LIMITS
+from ....domain.run.aggregate import Run
+from ....domain.scheduling.due_work import ANY_WORKER, GATED, LEASE
+from ...database.writes import Row, Write
+from ...ledger import postings
+from ...projections import hold_lines, lanes, run_list, session_table, stopped_runs, work_queue
+from ...projections.footprint import Footprint
+from ...statistics.counting import TRAIL_LIMITS
 from .findings import Difference, Finding, unlike
 
 Sections = Mapping[str, list[Row]]

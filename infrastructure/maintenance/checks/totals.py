@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ...domain.budgets import meters
-from ...domain.commands.settings import TEMPLATES_STREAM
-from ...domain.errors import DamagedStreamError
-from ...domain.events.budgets import BudgetTemplateSet
-from ...domain.scheduling.seats import NO_TENANT
-from ..database import platforms, sql
-from ..database.sql import plain
-from ..database.writes import Row
-from ..event_log.reader import LogReader
-from ..projections import lanes, work_queue
-from ..statistics.tallies import Tallies, Tally, storable
+from ....domain.budgets import meters
+from ....domain.commands.settings import TEMPLATES_STREAM
+from ....domain.errors import DamagedStreamError
+from ....domain.events.budgets import BudgetTemplateSet
+from ....domain.scheduling.seats import NO_TENANT
+from ...database import platforms, sql
+from ...database.sql import plain
+from ...database.writes import Row
+from ...event_log.reader import LogReader
+from ...projections import lanes, work_queue
+from ...statistics.tallies import Tallies, Tally, storable
+from ..budget_periods import Templates
+from ..reading import Moment, read
 from .books import Books
-from .budget_periods import Templates
 from .findings import Difference, Finding, unlike
-from .reading import Moment, read
 
 _STATEMENTS = sql.statements(__package__, "totals.sql")
 _MOST_TALLIES_IN_MEMORY = 20_000

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ..database.writes import Row
+from ...database.writes import Row
 
 LOG = "reins_events"
 

@@ -1,0 +1,1 @@
+"""What `reins verify` compares with the log, and `reins projections rebuild` puts right."""
