@@ -20,7 +20,8 @@ from ...infrastructure.ledger.postings import Book, Posting
 from ...infrastructure.ledger.reading import as_charge
 from ...infrastructure.maintenance import budget_periods
 from ...infrastructure.projections import meter_table
-from ...infrastructure.statistics.tallies import Tallies, Trail
+from ...infrastructure.statistics.tallies import Tallies
+from ...infrastructure.statistics.trails import Trail
 from ..runtime import Runtime
 
 

@@ -23,7 +23,8 @@ from ..event_log.reader import LogReader
 from ..ledger.postings import Book
 from ..projections import receipt_table, run_list, work_queue
 from ..projections.footprint import Footprint
-from ..statistics.tallies import Tallies, Trail
+from ..statistics.tallies import Tallies
+from ..statistics.trails import Trail
 
 
 class Replay:

@@ -29,7 +29,8 @@ from ..ledger.postings import Book
 from ..logger import logger
 from ..projections import run_list
 from ..store import Store
-from .tallies import Tallies, Trail, from_rows, storable
+from .tallies import Tallies, from_rows, storable
+from .trails import Trail
 
 TRAIL_LIMITS = (
     *("max_transitions", "max_cost_units", "max_started_workflows", "max_state_bytes"),
