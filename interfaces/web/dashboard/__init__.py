@@ -8,21 +8,12 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from ..site_state import SiteState
-from . import (
-    actions,
-    budgets,
-    decisions,
-    overview,
-    reference,
-    run_details,
-    run_list,
-    run_page,
-    signing_in,
-    spending,
-)
+from . import actions, budgets, decisions, overview, reference, run_list, signing_in, spending
 from .counts import CountCache
-from .history_cache import HistoryCache
 from .rendering import compile_templates, problem_page
+from .run import details as run_details
+from .run import page as run_page
+from .run.history_cache import HistoryCache
 
 __all__ = ["add_to", "problem_page"]
 

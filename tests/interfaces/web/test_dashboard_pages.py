@@ -8,7 +8,8 @@ import pytest
 from reins import Reins, RetryLater
 from reins.infrastructure.statistics import figures
 from reins.interfaces.web import cached_figures
-from reins.interfaces.web.dashboard import history_cache, overview
+from reins.interfaces.web.dashboard import overview
+from reins.interfaces.web.dashboard.run import history_cache
 from support.waiting import eventually
 
 from .desk import Desk

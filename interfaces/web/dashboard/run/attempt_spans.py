@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from ....domain.definitions.steps import AnyStep
-from ....domain.definitions.steps.handlers import Parallel, Then, Undo
-from ....domain.events.base import StepEvent
-from ....domain.events.copies import Forked
-from ....domain.events.steps import StepCompleted, StepUndone
-from ....domain.events.tasks import AttemptDeferred, ItemCompleted
-from ....domain.run.aggregate import Run, RunEvent
-from ....domain.run.step_run import StepRun, Task
-from ....domain.status import Status
+from .....domain.definitions.steps import AnyStep
+from .....domain.definitions.steps.handlers import Parallel, Then, Undo
+from .....domain.events.base import StepEvent
+from .....domain.events.copies import Forked
+from .....domain.events.steps import StepCompleted, StepUndone
+from .....domain.events.tasks import AttemptDeferred, ItemCompleted
+from .....domain.run.aggregate import Run, RunEvent
+from .....domain.run.step_run import StepRun, Task
+from .....domain.status import Status
 
 LEFT_BEHIND = "left_behind"
 """The outcome of an attempt that was open where a fork began. Only the original made it."""

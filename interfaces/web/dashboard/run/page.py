@@ -10,39 +10,29 @@ from typing import Annotated, NamedTuple
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ....application.history.run_history import require_event
-from ....application.queries import ledger
-from ....application.queries.run_status import status_now
-from ....application.runtime import Runtime
-from ....domain.budgets import meters
-from ....domain.budgets.budget import TREE_LIMITS
-from ....domain.budgets.ledger import Charge
-from ....domain.commands import controls
-from ....domain.definitions.steps.signals import DECISION, SignalWait
-from ....domain.errors import RunStateError
-from ....domain.run import status_report
-from ....domain.run.aggregate import Run
-from ....domain.run.session_tie import SessionTie
-from ....domain.scheduling import mail
-from ....domain.status import RunSummary, Status, WorkflowStatus
-from ..site_state import Site, prefix_of
-from . import (
-    budgets,
-    decisions,
-    event_lines,
-    formatting,
-    gauges,
-    graph,
-    obstacles,
-    run_stream,
-    run_tree,
-    spending,
-    timeline,
-)
-from .counts import Counts, PageCounts
+from .....application.history.run_history import require_event
+from .....application.queries import ledger
+from .....application.queries.run_status import status_now
+from .....application.runtime import Runtime
+from .....domain.budgets import meters
+from .....domain.budgets.budget import TREE_LIMITS
+from .....domain.budgets.ledger import Charge
+from .....domain.commands import controls
+from .....domain.definitions.steps.signals import DECISION, SignalWait
+from .....domain.errors import RunStateError
+from .....domain.run import status_report
+from .....domain.run.aggregate import Run
+from .....domain.run.session_tie import SessionTie
+from .....domain.scheduling import mail
+from .....domain.status import RunSummary, Status, WorkflowStatus
+from ...site_state import Site, prefix_of
+from .. import budgets, decisions, formatting, obstacles, run_tree, spending
+from ..counts import Counts, PageCounts
+from ..rendering import render
+from ..run_list import ID_ENDING
+from . import event_lines, gauges, graph, timeline
+from . import stream as run_stream
 from .history_cache import Histories, HistoryCache
-from .rendering import render
-from .run_list import ID_ENDING
 
 _WHOLE_ID_LENGTH = 32
 _EVENTS_SHOWN = 12

@@ -4,10 +4,10 @@ import json
 from itertools import groupby
 from typing import NamedTuple
 
-from ....domain.values.plain_json import plain_json
-from ....infrastructure.chunks import reading
-from ....infrastructure.chunks.reading import Piece
-from ....infrastructure.database.base import Database
+from .....domain.values.plain_json import plain_json
+from .....infrastructure.chunks import reading
+from .....infrastructure.chunks.reading import Piece
+from .....infrastructure.database.base import Database
 
 _LATEST_VALUES = 1000
 _LATEST_PAGES = 8

@@ -4,24 +4,26 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 
-from ....application.history.run_history import require_event, whole
-from ....application.queries import run_status
-from ....application.runtime import Runtime
-from ....domain.arguments import MAX_COUNT, shown
-from ....domain.errors import ArgumentError
-from ....domain.events.steps import StepCompleted
-from ....domain.run.aggregate import Run
-from ....domain.run.step_run import StepRun
-from ....domain.values import codec
-from ....domain.values.state import State
-from ....workers.offline import debug_call
-from ..site_state import Site
-from . import event_lines, formatting, run_stream, timeline
+from .....application.history.run_history import require_event, whole
+from .....application.queries import run_status
+from .....application.runtime import Runtime
+from .....domain.arguments import MAX_COUNT, shown
+from .....domain.errors import ArgumentError
+from .....domain.events.steps import StepCompleted
+from .....domain.run.aggregate import Run
+from .....domain.run.step_run import StepRun
+from .....domain.values import codec
+from .....domain.values.state import State
+from .....workers.offline import debug_call
+from ...site_state import Site
+from .. import formatting
+from ..queries import Paged, PageNumber
+from ..rendering import render
+from . import event_lines, timeline
+from . import stream as run_stream
 from .attempt_spans import Entry
 from .history_cache import Histories
-from .queries import Paged, PageNumber
-from .rendering import render
-from .run_page import At
+from .page import At
 
 _PAGE_SIZE = 100
 

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from ....application.queries.shared_budgets import SharedBudget
-from ....domain.budgets.budget import LIMITS
-from ....domain.budgets.meters import SHARED
-from ....domain.definitions.steps.handlers import ForEach
-from ....domain.run.aggregate import Run
-from ....domain.status import WorkflowStatus
-from . import formatting
+from .....application.queries.shared_budgets import SharedBudget
+from .....domain.budgets.budget import LIMITS
+from .....domain.budgets.meters import SHARED
+from .....domain.definitions.steps.handlers import ForEach
+from .....domain.run.aggregate import Run
+from .....domain.status import WorkflowStatus
+from .. import formatting
 from .attempt_spans import Entry
 
 _LABELS = {

@@ -3,18 +3,18 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....application.history import exports
-from ....application.history.run_history import whole
-from ....application.runtime import Runtime
-from ....domain.budgets.units import CostUnit
-from ....domain.events.budgets import BudgetWarned
-from ....domain.events.code import StepRequested
-from ....domain.events.lifecycle import BudgetExceeded
-from ....domain.events.tasks import ChargeCorrected, HoldPlaced
-from ....domain.run.aggregate import Run, RunEvent
-from ....domain.values import codec
-from ...text import refusal, warning
-from . import formatting
+from .....application.history import exports
+from .....application.history.run_history import whole
+from .....application.runtime import Runtime
+from .....domain.budgets.units import CostUnit
+from .....domain.events.budgets import BudgetWarned
+from .....domain.events.code import StepRequested
+from .....domain.events.lifecycle import BudgetExceeded
+from .....domain.events.tasks import ChargeCorrected, HoldPlaced
+from .....domain.run.aggregate import Run, RunEvent
+from .....domain.values import codec
+from ....text import refusal, warning
+from .. import formatting
 
 _GIST_FIELDS = ("failure", "cause", "gate", "name", "reason", "worker", "child_id", "source_id")
 _GIST_LENGTH = 300

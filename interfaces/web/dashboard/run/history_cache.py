@@ -11,10 +11,10 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request
 
-from ....application.runtime import Runtime
-from ....domain.events import replay
-from ....domain.run.aggregate import Run, RunEvent
-from ....infrastructure.event_log.run_repository import Runs
+from .....application.runtime import Runtime
+from .....domain.events import replay
+from .....domain.run.aggregate import Run, RunEvent
+from .....infrastructure.event_log.run_repository import Runs
 from .attempt_spans import Activity, Entry, Span
 
 _RUNS_KEPT = 16

@@ -8,16 +8,16 @@ from itertools import pairwise
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
-from ....domain.budgets.units import CostUnit
-from ....domain.definitions.steps import AnyStep
-from ....domain.definitions.steps.children import Starter
-from ....domain.definitions.steps.flow import Delay, RepeatUntil
-from ....domain.definitions.steps.handlers import Parallel, Undo
-from ....domain.run.aggregate import Run
-from ....domain.run.step_run import StepRun
-from ....domain.status import Status
-from ....domain.values.state import END
-from . import formatting
+from .....domain.budgets.units import CostUnit
+from .....domain.definitions.steps import AnyStep
+from .....domain.definitions.steps.children import Starter
+from .....domain.definitions.steps.flow import Delay, RepeatUntil
+from .....domain.definitions.steps.handlers import Parallel, Undo
+from .....domain.run.aggregate import Run
+from .....domain.run.step_run import StepRun
+from .....domain.status import Status
+from .....domain.values.state import END
+from .. import formatting
 from .attempt_spans import Entry
 
 _MAX_NODES = 24

@@ -1,0 +1,1 @@
+"""One run's pages, and the parts that they are drawn from."""
