@@ -11,8 +11,8 @@ from ...domain.definitions.steps.handlers import Then
 from ...domain.errors import ArgumentError
 from ...domain.values.notes import Notes
 from .. import options
-from . import annotations
-from .annotations import Converter
+from ..conversion import annotations
+from ..conversion.annotations import Converter
 
 STEP_PARAMETERS = ("state", "ctx")
 ITEM_PARAMETERS = ("state", "item", "index", "ctx")

@@ -9,7 +9,7 @@ from ...domain.definitions.call import Call
 from ...domain.errors import ArgumentError
 from ...infrastructure import fork_safety
 from .. import options
-from .annotations import Converter
+from ..conversion.annotations import Converter
 from .blueprint import Blueprint, Function
 from .direct_calls import DirectCalls
 from .handlers import Handler

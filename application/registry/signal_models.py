@@ -15,8 +15,8 @@ from ...domain.events.lifecycle import Signaled
 from ...domain.run.aggregate import Run
 from ...domain.values import codec, notes, receipts
 from ...domain.values.state import Update
-from . import model_schemas, schema_check, validation
-from .annotations import Converter
+from ..conversion import model_schemas, schema_check, validation
+from ..conversion.annotations import Converter
 from .registry import Registry
 
 

@@ -13,9 +13,10 @@ from uuid import UUID
 from ...application import options
 from ...application.builder import steps
 from ...application.builder.workflow import Workflow, target_of
+from ...application.conversion import annotations
+from ...application.conversion.annotations import Converter
 from ...application.options import StepOptions
-from ...application.registry import annotations, signal_models
-from ...application.registry.annotations import Converter
+from ...application.registry import signal_models
 from ...application.registry.blueprint import Function
 from ...application.registry.registry import Registry
 from ...domain import arguments

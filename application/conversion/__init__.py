@@ -1,0 +1,1 @@
+"""Holding stored values against users' types: restoring them, and checking them."""
