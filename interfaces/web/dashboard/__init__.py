@@ -11,13 +11,12 @@ from ..site_state import SiteState
 from . import actions, budgets, decisions, overview, reference, run_list, signing_in, spending
 from .counts import CountCache
 from .rendering import compile_templates, problem_page
-from .run import details as run_details
-from .run import page as run_page
+from .run import details, page
 from .run.history_cache import HistoryCache
 
 __all__ = ["add_to", "problem_page"]
 
-_PAGES = (overview, run_list, run_page, run_details, decisions, budgets, spending, reference)
+_PAGES = (overview, run_list, page, details, decisions, budgets, spending, reference)
 
 
 def add_to(site: FastAPI, state: SiteState) -> None:

@@ -19,8 +19,7 @@ from ...site_state import Site
 from .. import formatting
 from ..queries import Paged, PageNumber
 from ..rendering import render
-from . import event_lines, timeline
-from . import stream as run_stream
+from . import emitted, event_lines, timeline
 from .attempt_spans import Entry
 from .history_cache import Histories
 from .page import At
@@ -59,7 +58,7 @@ def stream(
     site: Site, request: Request, run_id: str, after: Annotated[int, Query(ge=0, le=MAX_COUNT)] = 0
 ) -> Response:
     run = site.runtime.load(run_id)
-    stretch = run_stream.following(site.runtime.database, run.id, after)
+    stretch = emitted.following(site.runtime.database, run.id, after)
     return render(request, "stream.html", run=run, stretch=stretch, after=after)
 
 

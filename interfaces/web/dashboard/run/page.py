@@ -30,8 +30,7 @@ from .. import budgets, decisions, formatting, obstacles, run_tree, spending
 from ..counts import Counts, PageCounts
 from ..rendering import render
 from ..run_list import ID_ENDING
-from . import event_lines, gauges, graph, timeline
-from . import stream as run_stream
+from . import emitted, event_lines, gauges, graph, timeline
 from .history_cache import Histories, HistoryCache
 
 _WHOLE_ID_LENGTH = 32
@@ -87,7 +86,7 @@ class RunPage:
     graph: graph.Graph
     timeline: timeline.Timeline
     state: list[Value]
-    stream: run_stream.Stretch | None
+    stream: emitted.Stretch | None
     charges: Charges | None
     lines: list[event_lines.Line]
     ancestors: list[RunSummary]
@@ -113,7 +112,7 @@ def _page(
         run, told, now = latest, histories.so_far(latest), runtime.clock.now()
         status = status_now(runtime, run)
         stack = budgets.rows(runtime, status.shared_budgets, None)
-        stream = run_stream.latest(runtime.database, run.id)
+        stream = emitted.latest(runtime.database, run.id)
         charges = counts.of(("charges", run.id), partial(_charges, runtime, run.id))
     else:
         run, told = histories.as_of(latest.id, at)
