@@ -139,7 +139,9 @@ class Deployment:
         with ExitStack() as stack:
             if self.url.startswith("sqlite:///"):
                 path = self.url.removeprefix("sqlite:///")
-                writer = stack.enter_context(closing(sqlite3.connect(path, PATIENCE_SECONDS)))
+                writer = stack.enter_context(
+                    closing(sqlite3.connect(path, timeout=PATIENCE_SECONDS))
+                )
                 writer.execute("BEGIN IMMEDIATE")
             process.stop()
 

@@ -73,13 +73,15 @@ def test_a_sync_handler_can_set_up_its_threads_loop_before_using_it(app, run):
     @app.step(max_attempts=1)
     def with_own_loop():
         loop, heard = asyncio.get_event_loop(), []
-        loop.set_exception_handler(lambda _, context: heard.append(context["message"]))
+        loop.set_exception_handler(
+            lambda _, context: heard.append(type(context["exception"]).__name__)
+        )
         loop.call_soon(divmod, 1, 0)
         loop.run_until_complete(asyncio.sleep(0))
         return {"heard": heard}
 
     status = run(app.workflow("w").then(with_own_loop))
-    assert status.state == {"heard": ["Exception in callback divmod(1, 0)"]}
+    assert status.state == {"heard": ["ZeroDivisionError"]}
 
 
 def test_asyncio_names_a_handlers_own_callbacks_and_tasks(app, run, caplog):
