@@ -62,8 +62,6 @@ def start(
     rivals: Rivals | None = None,
 ) -> list[Ticket]:
     """Open up to `slots` attempts that are due, and that every budget and limit admits."""
-    if slots > 0 and (lone := timeline.lone_call(run)):
-        return start_alone(run, lone, worker, handlers, readings, rivals)
     tickets: list[Ticket] = []
     for step_run in run.progress.step_runs.to_start():
         if len(tickets) >= slots:

@@ -42,6 +42,7 @@ class DispatchTemplate:
         self._topic, self._fields = event.TOPIC, mapper.fields_of(event)
         (self._summary,), self._work = write.rows["new_runs"], write.rows["work"]
         self._notices = write.notices
+        self._has_one_task = [row["width"] for row in self._work] == [1]
 
     def fill(
         self,
@@ -58,7 +59,7 @@ class DispatchTemplate:
             now, self._fields | {name: value for name, value in own.items() if value}
         )
         write = Write([Stored(run_id, 1, self._topic, body)], notices=self._notices)
-        write.is_one_new_run = len(self._work) == 1 and not tags
+        write.is_one_new_run = self._has_one_task and not tags
         write.expect(run_id, 0)
         summary = self._summary | {"id": run_id, "created_at": at, "updated_at": at}
         run_list.introduce(write, summary, key, tags)

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ...domain.errors import DatabaseError, DatabaseUnavailableError
 from ..database.base import Database
@@ -47,8 +48,19 @@ class _Line:
         self.committing = threading.Lock()
         self.waiting: deque[_Job] = deque()
 
-    def next_batch(self) -> list[_Job]:
+    def send_next(self, send: Callable[[list[_Job]], None]) -> None:
+        batch = self._next_batch()
+        try:
+            send(batch)
+        finally:  # Even if this thread is interrupted, the others' writes are not lost.
+            for job in reversed(batch):
+                if not job.is_done:
+                    self.waiting.appendleft(job)
+
+    def _next_batch(self) -> list[_Job]:
         """Two writes to one stream or key cannot be checked together, so the second waits."""
+        if len(self.waiting) == 1:
+            return [self.waiting.popleft()]
         batch, later, weight = list[_Job](), list[_Job](), 0
         taken: set[tuple[str, str]] = set()
         while self.waiting and weight < MAX_BATCH_BYTES and len(batch) < _MAX_BATCH_WRITES:
@@ -109,12 +121,9 @@ class Writer(ForkAware):
         send = self._send_large if line is self._large else self._send
         line.waiting.extend(jobs)
         with line.committing:
-            while not all(job.is_done for job in jobs):
-                batch = line.next_batch()
-                try:
-                    send(batch)
-                finally:  # Even if this thread is interrupted, the others' writes are not lost.
-                    line.waiting.extendleft(job for job in reversed(batch) if not job.is_done)
+            for job in jobs:
+                while not job.is_done:
+                    line.send_next(send)
         return [job.verdict for job in jobs]
 
     def _line_for(self, jobs: list[_Job]) -> _Line:
@@ -140,7 +149,7 @@ class Writer(ForkAware):
     def _send(self, jobs: list[_Job]) -> None:
         """Finish the jobs that were committed or in conflict. The rest are to be sent again."""
         try:
-            conflicts = self._database.patiently(lambda: self._insist([job.write for job in jobs]))
+            conflicts = self._database.patiently(partial(self._insist, [job.write for job in jobs]))
             for job in jobs:
                 if not conflicts:
                     job.finish(None)

@@ -81,11 +81,9 @@ class Write:
 
 
 def merged(writes: Sequence[Write]) -> Write:
-    if len(writes) == 1 and "draws" not in (only := writes[0]).rows:
-        copy, is_new = only.rows.copy(), only.is_one_new_run and not only.is_in_doubt
-        return Write(
-            only.events, only.snapshots, copy, only.notices, only.claims, only.is_in_doubt, is_new
-        )
+    """A lone write is its own batch, unless its draws have to be summed."""
+    if len(writes) == 1 and "draws" not in writes[0].rows:
+        return writes[0]
     batch = Write()
     for write in writes:
         batch.is_in_doubt |= write.is_in_doubt

@@ -73,7 +73,7 @@ class PostgresDatabase(Database):
 
     def _commit(self, batch: Write, now: float, key: Key | None) -> list[Conflict]:
         """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
-        if batch.is_one_new_run:
+        if batch.is_one_new_run and not batch.is_in_doubt:
             run = lone_commits.dispatch(batch)
             ((is_refused,),) = self._query(guarded(self.statements["dispatch"], key), run)
             return [Conflict("key", run["idempotency_key"])] if is_refused else []

@@ -105,10 +105,14 @@ class Execution:
             progress.step_run_count,
             progress.step_runs,
         )
+        committed = run.version - len(run.new_events)
         for event in events:
             self.version = event.originator_version
             self.loop.is_live = 0 < progress.unread_since <= self.version
-            if type(event) is StepRequested or type(event) is StepAbandoned:
+            if type(event) in _TOLD:
+                if self.version not in undone:
+                    self._hear(event, is_new=self.version > committed)
+            elif type(event) is StepRequested or type(event) is StepAbandoned:
                 self._match(event)
             elif type(event) is Suspended and not self.loop.is_live and self._is_over():
                 raise Mismatch("the function still waiting", self._instead())
@@ -116,15 +120,20 @@ class Execution:
                 type(event) is SignalTaken and event.expects_reply and event.visit in requests.open
             ):
                 self.replies.owed[event.visit] = event.token
-            elif type(event) in _TOLD and self.version not in undone:
-                at = event.happened_at if isinstance(event, Dated) else event.timestamp
-                self.now = event.begins_at if type(event) is Dispatched else max(at, self.now)
-                self.loop.now = self.now.timestamp()
-                readings = self.loop.clock_readings
-                self._tell(event, is_new=self.version > run.version - len(run.new_events))
-                if self.draft and self.version > self.draft.base:
-                    self.draft.heard.append(event)
-                    self.draft.is_repeatable &= self.loop.clock_readings == readings
+
+    def _hear(self, event: RunEvent, *, is_new: bool) -> None:
+        """Tell the function, at the event's own time, and note that in the round's draft."""
+        loop, draft, readings = self.loop, self.draft, self.loop.clock_readings
+        if type(event) is Dispatched:
+            self.now = event.begins_at
+        else:
+            at = event.happened_at if isinstance(event, Dated) else event.timestamp
+            self.now = max(at, self.now)
+        loop.now = self.now.timestamp()
+        self._tell(event, is_new=is_new)
+        if draft and self.version > draft.base:
+            draft.heard.append(event)
+            draft.is_repeatable &= loop.clock_readings == readings
 
     def confirm(self) -> None:
         """The round was committed."""

@@ -46,11 +46,6 @@ class Claims:
         self._had_commands_at = float("-inf")
         self._looked_at = self._look_again_at = 0.0
 
-    @property
-    def earliest_due_at(self) -> float:
-        """However many slots are free."""
-        return 0.0 if self.is_hinted or self.has_backlog else self._look_again_at
-
     def due_at(self, free: int, *, is_busy: bool) -> float:
         """A busy worker lets slots pile up, so that one round trip fills several."""
         due_at = 0.0 if self.is_hinted or (self.has_backlog and free) else self._look_again_at

@@ -54,6 +54,10 @@ class Decision:
     """For logging a refusal or a warning."""
     is_awaiting_others: bool = False
     """Its claims are kept, and it is decided again shortly: other runs or workers are behind."""
+    news: OutsideNews | None = None
+    """Most decisions ask for none."""
+    lone_call: StepRun | None = None
+    """The step that it was left at, if starting its handler is all that remains to be decided."""
 
 
 @dataclass(slots=True)
@@ -83,9 +87,8 @@ class Decider:
 
     def decide(self, cached: CachedRun, run: Run, slots: int) -> Decision:
         # Spending beyond a hold must be recorded even when nothing new can fit beside it.
-        is_cautious = cached.conflicts >= _CONFLICTS_BEFORE_CAUTION and bool(cached.reports)
-        is_cautious = is_cautious and bool(run.cost_meters)
-        is_cautious = is_cautious or (cached.is_heavy and bool(cached.reports))
+        keeps_losing = cached.conflicts >= _CONFLICTS_BEFORE_CAUTION and run.cost_meters
+        is_cautious = bool((keeps_losing or cached.is_heavy) and cached.reports)
         reports = cached.reports[:1] if is_cautious else _for_one_write(cached.reports)
         decision = Decision(
             cached, run, reports, frozenset(cached.claimed), cached.share, self.began, is_cautious
@@ -95,11 +98,16 @@ class Decider:
             self.readings.include(run)
             watch = warnings.watch(run, self.readings)
         self._take_reports(decision, watch)
-        has_more = cached.claimed or cached.abort or run.definition.code or run.progress.session
-        if has_more or is_cautious or not (lone := timeline.lone_call(run)):
-            self._go_on(decision, slots)
-        elif slots > 0 and self._can_take(run):
-            self._start_alone(decision, lone)
+        if cached.claimed:
+            self._take_notes(decision)
+        if cached.abort:
+            cached.abort(run)
+        if is_cautious:
+            progression.advance(run)
+        elif self._advance(decision) and not self.thread.blocked:
+            self._start(decision, slots)
+        if decision.news and decision.news.is_awaited and not run.has_ended:
+            decision.is_awaiting_others, decision.claimed = True, frozenset()
         decision.is_late = self.thread.blocked is not None
         if watch:
             warnings.save(watch, decision.write)
@@ -108,30 +116,20 @@ class Decider:
         self.readings.follow(run)
         return decision
 
-    def _go_on(self, decision: Decision, slots: int) -> None:
-        cached, run = decision.cached, decision.run
-        assert cached.tracked is not None
-        watched = cached.tracked.stored.child_waits
-        step_aside = partial(self.thread.step_aside, cached)
-        news = OutsideNews(
-            run,
-            self.runtime,
-            decision.write,
-            watched,
-            cached.patience,
-            self._will_be_taken,
-            step_aside,
-        )
-        if cached.claimed:
-            self._take_notes(decision, news)
-        if cached.abort:
-            cached.abort(run)
-        if decision.is_cautious:
-            progression.advance(run)
-        elif self._advance(decision, news) and not self.thread.blocked:
-            self._start(decision, slots)
-        if news.is_awaited and not run.has_ended:
-            decision.is_awaiting_others, decision.claimed = True, frozenset()
+    def _news(self, decision: Decision) -> OutsideNews:
+        if decision.news is None:
+            cached = decision.cached
+            assert cached.tracked is not None
+            decision.news = OutsideNews(
+                decision.run,
+                self.runtime,
+                decision.write,
+                cached.tracked.stored.child_waits,
+                cached.patience,
+                self._will_be_taken,
+                partial(self.thread.step_aside, cached),
+            )
+        return decision.news
 
     def _take_reports(self, decision: Decision, watch: Watch | None) -> None:
         """Holds come last, so that they see what the others settled, or that the run has ended."""
@@ -154,36 +152,36 @@ class Decider:
         for report in decision.reports:  # These begin by waiting, and so need no slot.
             if type(report) is Rejoining and (ticket := report.reopen(run, worker, readings)):
                 decision.tickets.append(ticket)
-        if slots > 0:
-            handlers = self.backpressure.startable(decision.cached, self.capabilities.handlers)
-            is_called = bool(self.contested) and any(s.startswith(GATED) for s in decision.claimed)
-            rivals = Rivals.of(run, self.contested, has_been_called=is_called)
+        if slots <= 0:
+            return
+        handlers = self.backpressure.startable(decision.cached, self.capabilities.handlers)
+        rivals = self._rivals(decision) if self.contested else None
+        if lone := decision.lone_call:
+            decision.tickets += attempts.start_alone(run, lone, worker, handlers, readings, rivals)
+        else:
             decision.tickets += attempts.start(
                 run, worker, handlers, slots, readings, self.isolated, rivals
             )
 
-    def _start_alone(self, decision: Decision, lone: StepRun) -> None:
-        run, capabilities = decision.run, self.capabilities
-        handlers = self.backpressure.startable(decision.cached, capabilities.handlers)
-        rivals = Rivals.of(run, self.contested, has_been_called=False)
-        decision.tickets = attempts.start_alone(
-            run, lone, capabilities.worker, handlers, self.readings, rivals
-        )
+    def _rivals(self, decision: Decision) -> Rivals | None:
+        is_called = any(slot.startswith(GATED) for slot in decision.claimed)
+        return Rivals.of(decision.run, self.contested, has_been_called=is_called)
 
-    def _advance(self, decision: Decision, news: OutsideNews) -> bool:
+    def _advance(self, decision: Decision) -> bool:
         """Go as far as no handler is needed, and say whether this worker may start one."""
-        run, runtime = decision.run, self.runtime
-        progress, code = run.progress, run.definition.code_key
+        run, progress = decision.run, decision.run.progress
         is_ours, mail = self._can_take(run), progress.session and decision.cached.mail_reader()
-        step_aside = partial(self.thread.step_aside, decision.cached)
         for _ in range(_MAX_PASSES):
-            if code and is_ours:
+            if is_ours and run.definition.code:
                 is_ours = self._drive(decision)
             if decision.is_late:
                 progression.advance(run, NOTHING_HEARD)
                 return False
-            if not mail and timeline.lone_call(run):
+            if not mail and (lone := timeline.lone_call(run)):
+                decision.lone_call = lone
                 return is_ours
+            news, runtime = self._news(decision), self.runtime
+            step_aside = news.before_long_load
             if progress.unread_since and not is_ours:
                 self._expire_unless_expected(run, news)
             heard_until = news.heard_until()
@@ -200,7 +198,7 @@ class Decider:
             )
             if run.version == version and not (is_ours and progress.unread_since and run.is_active):
                 return is_ours
-        progression.advance(run, NOTHING_HEARD if mail else news.heard_until())
+        progression.advance(run, NOTHING_HEARD if mail else self._news(decision).heard_until())
         return False
 
     def _drive(self, decision: Decision) -> bool:
@@ -233,7 +231,7 @@ class Decider:
             else:
                 progression.expire(run)
 
-    def _take_notes(self, decision: Decision, news: OutsideNews) -> None:
+    def _take_notes(self, decision: Decision) -> None:
         """Act on the claimed work that tells of something outside the run."""
         run, cached = decision.run, decision.cached
         ended = []
@@ -249,7 +247,7 @@ class Decider:
             elif slot.startswith(LEASE):
                 attempts.lose(run, slot.removeprefix(LEASE), keep=unlost)
         if ended:
-            news.hear(ended)
+            self._news(decision).hear(ended)
 
 
 def _for_one_write(reports: list[Report]) -> list[Report]:

@@ -215,12 +215,13 @@ class Engine:
         self.slots.measure_memory()
         if self.slots.is_over_memory:
             self.cache.forget_idle()
-        if time.monotonic() < self.claims.earliest_due_at:
-            return False
+        now, every_slot = time.monotonic(), self._settings.concurrency
+        if self.slots.is_closed or now < self.claims.due_at(every_slot, is_busy=False):
+            return False  # However many are free.
         due = self.agenda.due.values()
         free = max(self.slots.free - sum([cached.share for cached in due]), 0)
         is_busy = bool(due) or self._pipeline.is_busy
-        if self.slots.is_closed or time.monotonic() < self.claims.due_at(free, is_busy=is_busy):
+        if now < self.claims.due_at(free, is_busy=is_busy):
             return False
         chores = sum([bool(cached.claimed and not cached.granted) for cached in due])
         claim = self.claims.take(free, chores, capabilities, readings, IsolatedTasks(self.cache))

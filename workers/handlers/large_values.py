@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import islice
+from operator import length_hint
 from typing import Any, TypeVar
 
 from ...domain.values.scalars import SCALAR_TYPES
@@ -71,10 +72,9 @@ def _estimate(value: Any, depth: int) -> int:
         return 0
     if kind not in _SEQUENCES:
         value = dict.values(value if isinstance(value, dict) else getattr(value, "__dict__", {}))
-    count, sample = len(value), 0
-    for member in islice(value, _MEMBERS_SAMPLED):
-        if (kind := type(member)) is str:
-            sample += len(member)
-        elif kind is not int:
-            sample += _estimate(member, depth - 1)
+    count, members = len(value), [*islice(value, _MEMBERS_SAMPLED)]
+    if SCALAR_TYPES.issuperset(map(type, members)):
+        sample = sum(map(length_hint, members))
+    else:
+        sample = sum([_estimate(member, depth - 1) for member in members])
     return count * _BYTES_PER_MEMBER + sample * max(count // _MEMBERS_SAMPLED, 1)

@@ -24,6 +24,9 @@ class _LoopOnDemand(asyncio.SelectorEventLoop):
     def is_closed(self) -> bool:
         return False
 
+    def is_running(self) -> bool:
+        return False
+
     def close(self) -> None:
         pass
 

@@ -77,7 +77,8 @@ def test_both_ways_refuse_a_state_that_is_too_big_with_the_same_figures():
     assert needed == {108}
 
 
-def test_a_lone_dispatch_fills_the_tables_as_a_batch_does(app):
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_lone_dispatch_fills_the_tables_as_a_batch_does(app, width):
     """PostgreSQL has a procedure of its own for that."""
 
     summary = "transitions, cost_units, parent_id, name, version, definition_hash, tags, status"
@@ -87,13 +88,13 @@ def test_a_lone_dispatch_fills_the_tables_as_a_batch_does(app):
             runtime_of(app).database.query(f"SELECT {columns} = :id", {"id": run_id})
             for columns in (
                 f"{summary}, step, error_type, created_at = updated_at FROM reins_runs WHERE id",
-                "due_at, priority, slot, lane FROM reins_work WHERE stream_id",
+                "due_at, priority, slot, lane, seat, width FROM reins_work WHERE stream_id",
                 "originator_version, topic, length(state) FROM reins_events WHERE originator_id",
             )
         ]
 
     routed = app.workflow("flow").version("v2").on_queue("slow").with_priority(3)
-    routed = routed.then(app.step(name="work")(lambda: None))
+    routed = routed.parallel(*[app.step(name="work")(lambda: None)] * width)
     lone = routed.dispatch({"n": 1}, idempotency_key="a")
     batched, _ = app.dispatch_many(routed, [{"n": 1}] * 2, ["b", "c"])
     assert rows(lone) == rows(batched)
