@@ -3,6 +3,10 @@
 A proxy can keep a socket alive while it passes nothing on, and TCP never notices. No fixed deadline
 suits both a commit and a rebuild, so after a silence the server is asked whether it is still at
 work on the statement. If it is not, or cannot be asked, the connection counts as lost.
+
+A procedure's COMMIT is part of its statement, so `statement_timeout` can end its wait for a
+synchronous standby. The server then only warns, and answers as if all were well. That answer is
+kept back until the standby has caught up.
 """
 
 import time
@@ -20,6 +24,8 @@ from .routine_calls import RoutineCall, is_routine
 
 _MAX_CURSORS = 32
 _STATEMENTS = sql.statements(__package__, "sessions.sql")
+_TAKES_WRITES = sql.statements(__package__, "statements.sql")["takes_writes"]
+_WAIT_FOR_STANDBY = "SyncRepWaitForLSN"  # A warning's source, unlike its text, is not translated.
 
 Exchange = Generator[Any, Any, Any]
 """psycopg resumes one whenever the socket is ready, and with 0 each tenth of a second if not."""
@@ -31,6 +37,7 @@ class Connection(psycopg.Connection[Any]):
     _settings: str
     _calls: dict[str, RoutineCall]
     _may_ask = False
+    _warned_by: set[str | None]
 
     @classmethod
     def open(cls, settings: str) -> Self:
@@ -49,6 +56,24 @@ class Connection(psycopg.Connection[Any]):
         return timeout_from_conninfo(conninfo_to_dict(self._settings))
 
     def fetch(self, text: str, parameters: dict[str, object]) -> list[Any]:
+        rows = self._fetch(text, parameters)
+        while _WAIT_FOR_STANDBY in self._warned_by:
+            self._warned_by.clear()
+            self._fetch(_TAKES_WRITES, {})
+        return rows
+
+    def wait(self, gen: Exchange, *arguments: Any, **options: Any) -> Any:
+        return super().wait(self._watched(gen), *arguments, **options)
+
+    @classmethod
+    def _unchecked(cls, settings: str) -> Self:
+        connection = cls.connect(settings, autocommit=True, prepare_threshold=None)
+        connection._settings, connection._calls = settings, {}
+        sources = connection._warned_by = set()
+        connection.add_notice_handler(lambda notice: sources.add(notice.source_function))
+        return connection
+
+    def _fetch(self, text: str, parameters: dict[str, object]) -> list[Any]:
         if call := self._calls.get(text):
             return call(parameters)
         if is_routine(text):
@@ -62,15 +87,6 @@ class Connection(psycopg.Connection[Any]):
         if cursor.pgresult:
             cursor.pgresult.clear()
         return rows
-
-    def wait(self, gen: Exchange, *arguments: Any, **options: Any) -> Any:
-        return super().wait(self._watched(gen), *arguments, **options)
-
-    @classmethod
-    def _unchecked(cls, settings: str) -> Self:
-        connection = cls.connect(settings, autocommit=True, prepare_threshold=None)
-        connection._settings, connection._calls = settings, {}
-        return connection
 
     def _watched(self, exchange: Exchange) -> Exchange:
         try:

@@ -72,7 +72,6 @@ class PostgresDatabase(Database):
         return str(self.fetch("reserve_run", **wanted, subject=locking.key(wanted["id"]))[0][0])
 
     def _commit(self, batch: Write, now: float, key: Key | None) -> list[Conflict]:
-        """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
         if batch.is_one_new_run and not batch.is_in_doubt:
             run = lone_commits.dispatch(batch)
             ((is_refused,),) = self._query(guarded(self.statements["dispatch"], key), run)
@@ -83,35 +82,11 @@ class PostgresDatabase(Database):
         mail = lone_commits.mail(batch, now)
         if mail and self._query(guarded(self.statements["mail"], key), mail)[0][0]:
             return []
-        sections, bodies, start = dict(batch.rows), [], 1
-        for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
-            rows: list[Row] = []
-            for stream_id, version, topic, state in stored:
-                length = len(state)
-                rows.append(
-                    {
-                        "id": stream_id,
-                        "version": version,
-                        "topic": topic,
-                        "start": start,
-                        "length": length,
-                    }
-                )
-                bodies.append(state)
-                start += length
-            if rows:
-                sections[section] = rows
-        if "mail" in sections:
-            sections["mail"] = []
-            for row in batch.rows["mail"]:
-                bodies.append(body := row["body"])
-                sections["mail"].append(row | {"body": None, "start": start, "length": len(body)})
-                start += len(body)
-        if batch.notices:
-            sections["notices"] = notice_rows(batch)
-        parameters = {"batch": to_json(sections).decode(), "bodies": b"".join(bodies), "now": now}
+        parameters = _document(batch) | {"now": now}
         text, subjects = guarded(self.statements["commit"], key), locking.locks(batch)
         ((conflicts,),) = self._use(partial(self._commit_whole, text, parameters, subjects))
+        if batch.is_in_doubt:  # Its first sending may be committed here, and not yet on a standby.
+            self._query(self.statements["takes_writes"], {})
         return [Conflict(*conflict) for conflict in conflicts]
 
     def claim(self, wanted: Wanted, now: float, until: float) -> Claim:
@@ -276,3 +251,34 @@ class PostgresDatabase(Database):
                 self.location, error.diag.message_primary, way_out, is_upgrade=self.is_behind
             ) from None
         self.is_behind = False
+
+
+def _document(batch: Write) -> dict[str, object]:
+    """Rows travel as one JSON document, and the events' bodies as one string of bytes."""
+    sections, bodies, start = dict(batch.rows), [], 1
+    for section, stored in (("events", batch.events), ("snapshots", batch.snapshots)):
+        rows: list[Row] = []
+        for stream_id, version, topic, state in stored:
+            length = len(state)
+            rows.append(
+                {
+                    "id": stream_id,
+                    "version": version,
+                    "topic": topic,
+                    "start": start,
+                    "length": length,
+                }
+            )
+            bodies.append(state)
+            start += length
+        if rows:
+            sections[section] = rows
+    if "mail" in sections:
+        sections["mail"] = []
+        for row in batch.rows["mail"]:
+            bodies.append(body := row["body"])
+            sections["mail"].append(row | {"body": None, "start": start, "length": len(body)})
+            start += len(body)
+    if batch.notices:
+        sections["notices"] = notice_rows(batch)
+    return {"batch": to_json(sections).decode(), "bodies": b"".join(bodies)}

@@ -23,10 +23,13 @@ SELECT CAST(current_setting('transaction_read_only') AS boolean)
     OR NOT has_table_privilege('reins_count_position', 'UPDATE')
 
 -- name: takes_writes
--- It waits for whatever would keep every commit waiting.
+-- It waits for whatever would keep every commit waiting. Since it writes, that includes a synchronous
+-- standby, which then has all earlier commits too.
 DO $$ BEGIN
     PERFORM reins_lock_log();
     LOCK TABLE reins_events, reins_runs, reins_work, reins_meters IN ROW EXCLUSIVE MODE;
+    INSERT INTO reins_workers VALUES ('', '', 0);
+    DELETE FROM reins_workers WHERE id = '';
 END $$
 
 -- name: dispatch
