@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
+from traceback import format_exception_only
 from types import FunctionType
 from typing import TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -41,6 +42,12 @@ class _Short(reprlib.Repr):
 def shown(value: object) -> str:
     """A short, printable form of any value, for a message."""
     return repr(value) if isinstance(value, str) and len(value) <= 80 else _Short().repr(value)
+
+
+def described(error: BaseException) -> str:
+    """What a user's validator or serialiser raised, in text that can itself be stored."""
+    text = format_exception_only(error)[0].strip()[:300]
+    return text.encode(errors="backslashreplace").decode()
 
 
 def path_step(key: object) -> str:

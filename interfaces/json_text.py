@@ -8,7 +8,7 @@ from typing import Any
 
 from ..domain.arguments import shown
 from ..domain.errors import ArgumentError
-from ..domain.values.codec import MAX_DEPTH
+from ..domain.values.sizes import MAX_DEPTH
 
 _CONTEXT = 200
 # By the parser's complaint, and the text in which NUL stands where the parser stopped.

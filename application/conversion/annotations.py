@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import AliasChoices, AliasPath
 
+from ...domain.arguments import described
 from ...domain.cached import cached_property
 from ...domain.errors import PayloadError
 from ...domain.values import codec, records
@@ -41,7 +42,7 @@ class Converter:
         except PayloadError:
             raise
         except Exception as error:  # An enum's lookup or a container's method is the user's code.
-            raise PayloadError(f"{self._misfit}: it raised {codec.described(error)}.") from error
+            raise PayloadError(f"{self._misfit}: it raised {described(error)}.") from error
         value = self.given(value)
         restoring.finish()
         return value

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 
+from ...domain.arguments import described
 from ...domain.errors import DefinitionError, PayloadError
-from ...domain.values.codec import described
 
 _MAX_PROBLEMS_SHOWN = 5
 _MAX_KEYS_TRIED = 100

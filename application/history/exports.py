@@ -18,7 +18,7 @@ from ...domain.events.code import StepRequested
 from ...domain.model import Event
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run
-from ...domain.values import codec
+from ...domain.values import sizes
 from ...domain.values.deltas import Delta
 from ...domain.values.ids import RunId
 from ...domain.values.plain_json import plain_json
@@ -27,7 +27,7 @@ from .run_history import History
 
 FORMAT = 1
 FORMAT_WITH_DELTAS = 2
-MOST_BYTES_MADE_WHOLE = 8 * codec.MIB
+MOST_BYTES_MADE_WHOLE = 8 * sizes.MIB
 """With whole values, the export of a conversation grows with the square of its length."""
 
 ENVELOPE = {"originator_id", "originator_version", "timestamp"}
@@ -79,10 +79,10 @@ def event_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
         "version": event.version,
         "timestamp": plain_json(event.timestamp),
     }
-    sizes = {key: delta.size for key, delta in _deltas(event).items()}
-    left_out = ENVELOPE | {"result", "encoded_output"} if sizes else ENVELOPE
+    deltas = {key: delta.size for key, delta in _deltas(event).items()}
+    left_out = ENVELOPE | {"result", "encoded_output"} if deltas else ENVELOPE
     fields = event.model_dump(mode="json", by_alias=True, exclude=left_out, exclude_defaults=brief)
-    return envelope | fields | ({"deltas": sizes} if sizes else {})
+    return envelope | fields | ({"deltas": deltas} if deltas else {})
 
 
 def exact_record(event: Event, *, brief: bool = False) -> dict[str, Any]:

@@ -16,15 +16,15 @@ from ...domain.events.whole_values import add_deltas
 from ...domain.import_checks import event_order, field_bounds
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
-from ...domain.values import codec
+from ...domain.values import sizes
 from . import exports
 from .edits import first_edit
 from .run_history import History
 
 MAX_EVENTS = 1_000_000
 MAX_DEFINITIONS = 1_000
-MAX_EXACT_BYTES = 256 * codec.MIB
-MAX_BYTES_IN_DELTAS = 4096 * codec.MIB
+MAX_EXACT_BYTES = 256 * sizes.MIB
+MAX_BYTES_IN_DELTAS = 4096 * sizes.MIB
 
 Part = TypeVar("Part")
 

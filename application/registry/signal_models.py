@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import SchemaError
 
+from ...domain.arguments import described
 from ...domain.commands import signals
 from ...domain.definitions.steps.base import Step
 from ...domain.definitions.steps.signals import SignalWait, WaitForSignal
@@ -90,7 +91,7 @@ def _check_for(step: WaitForSignal, workflow: str, payload: bytes, registry: Reg
         validator = schema_check.validator_of(step.payload_rules or step.payload_schema)
     except (SchemaError, AttributeError, TypeError, ValueError, RecursionError) as error:
         raise PayloadError(
-            f"{what} cannot be checked against its model's schema ({codec.described(error)}). "
+            f"{what} cannot be checked against its model's schema ({described(error)}). "
             "Send it from a process that has the workflow."
         ) from error
     misfit, is_open = f"{what} does not fit its model", notes.has_subclass(notes.notes_of(payload))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import BudgetExceededError, PayloadError
-from ..values import codec
+from ..values import sizes
 from .meters import MISSING, SHARED
 
 RUN_LIMITS = (
@@ -56,7 +56,7 @@ class Budget:
 
     def admit_state(self, size: int) -> None:
         self.require("max_state_bytes", size)
-        codec.check_size(size, "The state", codec.MAX_STATE_BYTES)
+        sizes.check_size(size, "The state", sizes.MAX_STATE_BYTES)
 
     def has_room(self, cost_units: int) -> bool:
         """Whether this can be paid for even if all work in flight is charged in full."""
@@ -64,7 +64,7 @@ class Budget:
         return not cost_units or needed <= self.limits.get("max_cost_units", needed)
 
     def has_room_for_state(self, size: int) -> bool:
-        return size <= min(self.limits.get("max_state_bytes", size), codec.MAX_STATE_BYTES)
+        return size <= min(self.limits.get("max_state_bytes", size), sizes.MAX_STATE_BYTES)
 
     def has_transition_left(self) -> bool:
         needed = self.transitions + self.underway + 1
@@ -85,8 +85,8 @@ class Budget:
 
 
 def check_item_count(count: int) -> None:
-    if count > codec.MAX_ITEMS:
-        raise PayloadError(f"{count:,} items are more than the limit of {codec.MAX_ITEMS:,}.")
+    if count > sizes.MAX_ITEMS:
+        raise PayloadError(f"{count:,} items are more than the limit of {sizes.MAX_ITEMS:,}.")
 
 
 def shortfall(error: BudgetExceededError) -> int:

@@ -15,7 +15,7 @@ from ..run.meter_readings import MeterReadings
 from ..run.step_run import StepRun
 from ..scheduling import timeline
 from ..status import Status
-from ..values import codec
+from ..values import codec, sizes
 from . import progression
 
 
@@ -74,7 +74,7 @@ def ended_at(run: Run) -> datetime:
 
 def _check_depth(output: bytes, child_id: str) -> None:
     """Each generation nests its children's states, so a deep tree could outgrow the decoder."""
-    if len(output) >= codec.MAX_DEPTH - 2:  # Every level takes a byte.
+    if len(output) >= sizes.MAX_DEPTH - 2:  # Every level takes a byte.
         codec.storable([[codec.decode(output)]], f"The final state of run {child_id}")
 
 

@@ -3,10 +3,10 @@
 from ..definitions.steps.signals import SignalWait
 from ..errors import PayloadError
 from ..run.aggregate import Run
-from ..values import codec
+from ..values import sizes
 
 MAX_UNREAD = 100_000
-MAX_UNREAD_BYTES = 64 * codec.MIB
+MAX_UNREAD_BYTES = 64 * sizes.MIB
 MAX_KEYS = 250_000
 
 
@@ -24,7 +24,7 @@ def require_room(run: Run, name: str, payload: bytes, idempotency_key: str | Non
         raise PayloadError(
             f"Run {run.id} has no room for the signal {name!r}. It has {count:,} unread "
             f"signals of {size:,} bytes in all, and the limit is {MAX_UNREAD:,} signals or "
-            f"{MAX_UNREAD_BYTES // codec.MIB} MiB. Send it again when the run has read some."
+            f"{MAX_UNREAD_BYTES // sizes.MIB} MiB. Send it again when the run has read some."
         )
 
 

@@ -11,14 +11,14 @@ from ..definitions.definition import Definition
 from ..definitions.steps.base import RESULT
 from ..errors import DamagedStreamError
 from ..run.aggregate import Run, RunEvent
-from ..values import codec, deltas
+from ..values import deltas, sizes
 from ..values.deltas import Delta
 from . import replay
 from .code import StartedOver, StatePublished
 from .steps import StepCompleted
 from .tasks import ItemCompleted
 
-_MAX_KEPT_BYTES = 16 * codec.MIB
+_MAX_KEPT_BYTES = 16 * sizes.MIB
 _LEAST_COUNTED_BYTES = 64 * 1024
 
 

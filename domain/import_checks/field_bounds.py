@@ -21,12 +21,12 @@ from ..budgets.meters import Gate
 from ..definitions.definition import Definition
 from ..definitions.steps.handlers import Undo
 from ..model import Frozen
-from ..values import codec, notes, receipts
+from ..values import notes, receipts, sizes
 from ..values.scalars import TAGGED_TYPES, untagged
 
 _MAX_LABEL_LENGTH = arguments.MAX_NAME_LENGTH + 32  # Reins adds numbers and prefixes to names.
 _MAX_METER_LENGTH = 4 * _MAX_LABEL_LENGTH  # A tenant's has two names, with escapes.
-_MAX_DEPTH = 2 * codec.MAX_DEPTH  # Steps wrap the outputs that they gather.
+_MAX_DEPTH = 2 * sizes.MAX_DEPTH  # Steps wrap the outputs that they gather.
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes}) | TAGGED_TYPES
 _TIME, _BIG_INTEGERS, _SET, _OWN_TAGS = 0, (2, 3), 258, range(52001, 52100)

@@ -12,7 +12,7 @@ import cbor2
 
 from ..arguments import shown
 from ..errors import PayloadError
-from . import cbor, codec, deltas, notes
+from . import cbor, codec, deltas, notes, sizes
 from .deltas import Delta
 from .notes import CLASS, OMITTED, OWNER, ROOT, Notes
 
@@ -90,7 +90,7 @@ def _encode_entries(
         data = cbor2.dumps(value)
         encoded[key] = codec.with_notes(data, by_key.get(key), what)
         size += cbor.key_size(key) + len(data)
-    codec.check_size(size, what, codec.MAX_VALUE_BYTES)
+    sizes.check_size(size, what, sizes.MAX_VALUE_BYTES)
     return encoded
 
 
@@ -166,14 +166,14 @@ class State:
                 size -= _entry_size(key, entries.pop(key))
         return State(entries, size)
 
-    def size_with(self, sizes: dict[str, int], drop: Iterable[str] = ()) -> int:
+    def size_with(self, measured: dict[str, int], drop: Iterable[str] = ()) -> int:
         """The size that the state would have with values of these sizes under these keys."""
         entries, count, size = self.entries, len(self.entries), self.contents_size
         dropped = set(drop)
         for key in dropped:
             if key in entries:
                 count, size = count - 1, size - _entry_size(key, entries[key])
-        for key, new in sizes.items():
+        for key, new in measured.items():
             if key in dropped:
                 continue
             if key in entries:
@@ -189,8 +189,8 @@ class State:
         return self.contents_size + keys + sum(map(len, put.values()))
 
     def size_after(self, update: Update) -> int:
-        sizes = {key: notes.size(value) for key, value in update.put.items()}
-        return self.size_with(sizes, update.drop)
+        measured = {key: notes.size(value) for key, value in update.put.items()}
+        return self.size_with(measured, update.drop)
 
 
 def _entry_size(key: str, value: bytes) -> int:

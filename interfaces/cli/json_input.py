@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...domain.errors import ArgumentError, PayloadError
-from ...domain.values.codec import MAX_VALUE_BYTES, MIB
+from ...domain.values.sizes import MAX_VALUE_BYTES, MIB
 from .. import json_text
 
 FORMS = "Inline, as @file, or as - for standard input."

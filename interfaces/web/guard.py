@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...domain.arguments import shown
 from ...domain.errors import DatabaseError
-from ...domain.values.codec import MAX_VALUE_BYTES, MIB
+from ...domain.values.sizes import MAX_VALUE_BYTES, MIB
 from .access import COOKIE, Access
 from .site_state import path_of, state_of
 

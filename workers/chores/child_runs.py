@@ -13,16 +13,16 @@ from ...domain.errors import ArgumentError, BudgetExceededError, WorkflowNotFoun
 from ...domain.run.aggregate import Run
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.run.step_run import StepRun
-from ...domain.values import codec
+from ...domain.values import sizes
 from ...infrastructure.database.writes import Write
 from ...infrastructure.event_log.run_repository import Tracked
 from ...infrastructure.logger import logger
 from ...infrastructure.tracing import Ending
 from ..telemetry.spans import DispatchSpans
 
-_MAX_GROUP_BYTES = 256 * codec.MIB
+_MAX_GROUP_BYTES = 256 * sizes.MIB
 _FEW_CHILDREN = 200
-_FEW_BYTES = 4 * codec.MIB
+_FEW_BYTES = 4 * sizes.MIB
 
 
 def start_due(
@@ -70,7 +70,7 @@ def _group(
     unkeyed = sum(key is None for _, key in requests)
     children.admit(run, unkeyed + len(keys - by_key.keys()), readings)
     size = sum(len(value) for state, _ in requests for value in state.values())
-    codec.check_size(size, "The children's input, all together,", _MAX_GROUP_BYTES)
+    sizes.check_size(size, "The children's input, all together,", _MAX_GROUP_BYTES)
 
     entry, run_ids, started = _entry(run, step, runtime.catalog), [], []
     for request in requests:

@@ -12,7 +12,7 @@ from typing import Any
 from ...application.registry.handlers import Handler
 from ...domain.definitions.steps.base import RESULT
 from ...domain.errors import PayloadError
-from ...domain.values import codec
+from ...domain.values import codec, sizes
 from ...domain.values.plain_lists import SHORTEST_WORTH_IT
 from ...domain.values.scalars import SCALAR_TYPES
 from ...domain.values.state import Update
@@ -138,7 +138,7 @@ def _flat_copies(values: list[Any]) -> list[dict[Any, Any]] | None:
 
 
 def _is_large_dict(value: object, copies: int) -> bool:
-    return type(value) is dict and codec.member_count(value) * copies > _MOST_MEMBERS_COPIED_EAGERLY
+    return type(value) is dict and sizes.member_count(value) * copies > _MOST_MEMBERS_COPIED_EAGERLY
 
 
 def _lazily_copied(source: dict[Any, Any]) -> LazyDict:

@@ -10,7 +10,7 @@ from ...domain import arguments
 from ...domain.definitions.steps.base import RESULT
 from ...domain.definitions.steps.gathering import Mode
 from ...domain.errors import ArgumentError
-from ...domain.values import codec
+from ...domain.values import codec, sizes
 from ...domain.values.notes import notes_of
 from ..handlers.context import Context
 from .calls import CodeInvocation
@@ -117,4 +117,4 @@ def as_list(items: Iterable[Any]) -> list[Any]:
     if isinstance(items, str | bytes | set | frozenset) or not isinstance(items, Iterable):
         raise ArgumentError(f"The items must be a list, not {arguments.shown(items)}.")
     is_whole = isinstance(items, list | tuple)
-    return list(items if is_whole else islice(items, codec.MAX_ITEMS + 1))
+    return list(items if is_whole else islice(items, sizes.MAX_ITEMS + 1))

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...domain.errors import ReinsError
-from ...domain.values import codec
+from ...domain.values import codec, sizes
 from ...infrastructure.chunks.writer import ChunkWriter, Emitter, Then
 
-_MAX_EMITTED_BYTES = 16 * codec.MIB
+_MAX_EMITTED_BYTES = 16 * sizes.MIB
 
 
 class Output(ABC):
@@ -21,7 +21,7 @@ class Output(ABC):
     def emit(self, value: object) -> None:
         encoded = codec.encode_data(value, "The emitted value")
         size = self._emitted_bytes + len(encoded)
-        codec.check_size(size, "With this value, what the attempt has emitted", _MAX_EMITTED_BYTES)
+        sizes.check_size(size, "With this value, what the attempt has emitted", _MAX_EMITTED_BYTES)
         self._emitted_bytes = size
         self._keep_chunk(encoded)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ...errors import StepFailedError
 from ...failure import Failure
-from ...values import cbor, codec, notes
+from ...values import cbor, codec, notes, sizes
 from ...values.state import Update
 from .base import Done, Step
 from .view import RunView, StepProgress
@@ -58,7 +58,7 @@ class Gathering(Step):
     def check_total(self, progress: StepProgress, more_bytes: int) -> None:
         """The outputs are kept together until the step ends, in the state or not."""
         what = f"The list of the results of {self.name!r}"
-        codec.check_size(progress.outputs_size + more_bytes, what, codec.MAX_STATE_BYTES)
+        sizes.check_size(progress.outputs_size + more_bytes, what, sizes.MAX_STATE_BYTES)
 
     def blame(self, index: int, failure: Failure) -> Failure:
         """The step's failure, given the one that put success out of reach."""

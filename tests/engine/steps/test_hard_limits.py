@@ -6,7 +6,7 @@ import pytest
 
 from reins import PayloadError, RetryLater, StepFailedError
 from reins.domain.commands import attempts, signal_limits
-from reins.domain.values import codec
+from reins.domain.values import sizes
 from reins.workers.code import driver
 
 
@@ -43,7 +43,7 @@ def test_signal_keys_are_bounded_and_a_repeat_is_still_recognised(app, listener,
 
 @pytest.mark.parametrize("source", ["items", "children", "one child, named often"])
 def test_the_results_that_a_step_of_code_gathers_are_bounded(app, run, calls, monkeypatch, source):
-    monkeypatch.setattr(codec, "MAX_STATE_BYTES", codec.MIB)
+    monkeypatch.setattr(sizes, "MAX_STATE_BYTES", sizes.MIB)
 
     @app.step
     def bulky(item=None):

@@ -7,7 +7,7 @@ from uuid import UUID
 import pytest
 
 from reins.domain.errors import PayloadError
-from reins.domain.values import codec, ids
+from reins.domain.values import codec, ids, sizes
 from reins.domain.values.state import State, Update
 
 from .vocabulary import START, after, dispatched, step
@@ -38,7 +38,7 @@ def test_a_value_that_contains_itself_is_refused():
 
 
 def test_a_value_may_be_nested_to_the_limit_and_no_deeper():
-    deepest = reduce(lambda inner, _: [inner], range(codec.MAX_DEPTH), 0)
+    deepest = reduce(lambda inner, _: [inner], range(sizes.MAX_DEPTH), 0)
     assert stored(deepest) == deepest
     with pytest.raises(PayloadError, match="nested deeper"):
         stored([deepest])
@@ -78,7 +78,7 @@ def test_a_long_list_is_refused_for_the_same_reasons(last, reason):
 
 
 def test_a_long_list_counts_towards_the_depth_wherever_it_is_reached():
-    deepest = messages(reduce(lambda inner, _: [inner], range(codec.MAX_DEPTH - 2), 0))
+    deepest = messages(reduce(lambda inner, _: [inner], range(sizes.MAX_DEPTH - 2), 0))
     assert stored([deepest]) == [deepest]
     for too_deep in ([[deepest]], [deepest, [deepest]]):
         with pytest.raises(PayloadError, match="nested deeper"):
