@@ -70,7 +70,10 @@ def check_retry(run: Run) -> None:
         raise RunStateError(f"Run {run.id} is {run.status}; only a failed run can be retried.")
     _require_not_compensated(run)
     require_its_session(run)
-    if failure.limit in RUN_LIMITS and (failure.needed or 0) > limits[failure.limit]:
+    needed = failure.needed or 0
+    if failure.limit == "max_cost_units":  # A refund may have made room since.
+        needed += sum(min(difference, 0) for difference in run.progress.corrections.values())
+    if failure.limit in RUN_LIMITS and needed > limits[failure.limit]:
         error = BudgetExceededError(failure.limit, limits[failure.limit], failure.needed or 0)
         command = way_out(run.id, error)
         raise RunStateError(f"Run {run.id} would break {failure.limit} again. Use: {command}")

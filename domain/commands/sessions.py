@@ -117,7 +117,10 @@ def stop_of(run: Run, unit: CostUnit) -> BudgetExceededError:
     assert tie is not None
     figures = failure.limit or "", failure.allowed or 0, failure.needed or 0, failure.owner
     error = BudgetExceededError(*figures)
-    error.args = (f"The session {tie.key!r} is stopped. {unit.reworded(failure.message)}",)
+    message = f"The session {tie.key!r} is stopped. {unit.reworded(failure.message)}"
+    if run.progress.was_compensated:
+        message += " It has undone its steps, so it cannot be continued. End the session."
+    error.args = (message,)
     return error
 
 

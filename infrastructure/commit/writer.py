@@ -116,6 +116,8 @@ class Writer(ForkAware):
 
     def commit_each(self, writes: Sequence[Write]) -> list[Verdict]:
         """Each write stands or falls by itself."""
+        if writes:
+            self._database.require_no_own_lock()
         jobs = [_Job(write, weight_of(write)) for write in writes]
         line = self._line_for(jobs)
         send = self._send_large if line is self._large else self._send

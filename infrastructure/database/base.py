@@ -129,6 +129,9 @@ class Database(Reader):
         if self.is_behind or not self._is_ready:
             self._upgrade()
 
+    def require_no_own_lock(self) -> None:
+        """Raise if a write would wait for a transaction that the calling thread has open."""
+
     def check_key(self, fetch: Fetch) -> None:
         """A database that has no key gets ours at once, so that no process joins it without."""
         if self._is_ready and self.cipher.is_on:

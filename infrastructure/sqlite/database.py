@@ -20,7 +20,7 @@ from ..database.pool import Pool
 from ..database.sealed_columns import Replacement, SealedColumn
 from ..database.wakeups import CHUNKS, NEW_WORK, WORK
 from ..database.writes import Conflict, Row, Write, announcing, notice_rows
-from . import batches, chunks, claims, connecting, maintenance, write_ahead_log
+from . import batches, chunks, claims, connecting, maintenance, own_locks, write_ahead_log
 from .connecting import USUAL, Options
 
 _SLOWEST_POLL_SECONDS = 0.05
@@ -64,6 +64,9 @@ class SQLiteDatabase(Database):
                 fetch("RELEASE reins", {})
             self.check_key(fetch)
         return True
+
+    def require_no_own_lock(self) -> None:
+        own_locks.require_none(self._path)
 
     def is_read_only(self) -> bool:
         return self._options.mode == "ro" or not os.access(self._path, os.W_OK)
@@ -117,6 +120,7 @@ class SQLiteDatabase(Database):
         return refused
 
     def _maintain(self, routine: str, sections: dict[str, list[Row]], key: Key | None) -> bool:
+        self.require_no_own_lock()
         guard = partial(self._guard, key)
         return self._use(
             lambda connection: maintenance.maintain(connection, routine, sections, guard)
@@ -196,6 +200,8 @@ class SQLiteDatabase(Database):
         if not self._is_ready:
             self.check_encoding(fetch)
         needs_upgrade = self.due_scripts(fetch)  # A newer format is refused before any write.
+        if needs_upgrade and not self.is_behind:
+            self.require_no_own_lock()
         try:
             write_ahead_log.begin(connection, self._options.busy_seconds)
             if needs_upgrade and self.may_create:
@@ -212,6 +218,7 @@ class SQLiteDatabase(Database):
 
     def _upgrade_through(self, connection: sqlite3.Connection) -> None:
         if self.due_scripts(fetch := partial(_fetch, connection)):
+            self.require_no_own_lock()
             with _transaction(connection):
                 self._migrate(fetch)
             self.is_behind = False

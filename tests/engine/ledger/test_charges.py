@@ -150,6 +150,19 @@ def test_a_correction_frees_waiting_work_or_brings_a_warning(app, sandbox, spend
     assert [event.type for event in app.history(first)[-2:]] == ["ChargeCorrected", "BudgetWarned"]
 
 
+def test_a_run_that_its_own_limit_stopped_can_be_retried_after_a_refund(app, sandbox, ask):
+    flow = app.workflow("w").max_cost_units(15).then(ask).then(ask, name="again")
+    run_id = flow.dispatch({"calls": [(10, None, "a")]})
+    sandbox.run_until_idle()
+    app.correct_charge(hold_of(app, run_id).id, 9)
+    with pytest.raises(RunStateError, match="would break max_cost_units again"):
+        app.retry(run_id)
+    app.correct_charge(hold_of(app, run_id).id, 3)
+    app.retry(run_id)
+    sandbox.result(run_id)
+    assert spent(app, run_id) == 15
+
+
 def test_a_session_that_starts_over_keeps_its_charges(app, sandbox, ask):
     @app.workflow("loop").as_code
     async def loop(run, state):

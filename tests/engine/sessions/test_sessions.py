@@ -272,6 +272,15 @@ def test_a_stopped_session_can_be_ended_or_purged(app, sandbox, chat_of, say, no
     assert app.wait_for_reply(fresh, 0) == "D"
 
 
+def test_a_stopped_session_that_has_undone_its_steps_says_to_end_it(app, sandbox, say):
+    work, undo = (app.step(lambda: None, name=name) for name in ("work", "undo"))
+    flow = app.workflow("w").max_cost_units(1).then(work, compensate=undo).then(work, name="more")
+    say(flow, "a")
+    sandbox.run_until_idle()
+    with pytest.raises(BudgetExceededError, match=r"cannot be continued\. End the session"):
+        say(flow, "b")
+
+
 def test_a_signal_that_comes_just_as_its_run_ends_is_passed_on(
     app, sandbox, once, say, reply, monkeypatch
 ):

@@ -9,7 +9,7 @@ from django.db import connection, connections, transaction
 from shop.flows import app, fulfil
 from shop.models import Order
 
-from reins import Worker
+from reins import DatabaseError, Worker
 from reins.testing import Sandbox
 
 committing = pytest.mark.django_db(transaction=True)
@@ -52,6 +52,24 @@ def test_a_dispatch_is_rolled_back_with_its_block(client):
             async_to_sync(app.aio.dispatch)(fulfil, {"order": 3}, connection=connection)
             transaction.set_rollback(True)
     assert ([run.id for run in app.list_workflows()], statuses()) == ([kept], [])
+
+
+@committing
+def test_a_write_that_would_wait_for_its_own_block_says_so_at_once():
+    fulfil.dispatch({"order": 1})
+    with transaction.atomic():
+        Order.objects.create()
+        assert app.count_workflows() == 1
+        for write in (lambda: fulfil.dispatch({"order": 2}), lambda: app.set_cost_unit("usd")):
+            if connection.vendor == "sqlite":
+                with pytest.raises(DatabaseError, match=r"connection=django\.db\.connection"):
+                    write()
+            else:
+                write()
+    connection.cursor().execute("BEGIN")  # One that has only read holds no lock.
+    assert Order.objects.count() == 1
+    fulfil.dispatch({"order": 3})
+    connection.cursor().execute("ROLLBACK")
 
 
 @committing
