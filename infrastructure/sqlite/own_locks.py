@@ -24,8 +24,8 @@ def require_none(path: Path) -> None:
             raise DatabaseError(
                 f"Cannot write to the SQLite database {path}: the database is locked by this "
                 "thread's own transaction.atomic() block. Give a dispatch or a signal "
-                "connection=django.db.connection, and leave any other call to "
-                "transaction.on_commit()."
+                "connection=django.db.connection, make a hold or a model call outside the block, "
+                "and leave any other call to transaction.on_commit()."
             )
 
 

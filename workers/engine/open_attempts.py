@@ -44,6 +44,7 @@ class OpenAttempts:
                         self._agenda.send,
                         self._chunks,
                         self._slots.result_sizes,
+                        self._runtime.database,
                     )
                 )
                 opened[-1].is_charged = cached.charge > 0

@@ -21,6 +21,7 @@ from ...domain.run.aggregate import Run
 from ...domain.run.step_run import StepRun
 from ...infrastructure import tracing
 from ...infrastructure.chunks.writer import ChunkWriter, Emitter
+from ...infrastructure.database.base import Database
 from ..telemetry import logs
 from ..telemetry.spans import AttemptSpan
 from . import failures, layers, reports
@@ -46,6 +47,7 @@ class Attempt(AttemptState):
         send: Callable[[Report], None],
         chunks: ChunkWriter,
         result_sizes: dict[str, int],
+        database: Database,
     ) -> None:
         timeout = step_run.call(ticket.task).timeout
         super().__init__(run.id, ticket, handler, step_run.step.name, timeout)
@@ -66,6 +68,7 @@ class Attempt(AttemptState):
         original = attempts.key(run, step.original_visit, 0) if isinstance(step, Undo) else None
         self._identity = number, attempts.key(run, ticket.visit, ticket.task), original
         self._chunks = chunks
+        self._database = database
         self._outputs: list[StoredOutput] = []
         """Empty until a context is asked for. If threads race to add one, the first counts."""
         self._is_closed = False
@@ -108,6 +111,9 @@ class Attempt(AttemptState):
         else:
             has_succeeded = isinstance(report, reports.Success)
             self._outputs[0].end(partial(self._send_stored, report), has_succeeded=has_succeeded)
+
+    def require_no_own_lock(self) -> None:
+        self._database.require_no_own_lock()
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
         (asked_at, queued, way_out), self.kept_place = self.kept_place or KeptPlace(), None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
@@ -11,7 +12,7 @@ from ...domain import arguments
 from ...domain.budgets import ledger
 from ...domain.budgets.budget import Budget
 from ...domain.budgets.ledger import Spent
-from ...domain.errors import ArgumentError
+from ...domain.errors import ArgumentError, DatabaseError
 from .output import Output
 
 
@@ -29,6 +30,8 @@ class Account(Protocol):
     def budget(self) -> Mapping[str, int]: ...
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]: ...
+
+    def require_no_own_lock(self) -> None: ...
 
     def withdraw(self, placement: Future[int]) -> None: ...
 
@@ -172,6 +175,7 @@ class Hold:
     def _place(self, *, may_wait: bool) -> Future[int]:
         if self._number is not None:
             raise ArgumentError("A hold is entered once. Call ctx.spend again for another.")
+        self._account.require_no_own_lock()
         return self._account.place(self.up_to, self._labels, may_wait=may_wait)
 
     def _settle(self, spent: Spent) -> None:
@@ -179,7 +183,9 @@ class Hold:
             raise ArgumentError("A hold is settled once, inside its with block.")
         self._settlement = self._account.settle(self._number, spent)
         if self._is_awaited and not self._is_async:
-            self._settlement.result()
+            with suppress(DatabaseError):  # It is then committed once the handler lets go.
+                self._account.require_no_own_lock()
+                self._settlement.result()
 
     def _release(self, placement: Future[int]) -> None:
         """Its block was never entered, so nothing can have been spent."""
@@ -198,6 +204,9 @@ class LocalAccount:
     @property
     def budget(self) -> dict[str, int]:
         return self._budget.shown(self._state_size)
+
+    def require_no_own_lock(self) -> None:
+        pass
 
     def place(self, amount: int, labels: dict[str, str], *, may_wait: bool) -> Future[int]:
         """A hold's number is its amount, which is all that settling it needs."""

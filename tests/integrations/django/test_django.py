@@ -48,7 +48,7 @@ def test_a_projects_tests_use_the_test_database_and_leave_nothing(python, url, t
     entry = entry_for(url) | {"CONN_MAX_AGE": None}
     output = python(*PYTEST, "under_pytest.py", default=entry).finish()
 
-    assert "10 passed in" in output
+    assert "11 passed in" in output
     assert [path.name for path in tmp_path.iterdir()] == ["project"]
     if url.startswith("sqlite"):
         assert not Path(entry["NAME"]).exists()

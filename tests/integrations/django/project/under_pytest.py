@@ -73,6 +73,27 @@ def test_a_write_that_would_wait_for_its_own_block_says_so_at_once():
 
 
 @committing
+def test_a_handlers_holds_never_wait_for_its_own_block():
+    @app.step(max_attempts=1)
+    def spends(ctx):
+        with ctx.spend(5) as hold, transaction.atomic():
+            Order.objects.create()
+            hold.settle(2)
+        with transaction.atomic():
+            Order.objects.create()
+            with ctx.spend(5) as hold:
+                hold.settle(1)
+
+    run_id = app.workflow("spends").then(spends, cost_units=0).dispatch()
+    Worker(app).run_until_idle()
+    status = app.workflow_status(run_id)
+    if connection.vendor == "sqlite":
+        assert (status.budget["cost_units"], status.failure.error_type) == (2, "DatabaseError")
+    else:
+        assert (status.budget["cost_units"], status.status) == (3, "completed")
+
+
+@committing
 def test_signals_and_sessions_join_a_block_too():
     waits = app.workflow("waits").wait_for_signal("go")
     run_id = waits.dispatch()
