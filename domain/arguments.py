@@ -19,7 +19,7 @@ MAX_COUNT = 2**53  # JSON and both databases hold every integer up to here exact
 MAX_TAGS = 64
 MAX_REASON_LENGTH = 2000
 
-_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class _Short(reprlib.Repr):
@@ -118,9 +118,9 @@ def moment(value: object, what: str) -> datetime:
 
 def due_time(value: object, what: str) -> datetime:
     """A time to wait for, as a plain datetime in UTC, so that no clock change can move it."""
-    if (at := moment(value, what)) > _LATEST:
-        raise ArgumentError(f"{what} must be before the year {_LATEST.year}, not {at}.")
-    return _EARLIEST + timedelta(microseconds=max((at - _EARLIEST) // timedelta.resolution, 0))
+    if (at := moment(value, what)) > LATEST:
+        raise ArgumentError(f"{what} must be before the year {LATEST.year}, not {at}.")
+    return EARLIEST + timedelta(microseconds=max((at - EARLIEST) // timedelta.resolution, 0))
 
 
 def choice(value: object, what: str, choices: tuple[str, ...]) -> str:

@@ -25,6 +25,7 @@ class Status(StrEnum):
 
 
 _ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.CANCELLED})
+UNFINISHED = frozenset(Status) - _ENDED
 
 
 @dataclass(frozen=True, slots=True)

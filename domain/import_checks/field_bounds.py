@@ -7,7 +7,7 @@ a database cannot index, bytes that are no value. Each check raises `ValueError`
 import io
 import json
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -27,7 +27,6 @@ from ..values.scalars import TAGGED_TYPES, untagged
 _MAX_LABEL_LENGTH = arguments.MAX_NAME_LENGTH + 32  # Reins adds numbers and prefixes to names.
 _MAX_METER_LENGTH = 4 * _MAX_LABEL_LENGTH  # A tenant's has two names, with escapes.
 _MAX_DEPTH = 2 * sizes.MAX_DEPTH  # Steps wrap the outputs that they gather.
-_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, bytes}) | TAGGED_TYPES
 _TIME, _BIG_INTEGERS, _SET, _OWN_TAGS = 0, (2, 3), 258, range(52001, 52100)
 
@@ -110,7 +109,7 @@ def _entries(entries: dict[str, bytes], field: str) -> None:
 
 
 def _moment(moment: datetime, field: str) -> None:
-    if moment.utcoffset() != timedelta() or not _EARLIEST <= moment <= _LATEST:
+    if moment.utcoffset() != timedelta() or not arguments.EARLIEST <= moment <= arguments.LATEST:
         raise ValueError(f"{field} must be a time in UTC, and not {moment}")
 
 

@@ -12,7 +12,7 @@ from ....application.reins import Reins, runtime_of
 from ....domain import arguments
 from ....domain.commands import controls
 from ....domain.errors import DatabaseUnavailableError, ReinsError, RunStateError
-from ....domain.status import Status
+from ....domain.status import UNFINISHED, Status
 from ...text import counted
 from .. import terminal
 from ..databases import Db, connect, full_id
@@ -20,8 +20,6 @@ from ..filters import Filters
 from ..options import Reason
 
 Outcome = Literal["done", "overtaken", "refused"]
-
-_UNFINISHED = frozenset(status for status in Status if not status.has_ended)
 
 
 @dataclass(frozen=True)
@@ -124,10 +122,10 @@ def _report(control: Control, subject: str, *, dry_run: bool) -> None:
 
 
 cancel = _command(
-    Control("cancel", "Cancelled", _UNFINISHED), "Stop runs for good, with their descendants."
+    Control("cancel", "Cancelled", UNFINISHED), "Stop runs for good, with their descendants."
 )
 pause = _command(
-    Control("pause", "Paused", _UNFINISHED - {Status.PAUSED}), "Have runs start nothing more."
+    Control("pause", "Paused", UNFINISHED - {Status.PAUSED}), "Have runs start nothing more."
 )
 resume = _command(
     Control("resume", "Resumed", frozenset({Status.PAUSED})), "Let paused runs go on."

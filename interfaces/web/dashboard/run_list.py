@@ -12,7 +12,7 @@ from ....application.queries import run_search
 from ....application.runtime import Runtime
 from ....domain.errors import ArgumentError, RunNotFoundError
 from ....domain.run.session_tie import session_id
-from ....domain.status import RunSummary, Status
+from ....domain.status import UNFINISHED, RunSummary, Status
 from ....infrastructure.inbox import mailbox
 from ..listing import Listing, link_with
 from ..site_state import Site, prefix_of
@@ -23,13 +23,12 @@ from .rendering import render
 
 ID_ENDING = re.compile(r"[0-9a-f-]{4,36}")
 
-_UNFINISHED = frozenset(status for status in Status if not status.has_ended)
 
 APPLIES_TO = {
     "retry": frozenset({Status.FAILED}),
-    "pause": _UNFINISHED - {Status.PAUSED},
+    "pause": UNFINISHED - {Status.PAUSED},
     "resume": frozenset({Status.PAUSED}),
-    "cancel": _UNFINISHED - {Status.COMPENSATING},  # A second time could cut the clean-up short.
+    "cancel": UNFINISHED - {Status.COMPENSATING},  # A second time could cut the clean-up short.
 }
 """What can be done to all the runs that match, and to those of which statuses."""
 
