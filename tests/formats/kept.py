@@ -1,11 +1,13 @@
 """Where the kept files are, and how the databases among them are written and opened."""
 
 import gzip
+import hashlib
 import json
 import re
 import sqlite3
 import subprocess
 from contextlib import closing
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,10 @@ import psycopg
 
 SURFACE = Path(__file__).with_name("surface.txt")
 
+_OF_A_CHARGE = (
+    *("id", "run_id", "step", "kind", "cost_units", "corrects", "estimated"),
+    *("labels", "quantities", "tenant", "shared_budgets"),
+)
 _NOT_FOR_EVERY_SERVER = re.compile(r"^(\\\w+ \w+|SET transaction_timeout = 0;)$", re.MULTILINE)
 
 
@@ -33,7 +39,7 @@ class Release(NamedTuple):
     def read_json(self, name):
         return json.loads(self.read(name))
 
-    def readings(self, url):
+    def saved_facts(self, url):
         """What that release read from its database on this store."""
         return self.read_json(f"{store_of(url)}.json")
 
@@ -65,6 +71,36 @@ SECOND = Release(Path(__file__).with_name("release_0_2"))
 
 def store_of(url):
     return "sqlite" if url.startswith("sqlite") else "postgres"
+
+
+def script_digests():
+    """Of all that has made and upgraded the tables so far."""
+    root, names = files("reins.infrastructure"), ["database/views.sql"]
+    for store in ("postgres", "sqlite"):
+        scripts = root.joinpath(store, "migrations").iterdir()
+        names += [*(f"{store}/migrations/{file.name}" for file in scripts), f"{store}/fence.sql"]
+    return {
+        n: hashlib.sha256(root.joinpath(n).read_bytes()).hexdigest()[:16] for n in sorted(names)
+    }
+
+
+def readings(app, run_ids):
+    """The runs, and the books."""
+    charges = [
+        [charge.at.isoformat(), *(getattr(charge, name) for name in _OF_A_CHARGE)]
+        for charge in app.charges()
+    ]
+    sums = app.usage(["shared_budget", "tenant", "workflow", "step", "day", "label:model"])
+    return {
+        "runs": {run_id: facts(app.workflow_status(run_id)) for run_id in run_ids},
+        "charges": charges,
+        "usage": [([*map(str, row.keys)], row.cost_units, row.quantities) for row in sums],
+        "budgets": [
+            (budget.name, budget.max_cost_units, budget.topped_up, budget.warn_at, budget.template)
+            + (() if budget.per else (budget.cost_units, budget.in_flight))
+            for budget in app.list_shared_budgets()
+        ],
+    }
 
 
 def facts(status):

@@ -1,152 +1,157 @@
-"""Brings runs of every kind to where they are saved. Each is known by its idempotency key."""
+"""Brings runs of every new kind to where they are saved. Each is known by its idempotency key."""
 
-import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime
-
-import psycopg
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from reins import Reins, Worker
+from reins.application.history import exports
 from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import retention
+from reins.interfaces.web.sign_outs import SignOuts
+from support import sql
+from support.waiting import eventually
 
-from .saved_app import VALUES, define
+from .second_app import DAY, KEYS, LATER, define
 
 _LONG_AGO = datetime(2024, 1, 15, 12, tzinfo=UTC)
 """So that every timer and lease has run out, whenever the runs are opened."""
+_PATIENCE = 120
 
 
-def make_runs(url):
-    """Returns the exports."""
-    with _app_of_long_ago(url) as app:
-        made = define(app, is_repaired=False)
+class _Maker:
+    def __init__(self, app):
+        self.app, self.made, self.receipts = app, define(app, is_repaired=False), {}
 
-        def start(key, workflow, **state):
-            state = {"numbers": [1, 2]} | state
-            return app.dispatch(made.workflows[workflow], state, key, tags={"saved": "yes"})
+    def start(self, key, workflow, state=None, **options):
+        return self.app.dispatch(self.made.workflows[workflow], state, key, **options)
 
-        _settings(app, made)
-        _ended_and_waiting(app, start)
-        _blocked(app, start, url)
-        _copies(app, start)
-        _refused_signal(app, start, url)
-        _interrupted(app, start, made)
-        exports = [app.export(run.id) for run in app.list_workflows()][::-1]
-        _letters(app, made, url)
-    return exports
+    def say(self, text, workflow, key, connection=None, **options):
+        session = self.app.session(self.made.workflows[workflow], key, {"rounds": 0}, **options)
+        self.receipts[text] = self.app.signal(session, "say", text, text, connection=connection).id
+
+    def work(self):
+        Worker(self.app).run_until_idle()
+
+    def wait_for(self, run_id, event_type):
+        eventually(lambda: event_type in {e.type for e in self.app.history(run_id)}, _PATIENCE)
 
 
-def make_one_run(url, key):
-    with _app_of_long_ago(url, key) as app:
-        made = define(app, is_repaired=False)
-        run_id = app.dispatch(made.workflows["child"], VALUES, "encrypted")
-        with _connection(url) as connection:
-            app.signal(run_id, "go", connection=connection)
+def make_runs(url, *, is_encrypted=False):
+    """Returns the exports, and each message's receipt. Encrypted, it is left with two keys."""
+    with app_at(_LONG_AGO - timedelta(days=30), url, KEYS[1] if is_encrypted else None) as app:
+        maker = _Maker(app)
+        _settings(maker)
+        _swept(maker)
+        _spending(maker)
+    with app_at(_LONG_AGO, url, list(KEYS) if is_encrypted else None) as app:
+        maker = _Maker(app)
+        _copies(maker)
+        _waiting(maker)
+        _sessions(maker)
+        _holds(maker)
+        maker.start("queued", "dear", tenant="beta")
+        maker.say("unread", "chat", "chat:1", tenant="acme", charge_to="user:1")
+        with patch.object(exports, "MOST_BYTES_MADE_WHOLE", 0):  # So that one keeps its deltas.
+            documents = [app.export(run.id) for run in app.list_workflows()][::-1]
+        with closing(sql.connect(url)) as connection:
+            maker.say("letter", "once", "once:2", connection)
+    return documents, maker.receipts
 
 
-def _app_of_long_ago(url, key=None):
-    app = Reins(url, encryption_key=key)
+def app_at(moment, url, keys):
+    app = Reins(url, encryption_key=keys)
     clock = runtime_of(app).clock
-    clock.advance(_LONG_AGO.timestamp() - clock._read())
+    clock.advance(moment.timestamp() - clock._read())
     return app
 
 
-def _work(app):
-    Worker(app).run_until_idle()
+def _settings(maker):
+    app = maker.app
+    app.set_cost_unit("usd")
+    app.set_shared_budget("org", 1000, warn_at=0.01)
+    app.set_shared_budget("team", 100)
+    app.set_shared_budget("tight", 3)
+    app.set_budget_template("user:*", 50, per="month", timezone="Europe/Paris")
+    app.top_up("org", 500, "For the record.", "top-up-1")
+    app.register(maker.made.workflows["dear"])
+    app.schedule("yearly", "dear", "0 0 1 3 *", overlap="skip", tenant="acme")
+    SignOuts(runtime_of(app)).add("a cookie")
 
 
-def _settings(app, made):
-    app.set_shared_budget("tenant", 1000)
-    app.set_shared_budget("monthly", 10, per="month", timezone="Europe/Paris")
-    app.set_group_capacity("api", 2)
-    app.pause_queue("held", "For the record.")
-    app.register(made.workflows["simple"])
-    app.schedule("yearly", "simple", "0 0 1 3 *", "Europe/Paris", {"ticked": True})
+def _swept(maker):
+    runtime = runtime_of(maker.app)
+    maker.start("swept", "guessing", tenant="gone", charge_to="org")
+    maker.work()
+    maker.app.set_retention(0)
+    for _ in range(2):  # The second merges the tombstones.
+        runtime.clock.advance(60)
+        retention.Sweeper(runtime.store, lambda: None).sweep(0, retention.Share())
+    maker.app.set_retention(365 * 80 * DAY)
 
 
-def _ended_and_waiting(app, start):
-    for name in ("timer", "retrying", "failing", "deferring", "thrifty", "family", "elsewhere"):
-        start(name, name)
-    start("values", "simple", **VALUES)
-    start("held back", "grouped")
-    start("overrun", "overrun")
-    whole, waiting, deciding = (start(key, "everything") for key in ("whole", "signal", "decision"))
-    for run_id in (whole, deciding):
-        app.signal(run_id, "paid", {"amount": 5}, "payment-1")
-        app.signal(run_id, "b", 2)
-    for run_id in (whole, deciding, waiting):
-        app.signal(run_id, "a", 1)
-    for key, workflow in (("compensated", "saga"), ("code ended", "agent")):
-        app.signal(start(key, workflow), "go", {"now": True})
-    for key, workflow in (("compensating", "saga"), ("code", "agent"), ("unwinding", "patched")):
-        start(key, workflow)
-    app.pause(start("paused", "simple"), "For the record.")
-    app.cancel(start("cancelled", "child"), "For the record.")
-    revived, raised, long = (
-        start("retried", "failing"),
-        start("raised", "thrifty"),
-        start("long", "child"),
-    )
-    for _ in range(4):  # Enough for a snapshot.
-        app.signal(long, "unheard", bytes(16_000))
-    _work(app)
-    app.approve(whole, {"by": "the record"})
-    app.pause(long)
-    app.resume(long)
-    app.retry(revived)
-    app.raise_budget(raised, max_cost_units=2)
-    _work(app)
+def _spending(maker):
+    app = maker.app
+    maker.start("estimated", "guessing", tenant="acme", charge_to=["org", "user:1"])
+    corrected, saga = maker.start("corrected", "guessing"), maker.start("refunded", "saga")
+    maker.start("stopped", "dear", charge_to=["org", "tight"])
+    maker.start("started", "dear", start_at=runtime_of(app).clock.now() + timedelta(days=1))
+    maker.work()
+    (charge,) = app.charges(run_id=corrected, kind="hold")
+    app.correct_charge(charge.id, 6, "For the record.")
+    app.cancel(saga)
+    maker.work()
 
 
-def _blocked(app, start, url):
-    run_id = start("unblocked", "patched")
-    _work(app)
-    with _app_of_long_ago(url) as other:
-
-        @other.workflow("patched").as_code
-        async def unfit(run, state):
-            await run.sleep(1)
-
-        app.signal(run_id, "go")
-        _work(other)
-    _work(app)
-    app.set_current("patched", app.workflow_status(run_id).definition_hash)
-
-
-def _copies(app, start):
-    app.fork(app.find_run("code ended"), at=1, state={"numbers": [5]})
-    run_id = start("imported", "simple")
+def _copies(maker):
+    app = maker.app
+    maker.start("nested", "nested")
+    run_id = maker.start("reimported", "guessing", charge_to="org")
+    maker.work()
+    app.fork(max(run.id for run in app.list_workflows(name="nested")), at=1)
     document = app.export(run_id)
-    _work(app)
+    (charge,) = app.charges(run_id=run_id, kind="hold")
+    app.correct_charge(charge.id, 7)  # The export lacks this, so the tombstone keeps it.
     app.purge(run_id)
     app.import_run(document)
 
 
-def _refused_signal(app, start, url):
-    run_id = start("narrow", "narrow")
-    with _connection(url) as connection:
-        app.signal(run_id, "go", {"too much": bytes(50)}, connection=connection)
+def _waiting(maker):
+    maker.start("not started", "dear", start_at=LATER)
+    maker.start("growing", "growing", {"page": {"lines": [f"line {n}" for n in range(500)]}})
+    maker.start("careful", "careful")
+    maker.start("resumable", "resumable")
+    for key in ("served", "parked"):
+        maker.start(key, "rationed", tenant="acme")
+    maker.work()
 
 
-def _interrupted(app, start, made):
-    """No worker comes after this one, which leaves an attempt and its hold open."""
-    start("in flight", "fan", numbers=[1, 2, 3])
+def _sessions(maker):
+    for text in ("one", "two", "three"):
+        maker.say(text, "chat", "chat:1", tenant="acme", charge_to="user:1")
+    for text in ("first", "second"):
+        maker.say(text, "once", "once:1")
+    maker.say("too dear", "delegating", "delegating:1", charge_to="tight")
+    maker.work()
+
+
+def _holds(maker):
+    """No worker comes after this one, which leaves a hold open and another waiting for it."""
+    app, made = maker.app, maker.made
+
+    def ask(key):
+        return maker.start(key, "keeper", {"up_to": 60}, charge_to="team")
+
     with Worker(app, grace_seconds=0):
-        assert made.is_hanging.wait(60)
-    made.let_go.set()
-    for key in ("compensating", "unwinding"):
-        app.cancel(app.find_run(key))
-    start("queued", "simple")
-
-
-def _letters(app, made, url):
-    with _connection(url) as connection:
-        run_id = app.dispatch(
-            made.workflows["child"].version("v2"), None, "letter", connection=connection
-        )
-        app.signal(run_id, "go", {"by": "letter"}, connection=connection)
-
-
-def _connection(url):
-    if url.startswith("sqlite"):
-        return closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None))
-    return psycopg.connect(url, autocommit=True)
+        parent = maker.start("parent", "parent", {"up_to": 1}, charge_to="org")
+        (child,) = eventually(lambda: made.holding, _PATIENCE)
+        app.cancel(parent)
+        maker.wait_for(child, "Cancelled")
+        made.let_go[child].set()
+        maker.wait_for(first := ask("held"), "HoldPlaced")
+        maker.wait_for(second := ask("holding"), "HoldQueued")
+        made.let_go[first].set()
+        maker.wait_for(first, "Completed")
+        eventually(lambda: second in made.holding, _PATIENCE)
+        maker.wait_for(ask("in line"), "HoldQueued")
+    made.let_go[second].set()

@@ -16,7 +16,7 @@ from support import sql
 from support.sql import execute
 from support.waiting import eventually
 
-from . import first_release, kept
+from . import first_statements, kept
 
 _WAITING = """SELECT count(*) FROM pg_stat_activity
 WHERE datname = current_database() AND wait_event_type = 'Lock'"""
@@ -26,9 +26,9 @@ _STORED = ("reins_events", "reins_runs", "reins_inbox", "reins_meters", "reins_t
 def restored(url):
     """What the first release would send about one of its runs."""
     kept.FIRST.restore(url)
-    saved = kept.FIRST.readings(url)
+    saved = kept.FIRST.saved_facts(url)
     run_id = next(run_id for run_id, facts in saved.items() if facts["key"] == "values")
-    return first_release.statements(url, run_id, saved[run_id]["events"])
+    return first_statements.statements(url, run_id, saved[run_id]["events"])
 
 
 def connected(url):
@@ -46,7 +46,7 @@ def upgrade(url):
 
 
 def require_refusal(call, *arguments):
-    with pytest.raises((sqlite3.Error, psycopg.Error), match=first_release.MESSAGE):
+    with pytest.raises((sqlite3.Error, psycopg.Error), match=first_statements.MESSAGE):
         call(*arguments)
 
 
@@ -117,7 +117,7 @@ def test_an_open_transaction_puts_the_upgrade_off_with_a_reason(postgres_url):
 
 def test_a_reader_of_this_release_goes_on_when_another_process_upgrades(url):
     kept.FIRST.restore(url)
-    run_id, facts = next(iter(kept.FIRST.readings(url).items()))
+    run_id, facts = next(iter(kept.FIRST.saved_facts(url).items()))
     with connect(url) as reader, connect(url) as verifier:
         assert reader.workflow_status(run_id).event_version == facts["events"]
         assert verifying.verify(runtime_of(verifier).store) == []

@@ -1,26 +1,26 @@
 """A database of the first release is upgraded once, by whoever first has a reason to."""
 
-import hashlib
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 
+import psycopg
 import pytest
 
-from reins import Reins, Worker
+from reins import DatabaseError, Reins, Worker
+from reins.application.reins import runtime_of
 from reins.infrastructure.database import migrations
+from reins.infrastructure.maintenance import verifying
 from reins.interfaces.cli import main
 from support.databases import scratch_database
 from support.sql import execute
+from support.waiting import eventually
 
 from . import kept
 
 NEWEST = len(migrations.scripts("reins.infrastructure.postgres"))
-RELEASED = {
-    "postgres/migrations/0001_initial.sql": "d6163f9435385a03",
-    "sqlite/migrations/0001_initial.sql": "ae75f94df7774fc8",
-    "database/views.sql": "6913b72bf6277316",
-}
 _SCHEMA = {
     "sqlite": ["SELECT name, sql FROM sqlite_master"],
     "postgres": [
@@ -42,6 +42,29 @@ _FENCE = {
         *(f"reins_{name}" for name in _ROUTINES.split()),
     },
 }
+_DYING = """
+import os, signal, sqlite3, sys
+from reins import Reins
+
+url, *last_words = sys.argv[1:]
+connect = sqlite3.connect
+for words in last_words:
+    if not (child := os.fork()):
+        def doomed(*arguments, **options):
+            connection = connect(*arguments, **options)
+            connection.execute("PRAGMA cache_size = 1")  # So that its changes reach the disk.
+            connection.set_trace_callback(
+                lambda text: words in text and os.kill(os.getpid(), signal.SIGKILL)
+            )
+            return connection
+
+        sqlite3.connect = doomed
+        Reins(url).find_run("any")
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+_END_THE_WAITING = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND wait_event = 'transactionid'"""
 _PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
 
 
@@ -74,6 +97,15 @@ def command(*arguments):
     return ending.value.code
 
 
+def require_an_upgrade_from_the_start(url):
+    assert stored_format(url) == [(1,)]
+    with Reins(url) as app:
+        saved = kept.FIRST.saved_facts(url)
+        assert {run_id: kept.facts(app.workflow_status(run_id)) for run_id in saved} == saved
+        assert verifying.verify(runtime_of(app).store) == []
+    assert stored_format(url) == [(NEWEST,)]
+
+
 def run_at_a_limited_rate(url):
     with Reins(url) as app:
         limited = app.step(lambda item: item, name="limited", rate_limit=(100, 60))
@@ -81,13 +113,6 @@ def run_at_a_limited_rate(url):
         run_id = flow.dispatch({"items": [1, 2, 3]})
         Worker(app).run_until_idle()
         return app.result(run_id, 0)["out"]
-
-
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_released_migration_is_never_edited(name):
-    text = files("reins.infrastructure").joinpath(name).read_bytes()
-
-    assert hashlib.sha256(text).hexdigest()[:16] == RELEASED[name]
 
 
 def test_both_databases_have_the_same_formats():
@@ -129,6 +154,33 @@ def test_many_may_open_an_old_database_at_once(old):
 
     assert run_id is not None
     assert stored_format(old) == [(NEWEST,)]
+
+
+def test_a_migration_whose_process_is_killed_can_be_run_again(sqlite_url):
+    kept.FIRST.restore(sqlite_url)
+    points = ["RENAME TO reins_queue_pauses", "TABLE reins_sessions", "VIEW reins_turns", "COMMIT"]
+
+    endings = subprocess.check_output([sys.executable, "-c", _DYING, sqlite_url, *points])
+
+    assert [*map(int, endings.split())] == [-signal.SIGKILL] * len(points)
+    require_an_upgrade_from_the_start(sqlite_url)
+
+
+def test_a_migration_whose_session_is_ended_can_be_run_again(postgres_url):
+    kept.FIRST.restore(postgres_url)
+    for made_by_it in (
+        "TABLE reins_charges ()",
+        "TABLE reins_rotations ()",
+        "PROCEDURE reins_try_purge(jsonb, INOUT boolean) LANGUAGE sql AS 'SELECT true'",
+    ):
+        with ThreadPoolExecutor(1) as pool, psycopg.connect(postgres_url) as obstacle:
+            obstacle.execute(f"CREATE {made_by_it}")
+            upgrading = pool.submit(schema, postgres_url)
+            eventually(lambda: execute(postgres_url, _END_THE_WAITING), 60)
+            assert isinstance(upgrading.exception(), DatabaseError)
+            obstacle.rollback()
+
+    require_an_upgrade_from_the_start(postgres_url)
 
 
 def test_a_command_upgrades_only_in_order_to_write(old, tmp_path, monkeypatch, capsys):

@@ -8,7 +8,7 @@ from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.maintenance.rekeying import Rekeying
 
 from . import kept
-from .saved_app import KEY, VALUES, define
+from .first_app import KEY, VALUES, define
 
 _NOTE = "a note from note"
 _WHOLE = {
@@ -101,11 +101,21 @@ def check_endings(app, made):
 
 @pytest.mark.usefixtures("restored")
 def test_a_saved_database_reads_as_it_did(app, url):
-    saved = kept.FIRST.readings(url)
+    saved = kept.FIRST.saved_facts(url)
 
     assert {run_id: kept.facts(app.workflow_status(run_id)) for run_id in saved} == saved
     assert all(app.replay(run_id).state == app.workflow_status(run_id).state for run_id in saved)
     assert list(verifying.verify(runtime_of(app).store)) == []
+
+
+def test_its_migration_is_never_edited():
+    released = {
+        "postgres/migrations/0001_initial.sql": "d6163f9435385a03",
+        "sqlite/migrations/0001_initial.sql": "ae75f94df7774fc8",
+        "database/views.sql": "6913b72bf6277316",
+    }
+
+    assert released.items() <= kept.script_digests().items()
 
 
 def test_the_same_definitions_still_have_the_saved_hashes(sqlite_url):
