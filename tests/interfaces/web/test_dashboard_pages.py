@@ -116,6 +116,29 @@ def test_the_timeline_tells_how_each_attempt_and_wait_ended(local, client_of):
     assert "TimeoutError: No answer came." in text_of(client, f"/runs/{run_id}", "timeline")
 
 
+def test_a_wait_that_fails_its_run_is_shown_as_failed(app, client, sandbox):
+    run_id = app.workflow("letter").wait_for_signal("reply", timeout=60).dispatch()
+    sandbox.advance(61)
+
+    timeline = text_of(client, f"/runs/{run_id}", "timeline")
+    assert app.workflow_status(run_id).failure.message in timeline
+
+
+def test_a_holds_events_tell_what_it_reserved_from_what_it_cost(local, client_of):
+    @local.step
+    def ask(ctx):
+        with ctx.spend(up_to=50):
+            pass
+
+    run_id = Desk(local).worked(local.workflow("chat").then(ask))
+    local.correct_charge(next(local.charges(kind="hold")).id, 20)
+
+    events = text_of(client_of(local), f"/runs/{run_id}", "events")
+    assert "HoldPlaced ask reserves 50" in events
+    assert "HoldSettled ask cost 50 · estimated" in events
+    assert "ChargeCorrected ask corrected by -30" in events
+
+
 def test_every_event_of_every_kind_of_run_can_be_shown(local, client_of):
     desk, client = Desk(local), client_of(local)
 

@@ -8,6 +8,7 @@ from .....domain.definitions.steps import AnyStep
 from .....domain.definitions.steps.handlers import Parallel, Then, Undo
 from .....domain.events.base import StepEvent
 from .....domain.events.copies import Forked
+from .....domain.events.lifecycle import Failed
 from .....domain.events.steps import StepCompleted, StepUndone
 from .....domain.events.tasks import AttemptDeferred, ItemCompleted
 from .....domain.run.aggregate import Run, RunEvent
@@ -153,4 +154,6 @@ def _outcome(span: Span, number: int, event: RunEvent) -> tuple[str, str]:
             isinstance(event, StepCompleted | StepUndone) and not span.is_item
         ):
             return "completed", ""
+    if isinstance(event, Failed) and not span.attempt and event.failure.step == span.label:
+        return "failed", str(event.failure)
     return "interrupted", ""
