@@ -142,8 +142,8 @@ SELECT * FROM reins_receipt(CAST(:id AS uuid), :token)
 SELECT * FROM reins_load_chunks(CAST(:cursors AS jsonb), CAST(:rows AS int), CAST(:bytes AS int))
 
 -- name: chunk_news
--- It changes with every commit.
-SELECT CAST(pg_current_snapshot() AS text)
+-- It changes with every commit. PostgreSQL 12 has no pg_current_snapshot.
+SELECT CAST(txid_current_snapshot() AS text)
 
 -- name: moved_on
 SELECT key, coalesce(originator_version, 0) FROM json_each_text(CAST(:versions AS json)) LEFT JOIN LATERAL (

@@ -13,6 +13,7 @@ from reins import ArgumentError, DatabaseError, Reins, ReinsError, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.database import platforms
 from reins.infrastructure.maintenance import verifying
+from reins.infrastructure.postgres.routine_calls import RoutineCall
 from support.databases import scratch_database
 from support.sql import execute
 
@@ -161,3 +162,15 @@ def test_a_read_only_copy_of_an_old_database_still_reads(url, monkeypatch):
     copy = f"{url}?mode=ro" if is_file else with_settings(url, default_transaction_read_only="on")
 
     reads_but_cannot_write(copy, "read-?only")
+
+
+def test_the_server_accepts_every_statement(postgres_url):
+    """Some are used only behind a pooler, or in other rare cases."""
+    with Reins(postgres_url) as app, psycopg.connect(postgres_url, autocommit=True) as connection:
+        app.count_workflows()
+        statements = runtime_of(app).database.statements
+        for name, text in statements.items():
+            RoutineCall(connection, text, name.encode())
+
+        prepared = connection.execute("SELECT name FROM pg_prepared_statements").fetchall()
+        assert {name for (name,) in prepared} == statements.keys()

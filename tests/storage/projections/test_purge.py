@@ -268,7 +268,8 @@ def test_a_purge_stopped_halfway_leaves_wholly_the_old_run_or_none(postgres_url,
         else:
             purge.kill()
         if fate == "server process ended":
-            execute(url, f"SELECT pg_terminate_backend(pid, 10000) {stuck}")
+            ((pid, _),) = execute(url, f"SELECT pid, pg_terminate_backend(pid) {stuck}")
+            eventually(lambda: not execute(url, f"SELECT 1 FROM pg_locks WHERE pid = {pid}"), 60)
         assert contents(url, before) == before
         obstacle.rollback()
 
