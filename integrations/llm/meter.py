@@ -72,12 +72,11 @@ class Call:
         try:
             usage = usage_of(self._wire, reply, self._tariff.provider)
             cost = self._tariff.cost(usage, reply | reply["usage"])
+            tokens = {name: int(getattr(usage, name)) for name in ("input_tokens", "output_tokens")}
+            self._hold.settle(cost, tokens)
         except (ValueError, ArithmeticError) as problem:
             message = "Run %s is charged a whole hold for a model call, as an estimate. %r"
             logger.info(message, self._run_id, problem, extra={"run_id": self._run_id})
-        else:
-            tokens = {name: int(getattr(usage, name)) for name in ("input_tokens", "output_tokens")}
-            self._hold.settle(cost, tokens)
 
 
 class Meter:
@@ -130,14 +129,16 @@ class Meter:
         if not isinstance(body.get("model"), str):
             raise CallRefusedError("The request's body is not JSON that names a model.")
         tariff = self._prices.tariff(wire, str(request.url).partition("?")[0], body)
-        if added := complete(wire, body, request.url.host, self._max_output_tokens):
-            request = _with_body(request, body := body | added)
         try:
+            if added := complete(wire, body, request.url.host, self._max_output_tokens):
+                request = _with_body(request, body := body | added)
             most = self._most(bounds(wire, body, request.content), tariff)
             hides_usage = "stream_options" in added
             return Call(ctx, request, wire, body, tariff, most, hides_usage=hides_usage)
         except ArgumentError as error:
             raise CallRefusedError(f"No hold can be placed for the request. {error}") from None
+        except RecursionError:
+            raise CallRefusedError("The request's body is nested too deeply to bound.") from None
 
     def _most(self, bounds: Bounds, tariff: Tariff) -> int:
         extra, input_tokens = 0, bounds.text_tokens

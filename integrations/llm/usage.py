@@ -16,6 +16,8 @@ _EXTRACTORS = {
     Format.MESSAGES: ("anthropic", "default"),
 }
 _FEES = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+_COUNTS = ("_tokens", "_requests")
+_GROUPS = ("_tokens_details", "cache_creation", "server_tool_use")
 _MOST_TOKENS = 10**11
 
 
@@ -40,13 +42,9 @@ def usage_of(wire: Format, reply: Json, host: Provider | None) -> Usage:
             usage += _extracted(wire, iteration, host)
         elif iteration.get("type") != "message":
             raise ValueError("Another model did some of the work.")
-    counted = int(usage.input_tokens) + int(usage.output_tokens)
-    if not counted:
-        raise ValueError("Servers that do not count report zeros.")
-    hidden = int(reported.get("total_tokens") or 0) - counted
-    if hidden > 0 and wire is not Format.EMBEDDINGS:  # Some count reasoning in the total alone.
-        usage.output_tokens = int(usage.output_tokens) + hidden
-    calls = Counter(str(item.get("type")) for item in _listed(reply.get("output")))
+    _square_with_the_rest(wire, usage, reply)
+    output = _listed(reply.get("output")) if wire is Format.RESPONSES else []
+    calls = Counter(str(item.get("type")) for item in output)
     for call, fee in _FEES.items():
         if calls[call]:
             setattr(usage, fee, calls[call])
@@ -63,11 +61,35 @@ def _extracted(wire: Format, reported: Json, host: Provider | None) -> Usage:
     return provider.extract_usage({"usage": reported}, api_flavor=flavor)[1]
 
 
+def _square_with_the_rest(wire: Format, usage: Usage, reply: Json) -> None:
+    """Add what only the total has, and refuse a count that the reply itself shows to be short."""
+    given, made = int(usage.input_tokens), int(usage.output_tokens)
+    if not given:
+        raise ValueError("Every request has input. Servers that do not count report zeros.")
+    hidden = max(int(reply["usage"].get("total_tokens") or 0) - given - made, 0)
+    if hidden and wire is Format.EMBEDDINGS:
+        usage.input_tokens = given + hidden
+    elif hidden:  # Some count reasoning in the total alone, and it is the dearer guess.
+        usage.output_tokens = made = made + hidden
+    if made < usage.reported_value("output_reasoning_tokens") or (not made and _has_output(reply)):
+        raise ValueError("The reply has more output than it counts.")
+
+
+def _has_output(reply: Json) -> bool:
+    messages = _listed([choice.get("message") for choice in _listed(reply.get("choices"))])
+    said = (part for message in messages for name, part in message.items() if name != "role")
+    return any((*said, reply.get("output"), reply.get("content")))
+
+
 def _check_counts(reported: Json) -> None:
+    """The price list passes over a part of the wrong type, which may be the dear one."""
+    for name, part in reported.items():
+        if part and name.endswith(_GROUPS) and not isinstance(part, dict):
+            raise ValueError(f"{name!r:.40} holds no counts.")
     for counts in (reported, *(each for each in reported.values() if isinstance(each, dict))):
         for name, count in counts.items():
-            if name.endswith("_tokens") and count is not None and not _is_count(count):
-                raise ValueError(f"{name} is no count.")
+            if name.endswith(_COUNTS) and count is not None and not _is_count(count):
+                raise ValueError(f"{name!r:.40} is no count.")
 
 
 def _is_count(value: object) -> bool:
@@ -77,4 +99,8 @@ def _is_count(value: object) -> bool:
 
 
 def _listed(value: object) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    if not value:
+        return []
+    if not isinstance(value, list) or any(each and not isinstance(each, dict) for each in value):
+        raise ValueError("The reply has something else in the place of a list of objects.")
+    return [each for each in value if each]

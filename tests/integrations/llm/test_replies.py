@@ -17,6 +17,7 @@ USAGE = {"prompt_tokens": 10, "completion_tokens": 5}
 WORD = {"choices": [{"delta": {"content": 'é "usage": {} data: [DONE]'}}], "usage": None}
 LAST = {"choices": [], "usage": USAGE}
 START = {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}}
+TEXT = {"type": "content_block_delta", "delta": {"text": "Hello"}}
 
 
 def delta(stop_reason, **usage):
@@ -58,11 +59,23 @@ def cost(post):
         *((USAGE | {"completion_tokens": odd}, None) for odd in (None, -1, 1.5, "5", True, 10**30)),
         (USAGE | {"prompt_tokens_details": {"cached_tokens": []}}, None),
         ({"prompt_tokens": 0, "completion_tokens": 0}, None),
+        ({"prompt_tokens": 0, "completion_tokens": 5}, None),
+        ({"prompt_tokens": 10, "completion_tokens": 0}, 10),
+        (USAGE | {"completion_tokens_details": {"reasoning_tokens": 6}}, None),
+        (USAGE | {"completion_tokens_details": {"reasoning_tokens": 6}, "total_tokens": 21}, 32),
+        (USAGE | {"prompt_tokens_details": "many"}, None),
         *((odd, None) for odd in ({}, [], "free", None)),
     ],
 )
 def test_odd_usage(cost, usage, expected):
     assert cost({"usage": usage}) == expected
+
+
+def test_a_count_that_the_rest_of_the_reply_belies_is_not_taken(cost):
+    said = {"choices": [{"message": {"content": "Hello"}}]}
+
+    assert cost(said | {"usage": USAGE | {"completion_tokens": 0}}) is None
+    assert cost({"usage": {"prompt_tokens": 1, "total_tokens": 9}}, "/v1/embeddings") == 9
 
 
 @pytest.mark.parametrize(
@@ -189,11 +202,16 @@ def test_a_huge_event_in_small_pieces_is_read(cost):
         (MESSAGES, events(START, delta("end_turn", input_tokens=30, output_tokens=5)), 40),
         (MESSAGES, events(START, delta(None, output_tokens=5)), None),
         (MESSAGES, events(START, {"type": "message_stop"}), None),
+        (MESSAGES, events(START, TEXT, delta("end_turn", output_tokens=0)), None),
+        (MESSAGES, events(START, delta("end_turn", output_tokens=0)), 12),
+        (CHAT, events(WORD | {"usage": USAGE}, '{"usage": {"prompt_tok', "[DONE]"), None),
+        (CHAT, events(LAST, WORD), None),
+        (CHAT, events(LAST, WORD, {"usage": USAGE | {"completion_tokens": 50}}, "[DONE]"), 110),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_only_a_streams_final_count_settles_it(cost, path, content, expected):
-    assert cost(in_pieces(content), path, stream=True) == expected
+    assert cost(in_pieces(content, 20), path, stream=True) == expected
 
 
 @pytest.mark.parametrize(("kind", "expected"), [("incomplete", 20), ("in_progress", None)])
