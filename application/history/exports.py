@@ -14,6 +14,7 @@ import cbor2
 from ...domain.definitions.definition import Definition
 from ...domain.definitions.steps import AnyStep
 from ...domain.definitions.steps.children import Starter
+from ...domain.errors import DamagedStreamError
 from ...domain.events.code import StepRequested
 from ...domain.model import Event
 from ...domain.run import status_report
@@ -81,8 +82,19 @@ def event_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
     }
     deltas = {key: delta.size for key, delta in _deltas(event).items()}
     left_out = ENVELOPE | {"result", "encoded_output"} if deltas else ENVELOPE
-    fields = event.model_dump(mode="json", by_alias=True, exclude=left_out, exclude_defaults=brief)
+    fields = readable_fields(event, left_out, brief=brief)
     return envelope | fields | ({"deltas": deltas} if deltas else {})
+
+
+def readable_fields(event: Event, left_out: set[str], *, brief: bool) -> dict[str, Any]:
+    """A user's value is decoded only here, and may name a time zone that this machine lacks."""
+    try:
+        return event.model_dump(
+            mode="json", by_alias=True, exclude=left_out, exclude_defaults=brief
+        )
+    except ValueError as error:
+        cause = str(error).rpartition("PayloadError: ")[2]
+        raise DamagedStreamError(event.originator_id, event.version, cause) from error
 
 
 def exact_record(event: Event, *, brief: bool = False) -> dict[str, Any]:

@@ -16,7 +16,7 @@ UNITS_PER_DOLLAR = 1_000_000
 _EXACT = Context(prec=40, rounding=ROUND_CEILING)  # The caller's own context may be less precise.
 _MOST_DOLLARS = _EXACT.divide(MAX_COUNT, UNITS_PER_DOLLAR)
 _ONE_UNIT = Decimal("0.000001")
-_IN_DOLLARS = re.compile(r"\$\s*(.*)|(.*?)\s*usd", re.IGNORECASE)
+_IN_DOLLARS = re.compile(r"\$(.*)|(.*)usd", re.IGNORECASE | re.DOTALL)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _WORD = re.compile(r"[^\W\d_][\w -]{0,31}")
 _REFUSAL = re.compile(
@@ -47,7 +47,8 @@ def _decimal(dollars: object) -> Decimal:
         raise ArgumentError(problem)
     marked = _IN_DOLLARS.fullmatch(text := dollars.strip())
     try:
-        return Decimal(_ungrouped(marked[1] or marked[2] or "" if marked else text), _EXACT)
+        number = (marked[1] or marked[2] or "").strip() if marked else text
+        return Decimal(_ungrouped(number), _EXACT)
     except InvalidOperation:
         raise ArgumentError(problem) from None
 

@@ -65,7 +65,7 @@ def _command(control: Control, summary: str) -> Callable[..., None]:
             else:
                 fitting = (run.id for run in filters.runs(app) if run.status in control.applies_to)
                 # Parents go first: one that saw its child cancelled would fail instead.
-                chosen = list(islice(fitting, limit))[::-1]
+                chosen = list(islice(fitting, limit and arguments.count(limit, "--limit")))[::-1]
             if runs and len(chosen) == 1:
                 control.apply(app, chosen[0], reason, dry_run=dry_run)
                 _report(control, f"run {chosen[0]}", dry_run=dry_run)

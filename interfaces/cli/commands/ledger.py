@@ -92,6 +92,7 @@ def charges(
     db: Db = None,
 ) -> None:
     """List what was charged, oldest first."""
+    limit = limit and arguments.count(limit, "--limit")
     with connect(db) as app:
         found, unit = islice(app.charges(**filters.read(app, timezone)), limit), cost_unit(app)
         if as_json or form == "json":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ....application.history import exports
 from ....domain.budgets.meters import Gate
 from ....domain.budgets.units import CostUnit
 from ....domain.events.budgets import BudgetWarned
@@ -97,7 +98,7 @@ def _detail(event: RunEvent, unit: CostUnit) -> str:
             return refusal(event, unit.of(event.limit).shown)
     phrases = {name: str(value) for name, value in event if isinstance(value, Failure | Gate)}
     hidden = _IN_COLUMNS | _BOOKKEEPING | {"cost_units", *phrases}
-    fields = event.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=hidden)
+    fields = exports.readable_fields(event, hidden, brief=True)
     if isinstance(event, HoldSettled) or vars(event).get("cost_units"):
         fields = {"cost": unit.shown(vars(event)["cost_units"])} | fields
     if limits := fields.get("limits"):

@@ -5,13 +5,22 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from ....domain.arguments import MAX_NAME_LENGTH, MAX_REASON_LENGTH
+from ....domain.arguments import MAX_COUNT, MAX_NAME_LENGTH, MAX_REASON_LENGTH
 from ....domain.events.settings import Overlap, Period
 
 MAX_BATCH = 10_000
 
+
+def _whole(given: object) -> object:
+    """To JSON, 12.0 and 1.2e1 are 12, and many programs write them so."""
+    if isinstance(given, float) and given.is_integer() and abs(given) < MAX_COUNT:
+        return int(given)
+    return given
+
+
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 State = dict[str, Any]
 Time = Annotated[
     datetime,
@@ -32,7 +41,7 @@ class Target(Body):
     """Refuse a key that was used with another workflow or other input."""
     tags: dict[str, str] | None = None
     queue: Name | None = None
-    priority: int | None = None
+    priority: Annotated[int, BeforeValidator(_whole)] | None = None
     charge_to: Name | list[Name] | None = None
     """A shared budget, or a list of up to 8."""
     tenant: Name | None = None
@@ -63,7 +72,7 @@ class Decision(Body):
     data: Any = None
     step: Name | None = None
     """The open gate to answer. By default, the oldest."""
-    if_version: Annotated[int, Field(ge=0)] | None = None
+    if_version: CountOrZero | None = None
     """The `event_version` of the status that was read. A gate that opened later is refused."""
 
 

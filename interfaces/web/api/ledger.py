@@ -17,7 +17,7 @@ from ....domain.values import ids
 from ..listing import MAX_PAGE_SIZE, link_with
 from ..site_state import App
 from .answers import Items, Page
-from .bodies import LimitFields, Reason
+from .bodies import CountOrZero, LimitFields, Reason
 from .reading import new_router
 
 router = new_router("Ledger")
@@ -61,7 +61,7 @@ class Trial(LimitFields, Question):
 
 
 class Correction(Reason):
-    cost_units: Annotated[int, Field(ge=0)]
+    cost_units: CountOrZero
     """The hold's true figure."""
 
 

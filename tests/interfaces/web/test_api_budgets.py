@@ -45,3 +45,12 @@ def test_a_stopped_run_is_shown_in_dollars_and_goes_on_after_a_top_up(app, clien
 def test_bad_input_is_refused(local, client_of, method, path, body, status):
     assert client_of(local).request(method, f"/api/{path}", json=body).status_code == status
     assert local.list_shared_budgets() == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_reads_the_same_however_it_was_saved(local, client_of, encoding):
+    saved = '{\r\n\t"max_cost_units": 2.5e6,\r\n\t"warn_at": 1\r\n}\r\n\r\n'.encode(encoding)
+    headers = {"content-type": "application/json; charset=utf-8"}
+    client_of(local).put("/api/shared-budgets/acme", content=saved, headers=headers)
+
+    assert local.shared_budget("acme").max_cost_units == 2_500_000
