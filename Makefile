@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
 SEEDS ?= 1000
+FUZZ_SECONDS ?= 15
 CONSTRAINTS := constraints.txt
 
 BIN := $(VENV)/bin
@@ -14,7 +15,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 # Without cached bytecode, every process that a test starts would compile Reins again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-floors lint bench simulate chaos clean always
+.PHONY: demo test test-slow test-floors lint bench simulate chaos fuzz clean always
 
 demo: $(VENV)/has-reins
 	@$(BIN)/reins demo
@@ -47,6 +48,9 @@ bench: $(VENV)/has-bench
 
 simulate: $(VENV)/has-dev
 	PYTHONPATH=tests $(BIN)/python -m faults.simulation --seeds $(SEEDS) $(ARGS)
+
+fuzz: $(VENV)/has-dev
+	REINS_TEST_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/pytest -qs --timeout 0 tests/faults/fuzzing $(ARGS)
 
 chaos: $(VENV)/has-dev
 	PYTHONPATH=tests $(BIN)/python -m faults.chaos $(ARGS)

@@ -111,7 +111,7 @@ def _chunks(run_id: str, pieces: list[tuple[Piece, str]], after: int) -> Iterato
             yield Chunk(piece.last * _PER_NUMBER, "reset", piece.step, task_key, None)
             continue
         try:
-            values = reading.decoded(piece.body)
+            values = reading.decoded(piece.body, piece.last - piece.first + 1)
         except ValueError as error:
             raise DatabaseError(
                 f"A chunk of run {run_id} cannot be read: {error}. "

@@ -101,6 +101,8 @@ class StepRun(StepProgress):
             del self.waiting_order[bisect_left(self.waiting_order, (earlier.at, index))]
             self.running[index] = earlier._replace(at=at, worker=worker, token=token)
         else:
+            if index > self.untouched_from and index >= self.size:
+                raise IndexError("The step has no such task.")
             for passed_over in range(self.untouched_from, index):
                 self.put_back(passed_over, Task(self.entered_at))
             self.untouched_from = index + 1

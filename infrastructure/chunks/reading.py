@@ -71,6 +71,12 @@ def checkpoint(database: Database, run_id: str, visit: int, task: int) -> Any:
     return None
 
 
-def decoded(body: bytes) -> Any:
-    """A checkpoint, or the list of a piece's values. Raises `ValueError` if it is damaged."""
-    return codec.decode(bodies.unpack(body)[0])
+def decoded(body: bytes, count: int | None = None) -> Any:
+    """A checkpoint, or a piece's list of so many values. Raises `ValueError` if it is damaged."""
+    parts = bodies.unpack(body)
+    if type(parts[0]) is not bytes:
+        raise ValueError("it holds no value")
+    value = codec.decode(parts[0])
+    if count is not None and (type(value) is not list or len(value) != count):
+        raise ValueError("it has the wrong number of values")
+    return value

@@ -32,6 +32,9 @@ def unpack(body: bytes) -> Any:
     if not contents or not body.endswith(_CHECKSUM.pack(_FOUR_BYTE_INTEGER, zlib.crc32(contents))):
         raise ValueError("its bytes do not match their checksum")
     try:
-        return piecemeal.loads(contents)
+        parts = piecemeal.loads(contents)
     except cbor2.CBORError as error:
         raise ValueError(error) from error
+    if type(parts) is not list or not parts:
+        raise ValueError("it is not a list of parts")
+    return parts

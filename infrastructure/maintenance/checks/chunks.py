@@ -22,7 +22,7 @@ def findings(moment: Moment) -> Iterator[Finding]:
 
 def _damage(body: bytes, count: int | None = None) -> str | None:
     try:
-        values = reading.decoded(body)
+        reading.decoded(body, count)
     except ValueError as error:
         return f"cannot be read: {error}"
-    return "has the wrong number of values" if count is not None and len(values) != count else None
+    return None

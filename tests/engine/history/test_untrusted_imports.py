@@ -1,6 +1,5 @@
 """Set REINS_TEST_EXAMPLES to fuzz for longer."""
 
-import base64
 import copy
 import json
 import os
@@ -14,11 +13,12 @@ import cbor2
 import pytest
 
 from reins import InvalidExportError, ReinsError, Worker
-from reins.application.history import exports, imports
+from reins.application.history import imports
 from reins.application.reins import runtime_of
 from reins.domain.definitions.definition import Definition
 from reins.domain.events import RUN_EVENT_TYPES
 from reins.testing import Sandbox
+from support.forgeries import forged
 
 from .specimens import Specimens, assert_tables_match_the_log
 
@@ -40,22 +40,6 @@ def refusal(app, document):
         app.import_run(document)
     assert runtime_of(app).database.fetch("last_position") == before
     return str(raised.value)
-
-
-def exact(entry):
-    return cbor2.loads(base64.b64decode(entry["cbor"]))
-
-
-def forged(document, change):
-    """With the exact events changed and the readable parts made to agree, as a forger would."""
-    records = [exact(entry) for entry in document["events"]]
-    change(records)
-    entries = [{"cbor": base64.b64encode(cbor2.dumps(record)).decode()} for record in records]
-    for entry in entries:
-        with suppress(ValueError, TypeError, LookupError, cbor2.CBORError):
-            entry.update(exports.event_record(imports._event(entry)))
-    kept = {name: document[name] for name in ("format", "definition", "child_definitions")}
-    return kept | {"events": entries}
 
 
 def setting(kind, **fields):
@@ -237,23 +221,6 @@ def fuzzed(rng, document, number):
             mutate_history(rng, records)
 
     return forged(document, change)
-
-
-def test_a_damaged_document_is_refused_or_imports_the_same(empty, exported):
-    rng, refused = random.Random(1), 0
-    for _ in range(ROUNDS):
-        original = rng.choice(list(exported.values()))
-        mutate(rng, document := json.loads(json.dumps(original)), ODD_JSON)
-        try:
-            export = imports.read(document)
-        except InvalidExportError:
-            refused += 1
-        else:
-            assert (
-                exports.document(export.run, export.history.events, export.definitions[1:])
-                == original
-            )
-    assert refused > ROUNDS / 2
 
 
 def test_a_forged_history_is_refused_whole_or_is_a_run_that_can_go_on(empty, exported, caplog):
