@@ -75,7 +75,7 @@ def test_a_call_that_has_been_waiting_for_the_migration_is_refused(postgres_url)
     with ThreadPoolExecutor(len(statements) + 1) as pool, psycopg.connect(url) as obstacle:
         obstacle.execute("CREATE TABLE reins_rotations ()")  # The migration's last table.
         upgrading = pool.submit(upgrade, url)
-        eventually(lambda: execute(url, _WAITING) == [(1,)], 60)
+        eventually(lambda: execute(url, f"{_WAITING} AND wait_event = 'transactionid'")[0][0], 60)
         calls = [pool.submit(send, statement) for statement in statements.values()]
         eventually(lambda: execute(url, _WAITING) == [(1 + len(calls),)], 60)
         obstacle.rollback()
