@@ -1,18 +1,19 @@
-"""One stage from start to end: load, faults, calm, and the audit."""
+"""One stage from start to end: load, faults, calm, the audit, and a purge of it all."""
 
+import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from reins import Reins
 
-from . import shared_budgets, workload
+from . import retention, shared_budgets, workload
 from .crew import Crew
 from .faults import Faults
-from .invariants import Audit
+from .invariants import Audit, differences
 from .stages import Menu, Stage
 
 PATIENCE_SECONDS = 60
@@ -36,11 +37,11 @@ class Campaign:
 
     def run(self) -> Outcome:
         began, stage, outcome = datetime.now(UTC), self._stage, self._outcome
-        with Reins(stage.safe_url) as app:
+        with Reins(stage.safe_url, encryption_key=stage.keys) as app:
             # About half of what the metered runs would like to spend.
             app.set_shared_budget(workload.TENANT, 10 + self._step_count // 40)
             shared_budgets.set_up(app)
-            with Crew(stage.url, stage.clients, self._bug) as self._crew:
+            with Crew(stage.url, stage.keys, stage.clients, self._bug) as self._crew:
                 self._faults = Faults(self._crew, self._chance)
                 try:
                     self._strike_all(stage.menu(self._crew, self._faults))
@@ -49,8 +50,10 @@ class Campaign:
                     outcome.breaches.append(f"workers recover on their own: {error}")
             notes = self._crew.ledger.notes
             outcome.breaches += [text for (text,) in notes["complaint"]]
-            audit = Audit(app, stage.safe_url, notes, began)
+            audit = Audit(app, notes, began)
             outcome.breaches += audit.breaches()
+            if not outcome.breaches:
+                outcome.breaches += (f"retention: {breach}" for breach in self._clear(app))
         outcome.figures.update(
             {
                 "runs": len(audit.runs),
@@ -82,12 +85,32 @@ class Campaign:
 
         self._await(lambda: not self._faults.give_cures(), "the last fault to pass")
         self._crew.wind_down()
+        self._await(lambda: not self._crew.is_rekeying(), "the rotation of the key")
         self._await(self._crew.has_sent_all, "the clients to finish")
         self._await(lambda: not self._crew.has_forks(), "the forked children to finish")
         app.top_up(shared_budgets.USER, 10**6)  # Or what it holds back would wait for an hour.
         self._await(has_all_ended, "every run to end", interval=0.2)
         self._await(lambda: not shared_budgets.is_top_up_under_way(url), "the last top-up")
         self._await(has_all_ended, "the runs that it continued", interval=0.2)
+
+    def _clear(self, app: Reins) -> Iterator[str]:
+        stage, before = self._stage, retention.sums(app)
+        app.set_retention(retention.SECONDS)
+        with Crew(stage.url, stage.keys, 0, self._bug) as crew:
+            menu, since = stage.menu(crew, Faults(crew, self._chance)), time.monotonic()
+            names, least = [name for name in retention.FAULTS if name in menu], math.inf
+            while left := app.count_workflows():
+                if left < least:
+                    least, since = left, time.monotonic()
+                    _, strike = menu[self._chance.choice(names)]
+                    self._outcome.figures["faults while purging"] += strike()
+                elif time.monotonic() > since + PATIENCE_SECONDS:
+                    yield f"{left} runs stay"
+                    break
+                time.sleep(0.2)
+        yield from (text for (text,) in crew.ledger.notes["complaint"])
+        yield from retention.breaches(app, before)
+        yield from differences(app)
 
     def _await_steps(self, count: int) -> None:
         self._await(lambda: self._crew.ledger.steps >= count, f"step {count}")

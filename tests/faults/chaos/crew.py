@@ -43,14 +43,16 @@ class Member:
 
 
 class Crew:
-    def __init__(self, url: str, clients: int, bug: str | None) -> None:
+    def __init__(self, url: str, keys: list[str] | None, clients: int, bug: str | None) -> None:
         self.ledger = Ledger(CONTEXT)
         self._job_count = CONTEXT.RawValue("q", 2**62)
 
         def hire(role: Callable[..., None]) -> Member:
             numbers = CONTEXT.RawValue("d"), CONTEXT.RawValue("q"), self._job_count
-            return Member(role, members.Orders(url, self.ledger.pen, *numbers, bug))
+            return Member(role, members.Orders(url, keys, self.ledger.pen, *numbers, bug))
 
+        self._hire = hire
+        self._rekeying: list[Member] = []
         self.workers = [hire(members.work) for _ in range(WORKERS)]
         self.clients = [hire(members.send if n else members.send_and_work) for n in range(clients)]
         self.readers = [hire(members.read)]
@@ -60,7 +62,7 @@ class Crew:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for member in self.everyone:
+        for member in self.everyone + self._rekeying:
             member.kill()
         self.ledger.close()
 
@@ -68,6 +70,15 @@ class Crew:
         """Those that have reached the database, and are not frozen."""
         pids = {pid for (pid,) in self.ledger.notes["ready"]}
         return [each for each in among if each.process.pid in pids and not each.is_frozen]
+
+    def rekey(self) -> None:
+        """Kill the rotation that is under way, if any, and start another."""
+        for member in self._rekeying:
+            member.kill()
+        self._rekeying = [self._hire(members.rekey)]
+
+    def is_rekeying(self) -> bool:
+        return any(member.process.is_alive() for member in self._rekeying)
 
     def require_no_exit(self) -> None:
         """Nobody restarts a process that ends by itself: it was to recover on its own."""

@@ -1,13 +1,13 @@
 """The promises, checked by holding the database against the ledger. Each yields its breaches."""
 
-import subprocess
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from reins import Reins, WorkflowStatus
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance import verifying
 
 from . import conversations, followers, shared_budgets
 from .workload import KINDS, OTHER_KINDS, TENANT
@@ -15,9 +15,14 @@ from .workload import KINDS, OTHER_KINDS, TENANT
 ALL_KINDS = KINDS | OTHER_KINDS
 
 
+def differences(app: Reins) -> Iterator[str]:
+    """What `reins verify` would report."""
+    return map(str, verifying.verify(runtime_of(app).store))
+
+
 class Audit:
-    def __init__(self, app: Reins, url: str, notes: dict[str, list], began: datetime) -> None:
-        self._app, self._url, self._notes, self._began = app, url, notes, began
+    def __init__(self, app: Reins, notes: dict[str, list], began: datetime) -> None:
+        self._app, self._notes, self._began = app, notes, began
         self.runs = {row.id: app.workflow_status(row.id) for row in app.list_workflows()}
         self._events = defaultdict(list)
         self._log = list(app.events())
@@ -29,7 +34,7 @@ class Audit:
             for events in self._events.values()
             for event in events
         )
-        self._stack = shared_budgets.Audit(app, url, self._named("stacked"))
+        self._stack = shared_budgets.Audit(app, self._named("stacked"))
         self._calls = defaultdict(list)
         for run_id, *call in notes["call"]:
             self._calls[run_id].append(call)
@@ -182,10 +187,7 @@ class Audit:
         return followers.breaches(self._log, self._notes["followed"])
 
     def projections_equal_the_replay(self) -> Iterator[str]:
-        command = [sys.executable, "-m", "reins.interfaces.cli", "--db", self._url, "verify"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            yield (done.stdout + done.stderr)[:3000]
+        return differences(self._app)
 
     def _named(self, name: str) -> list[WorkflowStatus]:
         return [run for run in self.runs.values() if run.name == name]

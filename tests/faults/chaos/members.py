@@ -5,6 +5,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import random
 import secrets
 import signal
 import threading
@@ -14,8 +15,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_double, c_longlong
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 
 from reins import DatabaseUnavailableError, Reins, RunEndedError, Worker
+from reins.application.reins import runtime_of
+from reins.infrastructure.maintenance.rekeying import Rekeying
 
 from . import conversations, followers, screens, workload
 from .ledger import Pen
@@ -29,9 +34,12 @@ LAG_JOBS = 12
 FORK_SIGNAL = signal.SIGUSR1
 STACKS_SIGNAL = signal.SIGUSR2
 FORK_PATIENCE_SECONDS = 90
+TENANTS = 7
 
 NAMES = list(workload.KINDS)
 STEPS_PER_JOB = sum(kind.least_steps for kind in workload.KINDS.values()) / len(NAMES)
+
+_true_time = time.time
 
 
 @dataclass
@@ -39,6 +47,7 @@ class Orders:
     """The numbers are in memory that is shared with the process that gives the orders."""
 
     url: str
+    keys: list[str] | None
     pen: Pen
     skew_seconds: c_double
     next_job: c_longlong
@@ -53,10 +62,9 @@ def live(role: Callable[[Reins, Orders], None], orders: Orders) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     if orders.bug:
         BUGS[orders.bug]()
-    true_time = time.time
-    time.time = lambda: true_time() + orders.skew_seconds.value
+    time.time = lambda: _true_time() + orders.skew_seconds.value
     logging.getLogger("reins").addHandler(_Complaints(orders.pen))
-    app = workload.build(orders.url, orders.pen)
+    app = workload.build(Reins(orders.url, encryption_key=orders.keys), orders.pen)
     signal.signal(
         FORK_SIGNAL, lambda *_: threading.Thread(target=_fork, args=(app, orders)).start()
     )
@@ -75,6 +83,14 @@ def work(app: Reins, _: Orders) -> None:
 
 def read(app: Reins, orders: Orders) -> None:
     followers.follow(app, orders.pen, orders.next_job)
+
+
+def rekey(_: Reins, orders: Orders) -> None:
+    """To one of the two keys, whichever is in use."""
+    with Reins(orders.url, encryption_key=random.sample(orders.keys, 2)) as app:
+        outcome = _insist(lambda: Rekeying(runtime_of(app).database, int).run(int))
+    if +outcome.unreadable:
+        orders.pen.complain(f"No key opens {+outcome.unreadable}.")
 
 
 def send_and_work(app: Reins, orders: Orders) -> None:
@@ -105,7 +121,10 @@ def send(app: Reins, orders: Orders) -> None:
 def _dispatch(app: Reins, pen: Pen, job: int) -> str:
     key, name = f"job-{job}", NAMES[job % len(NAMES)]
     state = {"items": [0, 1, 2], "is_streamed": name == "narration"}
-    run_id = _insist(app.dispatch, name, state, key)
+    options = {"tenant": f"tenant-{job % TENANTS}"}
+    if job % 9 == 0:
+        options["start_at"] = datetime.fromtimestamp(_true_time() + 0.3, UTC)
+    run_id = _insist(partial(app.dispatch, **options), name, state, key)
     pen.note("keyed", key, run_id)
     if name == "narration":
         screens.watch(app, pen, run_id)

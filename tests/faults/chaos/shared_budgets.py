@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from reins import Reins, WorkflowStatus
+from reins.application.reins import runtime_of
 from reins.infrastructure.event_log import mapper
 from support.sql import execute
 
@@ -26,7 +27,7 @@ _HOUR = timedelta(hours=1)
 _FIRST_PERIOD_SECONDS = 6
 _EVENTS = """
 SELECT CAST(originator_id AS text), originator_version, topic, state FROM reins_events
-WHERE topic IN ('reins:BudgetToppedUp', 'reins:BudgetWarned', 'reins:BudgetExceeded')
+WHERE substr(topic, 7) IN ('BudgetToppedUp', 'BudgetWarned', 'BudgetExceeded')
 ORDER BY notification_id
 """
 
@@ -59,9 +60,11 @@ def is_top_up_under_way(url: str) -> bool:
 
 
 class Audit:
-    def __init__(self, app: Reins, url: str, runs: list[WorkflowStatus]) -> None:
+    def __init__(self, app: Reins, runs: list[WorkflowStatus]) -> None:
         self._app, self._runs = app, runs
-        self._events = [mapper.to_event(*row) for row in execute(url, _EVENTS)]
+        self._events = [
+            mapper.to_event(*row) for row in runtime_of(app).database.query(_EVENTS, {})
+        ]
         self._top_ups = [event for event in self._events if event.type == "BudgetToppedUp"]
         self._whole, self._hourly = map(app.shared_budget, STACK)
         self._charges = [*app.charges(shared_budget=USER)]

@@ -1,5 +1,7 @@
 """Four ways to deploy, each with the faults that can befall it and how often they are chosen."""
 
+import base64
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,6 +39,8 @@ class Stage(NamedTuple):
     """For the checks, by a road that has no faults."""
     menu: Callable[[Crew, Faults], Menu]
     clients: int = 2
+    keys: list[str] | None = None
+    """If it is encrypted, every process has both."""
 
 
 @contextmanager
@@ -48,9 +52,10 @@ def sqlite() -> Iterator[Stage]:
             return _of_processes(crew, faults) | {
                 "worker frozen": (10, faults.freeze),
                 "file cannot grow": (15, lambda: faults.fill_disk(path)),
+                "key rotated": (2, _done(crew.rekey)),
             }
 
-        yield Stage(f"sqlite:///{path}", f"sqlite:///{path}", menu)
+        yield Stage(f"sqlite:///{path}", f"sqlite:///{path}", menu, keys=_two_keys())
 
 
 @contextmanager
@@ -94,9 +99,10 @@ def pgbouncer() -> Iterator[Stage]:
             return _of_a_server(crew, faults, lambda: proxy) | {
                 "server crashed": (3, _done(server.crash, server.start)),
                 "PgBouncer killed": (6, _done(bouncer.kill, bouncer.start)),
+                "key rotated": (2, _done(crew.rekey)),
             }
 
-        yield Stage(_url(proxy.port), server.url, menu)
+        yield Stage(_url(proxy.port), server.url, menu, keys=_two_keys())
 
 
 def _of_processes(crew: Crew, faults: Faults) -> Menu:
@@ -126,6 +132,10 @@ def _done(*actions: Callable[[], None]) -> Callable[[], bool]:
         return True
 
     return strike
+
+
+def _two_keys() -> list[str]:
+    return [base64.b64encode(os.urandom(32)).decode() for _ in range(2)]
 
 
 def _url(*ports: int) -> str:

@@ -45,8 +45,7 @@ OTHER_KINDS = {"child": Kind(5), "single": Kind(1)}
 OTHER_KINDS |= dict.fromkeys(conversations.NAMES, Kind(None))
 
 
-def build(url: str, pen: Pen) -> Reins:
-    app = Reins(url)
+def build(app: Reins, pen: Pen) -> Reins:
     _add_handlers(app, pen)
     conversations.add_workflows(app, ATTEMPTS)
 
@@ -92,6 +91,15 @@ async def agent(run, state):
     return await run.step("link", state) | {"mail0": mail}
 
 
+def _narrate(ctx, pen: Pen, token: str) -> None:
+    if ctx.last_checkpoint not in [None, *([ctx.key, earlier] for earlier in range(ctx.attempt))]:
+        pen.complain(f"Attempt {ctx.attempt} of {ctx.key} has {ctx.last_checkpoint}.")
+    ctx.checkpoint([ctx.key, ctx.attempt])
+    ctx.emit(token[:6])
+    time.sleep(random.uniform(0, 0.03))  # So that an attempt can be lost in mid-word.
+    ctx.emit(token[6:])
+
+
 def _add_handlers(app: Reins, pen: Pen) -> None:
     step = app.step(max_attempts=ATTEMPTS, backoff=[0.01])
 
@@ -99,9 +107,7 @@ def _add_handlers(app: Reins, pen: Pen) -> None:
         trail, token = state.get("trail", []), secrets.token_hex(6)
         pen.note("call", ctx.run_id, ctx.key, ctx.attempt, trail[-1] if trail else None, token)
         if state.get("is_streamed"):
-            ctx.emit(token[:6])
-            time.sleep(random.uniform(0, 0.03))  # So that an attempt can be lost in mid-word.
-            ctx.emit(token[6:])
+            _narrate(ctx, pen, token)
         if random.random() < 0.01:
             raise ConnectionError("The provider hung up.")
         return {"trail": [*trail, token]}
@@ -122,7 +128,7 @@ def _add_handlers(app: Reins, pen: Pen) -> None:
     def again(state, ctx):
         return link(state, ctx) | {"_next_step": "again"}
 
-    @step
+    @app.step(max_attempts=ATTEMPTS, backoff=[0.01], tenant_concurrency_limit=3)
     def buy(ctx):
         price = random.randint(1, 3)
         with ctx.spend(up_to=3, labels={"price": str(price)}) as hold:

@@ -1,6 +1,7 @@
 """Callers, who send commands at random and note what they were told."""
 
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from reins import ArgumentError, BudgetExceededError, DatabaseUnavailableError, RunStateError
 from reins.domain.run.status_report import status_of
@@ -8,6 +9,7 @@ from reins.infrastructure.database.wakeups import WORK
 
 from . import invoices, shared_budgets
 from .ledger import Command
+from .stand_ins import START
 from .tenants import TENANTS
 from .workflows import SIGNALS
 
@@ -59,10 +61,13 @@ class Client:
         items = [{"id": f"child-{at}"} for at in range(chance.choice((0, 1, 2, 2, 2, 3, 3, 4)))]
         state = {"command": self._world.ledger.note_command(command), "items": items}
         workflow = chance.choice(self._world.workflows)
-        whose = {"tenant": chance.choice(TENANTS), "priority": int(chance.random() < 0.1)}
+        options = {"tenant": chance.choice(TENANTS), "priority": int(chance.random() < 0.1)}
+        if chance.random() < 0.1:
+            seconds = START + self._world.scheduler.now + chance.choice((-1, 0.05, 0.8))
+            options["start_at"] = datetime.fromtimestamp(seconds, UTC)
         with self._sending(command, may_post=True) as connection:
             command.run_id = self._app.dispatch(
-                workflow, state, command.key, connection=connection, **whose
+                workflow, state, command.key, connection=connection, **options
             )
 
     def _signal(self, run_id, name, *, may_post=True):

@@ -14,6 +14,7 @@ from .shared_budgets import BUDGETS, Model
 ONCE = "each result is recorded once, from the open attempt"
 DURABLE = "a handler starts once, and only for an attempt that is durable"
 KEYS = "a key has one run"
+ON_TIME = "a run starts nothing before its start time"
 
 
 _LOG = """
@@ -85,6 +86,9 @@ class Observer:
     def _see_start(self, run, visit, index, task):
         self._unlaunched[run.id, task.token] = task.worker
         self._world.tenants.see_start(run, visit.call(index), task.worker)
+        history = self.histories[run.id]
+        if (start_at := history[0].start_at) and history[-1].timestamp < start_at:
+            self._breach(ON_TIME, f"{run.id} began {visit.step.name} before {start_at}")
         if f"{run.id}:{visit.number}:{index}" in self._results:
             self._breach(ONCE, f"{run.id} runs {visit.step.name} again after its result")
         widest = run.progress.budget.limits.get("max_for_each_items", visit.size)

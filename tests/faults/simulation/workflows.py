@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import timedelta
 
 from reins import StepFailedError
 
@@ -127,6 +128,8 @@ def _code_step(world, name, depth):
             return lambda run, state: run.wait_for_signal(signal, timeout)
         case "decision":
             return lambda run, state: run.wait_for_decision()
+        case "delay" if chance.random() < 0.4:
+            return lambda run, state: run.sleep_until(run.now() + timedelta(seconds=seconds))
         case "delay":
             return lambda run, state: run.sleep(seconds)
         case "clock":

@@ -1,6 +1,6 @@
 """One seed: a storm of commands and faults, a calm in which every run must end, and a reckoning."""
 
-from collections import Counter
+from collections import Counter, namedtuple
 from contextlib import suppress
 
 from reins import BudgetExceededError, DatabaseUnavailableError, Reins, RunStateError
@@ -23,6 +23,8 @@ from .tenants import Tenants, new_fan_out
 from .workflows import new_workflow
 
 _MOST_CALM_SECONDS = 80  # A cleanup that cannot end is cut short only after a minute.
+
+_Worker = namedtuple("_Worker", "loop wakeups app")
 
 
 class World:
@@ -91,9 +93,9 @@ class World:
     def broadcast(self, channel, text):
         text = None if text is None else " ".join(sorted(text.split(" ")))
         self.streams.hear(channel, text)
-        for _, line in self._workers.values():
+        for worker in self._workers.values():
             if channel == wakeups.WORK:
-                line.offer(channel, text)
+                worker.wakeups.offer(channel, text)
 
     def later(self, action, seconds):
         self.scheduler.spawn(action, self._outside, seconds)
@@ -113,7 +115,7 @@ class World:
     def shut_down(self, process):
         self.note(f"{process.name} is told to stop")
         if process in self._workers:
-            self._workers[process][0].stop(self.chance.choice((0, 0.2)))
+            self._workers[process].loop.stop(self.chance.choice((0, 0.2)))
 
     def note(self, what):
         if self._trace:
@@ -138,7 +140,10 @@ class World:
         chance, process, client, callers = self.chance, None, None, []
         dispatches = chance.randint(2, 4)
         for at in range(dispatches + chance.randint(1, 8)):
-            if process is None or process.is_dead or chance.random() < 0.3:
+            if self._workers and chance.random() < 0.25:  # A run may start in its dispatch.
+                process = chance.choice([*self._workers])
+                client = Client(self, self._workers[process].app)
+            elif process is None or process.is_dead or chance.random() < 0.3:
                 process = self._new_process("client")
                 client = Client(self, self._app_on(FaultyDatabase(self, process)))
             act = lambda client=client, at=at: client.act(must_dispatch=at < dispatches)  # noqa: E731
@@ -197,8 +202,9 @@ class World:
         line = FaultyDatabase(self, process)
         concurrency = self.chance.choice(self._concurrencies)
         settings = Settings(concurrency, self.lease, 0, None, None, process.name)
-        loop = WorkerLoop(runtime_of(self._app_on(line)), settings, Launcher(self, process.name))
-        self._workers[process] = loop, line.wakeups
+        app = self._app_on(line)
+        loop = WorkerLoop(runtime_of(app), settings, Launcher(self, process.name))
+        self._workers[process] = _Worker(loop, line.wakeups, app)
         self.tenants.slots[process.name] = settings.concurrency
 
         def work():
