@@ -96,8 +96,9 @@ class EagerStarts:
         self._give_back_the_slot()
         if is_sure:
             self._attempts.launch(opened)
-        else:
-            cached.unlaunched += opened
+        else:  # To read the run would not show that a standby has it. The next commit does.
+            for attempt in opened:
+                attempt.give_back()
         if claimed or cached.is_stale:
             self._agenda.add(cached)
 

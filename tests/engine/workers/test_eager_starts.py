@@ -98,8 +98,8 @@ def test_the_worker_s_concurrency_is_kept(app, worker, types):
 
 
 @pytest.mark.parametrize("has_landed", [True, False])
-def test_after_an_unanswered_commit_the_handler_runs_only_if_the_run_exists(
-    app, worker, noop, calls, has_landed
+def test_after_an_unanswered_commit_the_handler_runs_only_after_an_answered_one(
+    app, worker, noop, calls, types, has_landed
 ):
     database = runtime_of(app).database
 
@@ -109,12 +109,13 @@ def test_after_an_unanswered_commit_the_handler_runs_only_if_the_run_exists(
             database.commit(batch, now)
         raise DatabaseError("No answer.")
 
-    with worker(flow := app.workflow("w").then(noop)):
+    with worker(flow := app.workflow("w").then(noop, max_attempts=1)):
         database.commit = unanswered
         with pytest.raises(DatabaseError, match="No answer"):
             flow.dispatch(idempotency_key="k")
         if has_landed:
-            app.result(app.find_run("k"), 15)
+            app.result(run_id := app.find_run("k"), 15)
+            assert types(run_id)[1:4] == ["AttemptStarted", "AttemptDeferred", "AttemptStarted"]
     assert len(calls) == has_landed
 
 
