@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 
 from reins import NonRetryableError, Reins, RetryLater, Worker
+from reins.workers.handlers.thread_loops import ThreadLoop
 from support.processes import Deployment
 
 FORKING = """
@@ -134,6 +135,11 @@ def test_whatever_awaitable_a_handler_gives_is_awaited(app, run):
     for at, handler in enumerate([Callable(), partial(answer, "partial"), lambda: Awaitable()]):  # noqa: PLW0108
         flow = flow.then(app.step(handler, name=f"handler{at}"))
     assert run(flow).state == {"object": True, "partial": True, "awaitable": True}
+
+
+def test_a_loop_that_no_handler_used_is_not_opened_to_be_closed(monkeypatch):
+    monkeypatch.setattr("socket.socketpair", lambda: pytest.fail("It was opened."))
+    ThreadLoop().close()
 
 
 def test_a_sync_handler_has_an_event_loop_whatever_the_last_one_did(app):
