@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from unittest.mock import patch
 
-from formats.saved_app import VALUES
+from formats.first_app import VALUES
 
 from reins.infrastructure.event_log import snapshots
 from reins.testing import Sandbox

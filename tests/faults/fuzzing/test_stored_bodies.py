@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import cbor2
 import pytest
 from formats import kept
-from formats.saved_app import KEY, VALUES
+from formats.first_app import KEY, VALUES
 
 from reins import DatabaseError, PayloadError, Reins, ReinsError
 from reins.application.history import exports
