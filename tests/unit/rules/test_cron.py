@@ -25,6 +25,10 @@ def test_the_next_tick_is_strictly_later():
     assert ticks("@hourly", "2030-01-01 05:00") == ["2030-01-01 06:00", "2030-01-01 07:00"]
 
 
+def test_a_range_of_one_with_a_step_is_that_one():
+    assert ticks("5-5/2 * * * *", "2030-01-01 05:00") == ["2030-01-01 05:05", "2030-01-01 06:05"]
+
+
 def test_a_daily_tick_in_the_hour_that_is_skipped_still_comes():
     found = ticks("30 2 * * *", "2030-03-30 12:00", "Europe/Paris")
     assert found == ["2030-03-31 01:00", "2030-04-01 00:30"]
