@@ -20,6 +20,7 @@ from ...domain.events.tasks import ChargeCorrected
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.values import ids
 from ..ledger import purged
+from ..projections import meter_table
 from ..statistics.tallies import storable
 from ..store import Store
 from .after_purges import tombstones_near
@@ -54,8 +55,7 @@ def reconcile(store: Store, run: Run) -> Reversal | None:
     if all(each.is_of_0_1 for each in found):
         sums = {"charges": purged.from_tallies(tallies), "label_sets": {}}
     spent = [(name, at, -each.spent) for name, at, each in before.meter_shares() if each.spent]
-    dropped = {name for name, _, _ in spent if meters.kind_and_owner(name)[0] in TREE_LIMITS}
-    dropped -= {name for each in found for name, _, _ in each.spent}
+    dropped = _dropped(store, {name for name, _, _ in spent}, found)
     settings.reverse_purge(
         stream := Setting(ids.stream_id("purge", uuid4().hex), None, store.clock.now()),
         run_id=run.id,
@@ -66,6 +66,14 @@ def reconcile(store: Store, run: Run) -> Reversal | None:
     )
     paid_holds = [hold for hold in exported.trail.holds if hold <= version]
     return Reversal(counted, dropped, paid_holds, stream)
+
+
+def _dropped(store: Store, names: set[str], found: list[Tombstone]) -> set[str]:
+    """A tombstone may still name a meter that has gone, if the run was imported in between."""
+    of_trees = [name for name in names if meters.kind_and_owner(name)[0] in TREE_LIMITS]
+    named = {name for each in found for name, _, _ in each.spent}
+    stored = meter_table.read_readings(store.database, of_trees)
+    return {name for name in of_trees if name not in named or not stored[name].amounts.spent}
 
 
 def _agree_on_corrections(

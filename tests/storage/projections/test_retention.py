@@ -124,6 +124,28 @@ def test_a_run_that_comes_back_is_counted_once_and_keeps_its_trees_limit(
     assert verify(runtime_of(app).store) == []
 
 
+@pytest.mark.parametrize("ways", [("purge", "retention"), ("retention", "purge", "retention")])
+def test_a_trees_figure_survives_being_removed_in_either_way_again_and_again(
+    app, paid, sandbox, ways
+):
+    run_id = paid.max_tree_cost_units(50).dispatch()
+    sandbox.run_until_idle()
+    export, before, budget = app.export(run_id), sums(app), app.workflow_status(run_id).budget
+    for way in ways:
+        if way == "purge":
+            app.purge(run_id)
+        else:
+            app.set_retention(HOUR)
+            sandbox.advance(2 * HOUR)
+            app.set_retention(None)
+        assert run_id not in kept(app)
+
+        app.import_run(export)
+
+        assert (sums(app), app.workflow_status(run_id).budget) == (before, budget)
+        assert verify(runtime_of(app).store) == []
+
+
 def test_a_fork_keeps_the_limit_of_a_tree_that_has_gone(app, noop, sandbox):
     child = app.workflow("child").wait_for_signal("go").then(noop).then(noop)
     head = app.workflow("head").max_tree_cost_units(1).start_workflows("items", child)
