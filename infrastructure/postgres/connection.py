@@ -44,10 +44,12 @@ class Connection(psycopg.Connection[Any]):
         connection = cls._unchecked(settings)
         try:
             ((backend,),) = connection.execute(_STATEMENTS["own_backend"])
+            if backend == connection.info.backend_pid:  # Or a pooler's session is not ours to set.
+                connection.backend = backend
+                connection.execute("SET client_min_messages = warning")
         except BaseException:
             connection.close()
             raise
-        connection.backend = backend if backend == connection.info.backend_pid else None
         connection._may_ask = True
         return connection
 

@@ -40,7 +40,8 @@ def lose_the_standby(url, pool):
 # A `statement_timeout` ends the wait just as a cancellation does.
 @pytest.mark.parametrize("interrupt", ["pg_cancel_backend", "pg_terminate_backend"])
 def test_a_commit_that_the_standby_lacks_is_not_acknowledged(url, interrupt):
-    with Reins(url) as app, ThreadPoolExecutor(1) as pool:
+    muted = f"{url}?options=-cclient_min_messages%3Derror"
+    with Reins(muted) as app, ThreadPoolExecutor(1) as pool:
         flow = app.workflow(interrupt).then(app.step(lambda: None, name="work"))
         flow.dispatch()
         try:
