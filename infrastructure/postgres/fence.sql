@@ -4,7 +4,7 @@
 -- They check the format only when they connect, and a call that waited for the migration's locks
 -- goes on in its old body. So their routines stay, under names or arguments that ours do not have,
 -- and each meets a view or a default that raises. `reins_renew` is still the same for both
--- releases, so a worker that stops gives up its leases.
+-- releases, so a worker that stops with a connection left gives up its leases.
 
 CREATE FUNCTION reins_refuse() RETURNS text LANGUAGE plpgsql AS $$
 BEGIN

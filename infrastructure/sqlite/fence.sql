@@ -3,7 +3,7 @@
 --
 -- They check the format only when they connect. But each load, claim, commit, count and purge of
 -- theirs uses a table that has been renamed, and meets one of these views instead. Renewing leases
--- does not, so a worker that stops gives them up.
+-- does not, so a worker that stops with a connection left gives them up.
 
 -- Only a trigger can RAISE, so a read is given the message as a faulty JSON path. Naming something
 -- that does not exist would do it too, but such a view keeps users from renaming their own tables.
