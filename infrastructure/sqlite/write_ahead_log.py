@@ -30,7 +30,7 @@ class Checkpoints:
         if (now := time.monotonic()) < self._look_at:
             return
         self._look_at = now + LOOK_EVERY_SECONDS
-        with suppress(OSError, sqlite3.OperationalError):
+        with suppress(OSError, sqlite3.Error):
             if self._log.stat().st_size > MOST_BYTES:
                 # A connection cannot make a checkpoint inside its own transaction.
                 with closing(connecting.connect(self._path, _WITHOUT_WAITING)) as lock:
