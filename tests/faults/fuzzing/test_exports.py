@@ -19,8 +19,8 @@ def documents(corpus):
     with patch.object(exports, "MOST_BYTES_MADE_WHOLE", 0):
         with_deltas = [corpus.app.export(run_id) for run_id in (corpus.receipt.run_id, corpus.open)]
     assert [document["format"] for document in with_deltas] == [2, 2]
-    whole = [*map(corpus.app.export, corpus.runs)]
-    return kept.FIRST.read_json("exports.json.gz"), whole, with_deltas
+    saved = [release.read_json("exports.json.gz") for release in (kept.FIRST, kept.SECOND)]
+    return *saved, with_deltas
 
 
 def written_again(text):
