@@ -28,8 +28,8 @@ from .run_history import History
 
 FORMAT = 1
 FORMAT_WITH_DELTAS = 2
-MOST_BYTES_MADE_WHOLE = 8 * sizes.MIB
-"""With whole values, the export of a conversation grows with the square of its length."""
+MOST_BYTES_MADE_WHOLE = 192 * sizes.MIB
+"""Programs that read exports count on whole values. But much more could not be imported."""
 
 ENVELOPE = {"originator_id", "originator_version", "timestamp"}
 
