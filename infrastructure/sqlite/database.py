@@ -188,6 +188,8 @@ class SQLiteDatabase(Database):
         try:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
+            # Or a row that was moved or replaced leaves a copy, which no purge or rekey finds.
+            connection.execute("PRAGMA secure_delete = ON")
             self._prepare(connection)
         except BaseException:
             connection.close()

@@ -18,8 +18,6 @@ def maintain(
     sections: dict[str, list[Row]],
     guard: Callable[[sqlite3.Connection], None],
 ) -> bool:
-    if routine == "purge":
-        connection.execute("PRAGMA secure_delete = ON")
     connection.execute("BEGIN IMMEDIATE")
     guard(connection)
     for name, text in _STATEMENTS.items():
@@ -41,7 +39,6 @@ def replace(
     connection: sqlite3.Connection, column: SealedColumn, replacements: Sequence[Replacement]
 ) -> int:
     where = " AND ".join(f"{name} = ?" for name in (*column.key, column.name))
-    connection.execute("PRAGMA secure_delete = ON")
     connection.execute("BEGIN IMMEDIATE")
     replaced = connection.executemany(
         f"UPDATE {column.table} SET {column.name} = ? WHERE {where}",

@@ -14,7 +14,8 @@ from . import shared_budgets, stages
 from .campaign import Campaign
 from .planted_bugs import BUGS
 
-SHARES = {"sqlite": 1, "postgres": 1, "crowd": 1, "pgbouncer": 1}
+SHARES = {"sqlite": 3, "postgres": 3, "crowd": 1, "pgbouncer": 3}
+"""Each client of `crowd` sends every job, so its steps cost several times as much."""
 MOST_BREACHES_SHOWN = 20
 
 

@@ -27,7 +27,7 @@ def connect(url):
     """With rows as dicts, which Reins must neither trip over nor change."""
     if not is_sqlite(url):
         return psycopg.connect(url, row_factory=dict_row)
-    connection = sqlite3.connect(url.removeprefix("sqlite:///"), PATIENCE)
+    connection = sqlite3.connect(url.removeprefix("sqlite:///"), timeout=PATIENCE)
     connection.row_factory = as_dict
     return connection
 
