@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -39,6 +40,15 @@ def pytest_collection_finish() -> None:
     gc.freeze()  # Or every full collection goes through all the modules and tests again.
     gc.set_threshold(20_000)
     gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Function) -> None:
+    """An earlier test's client may complain when it is collected, so not while this one listens."""
+    if "caplog" in item.fixturenames or item.get_closest_marker("filterwarnings"):
+        with warnings.catch_warnings(action="ignore"):
+            gc.collect()
+        gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -91,7 +91,7 @@ def not_utf8(request, sqlite_url):
         yield sqlite_url, request.param
         return
     server = request.getfixturevalue("postgres_server_url")
-    with scratch_database(server, f"ENCODING '{request.param}' LOCALE 'C'") as url:
+    with scratch_database(server, f"ENCODING '{request.param}' LC_COLLATE 'C' LC_CTYPE 'C'") as url:
         yield url, request.param
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import threading
-import warnings
 
 import pytest
 
@@ -155,15 +154,7 @@ def test_a_run_that_has_not_begun_is_cancelled_without_a_worker(app):
     assert app.workflow_status(run_id).status == "cancelled"
 
 
-@pytest.fixture
-def no_earlier_garbage():
-    """Such as another test's connection, which warns that it was never closed."""
-    with warnings.catch_warnings(action="ignore"):
-        gc.collect()
-
-
 @pytest.mark.filterwarnings("error")
-@pytest.mark.usefixtures("no_earlier_garbage")
 def test_a_worker_that_lets_go_of_a_run_runs_no_step_and_says_nothing(
     app, sandbox, echo, calls, capfd, caplog
 ):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from django.db.backends.postgresql.features import DatabaseFeatures
 from psycopg.conninfo import conninfo_to_dict
 
 from reins import Reins
@@ -24,6 +25,9 @@ FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backen
 def entry_for(url, **options):
     if url.startswith("sqlite"):
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.removeprefix("sqlite:///")}
+    oldest = DatabaseFeatures.minimum_database_version[0]
+    if int(execute(url, "SHOW server_version_num")[0][0]) < oldest * 10_000:
+        pytest.skip(f"Django needs PostgreSQL {oldest} or newer")
     given = conninfo_to_dict(url)
     entry = {NAMES[name]: given.pop(name) for name in NAMES if name in given}
     return entry | {"ENGINE": "django.db.backends.postgresql", "OPTIONS": given | options}
