@@ -97,11 +97,14 @@ def test_a_function_that_stays_blocked_fails_its_run_and_can_be_retried(app, noo
 def test_a_function_that_spins_is_stopped(app, run, door):
     stopped = threading.Event()
 
+    def spin():  # Python 3.13 leaves a loop's jump back out of the `try` around it.
+        while not door.is_set():
+            pass
+
     @app.workflow("spinning").as_code
     async def spinning(run, state):
         try:
-            while not door.is_set():
-                pass
+            spin()
         finally:
             stopped.set()
 
