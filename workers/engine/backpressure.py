@@ -91,7 +91,7 @@ class Backpressure:
         if not self._total:
             return handlers
         state_size = _values_size(cached)
-        must_yield = bool(self._starts) and has_had_its_turn(cached, time.monotonic())
+        must_yield = bool(self._starts) and self._must_yield(cached)
         return handlers.difference(
             name
             for name in (handlers if state_size >= LARGE_BYTES else [*self._expected])
@@ -129,6 +129,13 @@ class Backpressure:
             self._starts.remove(waiting)
             self._let_go(waiting.cached)
         return was_full and len(self._starts) < self._most_waiting
+
+    def _must_yield(self, cached: CachedRun) -> bool:
+        """To another tenant in line at once, as it would give up a slot. To its own, in time."""
+        if has_had_its_turn(cached, time.monotonic()):
+            return True
+        tenants = {_source_of(each.cached)[0] for each in self._starts}
+        return not cached.claimed and bool(tenants - {_source_of(cached)[0]})
 
     def _need(self, state_size: int, handler: str = "") -> int:
         state_size = state_size if state_size >= LARGE_BYTES else 0
@@ -171,9 +178,9 @@ def _limit_for(settings: Settings) -> int:
     return max(_LEAST_LIMIT_BYTES, by_slots, (settings.max_memory or 0) // 2)
 
 
-def _source_of(cached: CachedRun) -> tuple[str | None, str] | None:
+def _source_of(cached: CachedRun) -> tuple[str | None, str]:
     run = cached.tracked.run if cached.tracked else None
-    return (run.progress.origin.routing.tenant, run.definition.name) if run else None
+    return (run.progress.origin.routing.tenant, run.definition.name) if run else (None, "")
 
 
 def _state_size(cached: CachedRun) -> int:

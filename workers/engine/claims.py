@@ -62,17 +62,21 @@ class Claims:
         free: int,
         chores_in_hand: int,
         capabilities: Capabilities,
+        claimable: Capabilities,
         readings: MeterReadings,
         isolated: IsolatedTasks,
     ) -> Claim:
-        """Chores run no handler, so they are taken even with no slot free."""
+        """Chores run no handler, so they are taken even with no slot free.
+
+        `claimable` lacks the handlers that there is no memory for. Their work is still a rival.
+        """
         self.is_hinted, self._looked_at = False, time.monotonic()
         now = self._database.clock.seconds()
         wanted = Wanted(
-            [text for text in self._lanes if free and self._may_take(text, capabilities, isolated)],
+            [text for text in self._lanes if free and self._may_take(text, claimable, isolated)],
             free,
             max(_MOST_CHORES_IN_HAND - chores_in_hand, 0),
-            _crew(capabilities),
+            _crew(claimable),
             self._settings.id,
             self._is_quiet,
             *(waitlist_looks.look(self._with_wakes, readings, now) if self._with_wakes else ()),
@@ -91,16 +95,18 @@ class Claims:
             pause = min(pause, claim.next_due_at - now)
         if claim.is_looking:
             pause = min(pause, 0 if claim.woken else _CROWDED_PAUSE_SECONDS)
-        ready: dict[str, Front] = {}
+        ready, too_large = dict[str, Front](), list[Front]()
         for text, priority, seat in claim.ready_lanes:
             if not text:
                 pause = 0
-            elif self._may_take(text, capabilities, isolated):
+            elif self._may_take(text, claimable, isolated):
                 ready[text] = Front(priority, seat)
+            elif self._may_take(text, capabilities, isolated):
+                too_large.append(Front(priority, seat))
             elif not isolated.has_room(lanes.from_text(text).isolation):
                 pause = min(pause, _ISOLATION_PAUSE_SECONDS)
         unsated = [Front(each.priority, each.seat) for each in claim.taken if each.wants_more]
-        self._front = seats.foremost([*ready.values(), *unsated])
+        self._front = seats.foremost([*ready.values(), *unsated, *too_large])
         # Asking for the usual lanes up front saves a round trip when work arrives.
         self._lanes = dict.fromkeys([*ready, *[*self._lanes][:_LANES_REMEMBERED]])
         self.has_backlog = bool(ready)

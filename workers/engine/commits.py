@@ -103,8 +103,6 @@ class Committer:
         logs.note(run, decision.events, decision.cost_unit)
         cached.conflicts, cached.backup = 0, None
         cached.share -= decision.share
-        if decision.is_awaiting_others:  # It keeps its claims, but each slot is good only once.
-            cached.granted = max(cached.granted - len(decision.tickets), 0)
         cached.driver.confirm()
         self._attempts.cancel_closed(cached, run)
         unapplied = cached.reports[len(decision.reports) :]

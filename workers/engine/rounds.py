@@ -133,7 +133,7 @@ class Engine:
             return True
         self.room.look()
         readings = MeterReadings(self._pipeline.read_meters)
-        has_claimed = self._claim(self._backpressure.claimable(capabilities), readings)
+        has_claimed = self._claim(capabilities, readings)
         if len(self.agenda.due) < self._least_per_round():
             return has_claimed
         # Half of a full worker's runs at a time: the other half is decided during the commit.
@@ -224,7 +224,8 @@ class Engine:
         if now < self.claims.due_at(free, is_busy=is_busy):
             return False
         chores = sum([bool(cached.claimed and not cached.granted) for cached in due])
-        claim = self.claims.take(free, chores, capabilities, readings, IsolatedTasks(self.cache))
+        claimable, isolated = self._backpressure.claimable(capabilities), IsolatedTasks(self.cache)
+        claim = self.claims.take(free, chores, capabilities, claimable, readings, isolated)
         self._take_on(claim)
         return bool(claim.taken)
 

@@ -15,6 +15,7 @@ from reins.application.reins import runtime_of
 from reins.workers.chores import child_runs
 from reins.workers.code import driver
 from reins.workers.engine import backpressure
+from reins.workers.engine.claims import Claims
 from reins.workers.handlers.large_values import seems_large
 from support.sql import execute
 from support.waiting import eventually
@@ -282,3 +283,35 @@ def test_a_value_is_judged_large_from_a_sample():
     large = [LARGE, {"a": {"b": [LARGE]}}, [0] * 100_000, [{"text": "x" * 1000}] * 2000]
     assert all(map(seems_large, large))
     assert not any(map(seems_large, [None, {"a": "x" * 1000}, [0] * 1000, cycle, object()]))
+
+
+@pytest.mark.parametrize("own_backlog", [0, 3], ids=["in line", "in the queue"])
+def test_a_run_that_has_all_the_memory_gives_way_to_another_tenant(app, monkeypatch, own_backlog):
+    monkeypatch.setattr(backpressure, "LARGE_BYTES", 100)
+    monkeypatch.setattr(backpressure, "_limit_for", lambda settings: 100)
+    monkeypatch.setattr("reins.workers.engine.slots._MAX_STREAK_SECONDS", 3600)
+    served, state, steps = [], {"text": "x" * 1000}, 50
+    looks, take = [], Claims.take
+    monkeypatch.setattr(Claims, "take", lambda *args: looks.append(c := take(*args)) or c)
+
+    def let_the_worker_look():
+        seen = len(looks)
+        eventually(lambda: len(looks) > seen + 1, PATIENCE)
+
+    @app.step
+    def work(ctx, state):
+        served.append(state["whose"])
+        if len(served) == 1:
+            for whose in ["large"] * own_backlog + ["small"]:
+                if whose == "small" and own_backlog:
+                    let_the_worker_look()
+                short.dispatch(state | {"whose": whose}, tenant=whose)
+            let_the_worker_look()
+
+    short, long = app.workflow("short").then(work), app.workflow("long")
+    for _ in range(steps):
+        long = long.then(work)
+    long.dispatch(state | {"whose": "large"}, tenant="large")
+    Worker(app, concurrency=2).run_until_idle()
+
+    assert served.index("small") < steps / 2
