@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import threading
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 NO_POSTGRES = "PostgreSQL's server programs (initdb, pg_ctl) were not found"
 SLOW_FIXTURES = {"own_postgres", "browser"}
+
+_EARLIER_THREADS = pytest.StashKey[set[threading.Thread]]()
 
 
 def pytest_configure() -> None:
@@ -44,7 +47,8 @@ def pytest_collection_finish() -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Function) -> None:
-    """An earlier test's client may complain when it is collected, so not while this one listens."""
+    """What an earlier test left behind must not be heard by this one: its garbage, or a thread."""
+    item.stash[_EARLIER_THREADS] = {*threading.enumerate()} - {threading.current_thread()}
     if "caplog" in item.fixturenames or item.get_closest_marker("filterwarnings"):
         with warnings.catch_warnings(action="ignore"):
             gc.collect()
@@ -64,6 +68,13 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
             "Install PostgreSQL, or set REINS_TEST_POSTGRES_URL."
         )
     terminalreporter.write_line(message, yellow=True, bold=True)
+
+
+@pytest.fixture
+def caplog(caplog: pytest.LogCaptureFixture, request: pytest.FixtureRequest) -> Iterator:
+    earlier = request.node.stash[_EARLIER_THREADS]
+    with caplog.filtering(lambda _: threading.current_thread() not in earlier):
+        yield caplog
 
 
 @pytest.fixture(scope="session")
