@@ -23,6 +23,8 @@ from .handlers import exits
 from .handlers.launcher import Launcher
 from .handlers.loop_watch import LoopWatch
 
+_SIGNAL_SECONDS = 0.5
+"""A signal that lands on another thread is handled only when the main thread next wakes."""
 _UNWIND_SECONDS = 1.0
 _BLOCKED_LOOP_SECONDS = 3.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -112,7 +114,8 @@ class Worker:
 
     def _wait(self, done: Future[None]) -> None:
         try:
-            wait([done, self._deserted], return_when=FIRST_COMPLETED)
+            while not wait([done, self._deserted], _SIGNAL_SECONDS, FIRST_COMPLETED).done:
+                pass
             if done.done():
                 done.result()
         except BaseException:

@@ -104,6 +104,23 @@ def test_a_worker_frozen_past_its_lease_records_nothing_more(deployment):
     assert deployment.noted("last") == [heir.pid]
 
 
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("way", ["worker.run()", "asyncio.run(worker.serve())"])
+def test_a_sigterm_that_lands_on_another_thread_stops_the_worker(deployment, way):
+    deployment.script(f"""
+        import asyncio, reins, signal, threading
+
+        @app.step
+        def strike():
+            time.sleep(0.2)  # Until the main thread has gone to sleep.
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        app.workflow("struck").then(strike).dispatch()
+        worker = reins.Worker(app)
+        {way}
+    """).finish()
+
+
 @pytest.mark.parametrize("way", ["worker.run()", "asyncio.run(worker.serve())"])
 def test_on_sigterm_a_worker_keeps_its_leases_drains_and_exits_0(deployment, way):
     app, flow = deployment.app, deployment.module.flow
