@@ -52,6 +52,7 @@ class Observer:
             self.budgets.see(event)
         if changed:
             self._check_limits_across_runs()
+            self._world.tenants.check_limits()
         if rows and self.is_checking:
             self._world.turns.see_commit()
             try:
@@ -85,7 +86,7 @@ class Observer:
 
     def _see_start(self, run, visit, index, task):
         self._unlaunched[run.id, task.token] = task.worker
-        self._world.tenants.see_start(run, visit.call(index), task.worker)
+        self._world.tenants.see_start(run, task.worker)
         history = self.histories[run.id]
         if (start_at := history[0].start_at) and history[-1].timestamp < start_at:
             self._breach(ON_TIME, f"{run.id} began {visit.step.name} before {start_at}")

@@ -46,7 +46,7 @@ class Tenants:
         self._see_what_the_worker_knows(wanted, claim, taken)
         self.check_parked_work()
 
-    def see_start(self, run, call, worker):
+    def see_start(self, run, worker):
         place = priority, tenant = self._place(run.id)
         if any(p >= priority and t != tenant for p, t in self._left_waiting[worker]):
             starts = self._unclaimed_starts[worker]
@@ -54,19 +54,19 @@ class Tenants:
             # It may have claimed a slot's worth before it knew, and have decided as many.
             if starts[place] > 2 * self.slots[worker]:
                 self._breach(SERVED_IN_TURN, f"{worker} keeps its slots for {tenant}")
-        if limit := call.tenant_concurrency_limit:
-            group = call.concurrency_group or call.handler
-            running = [
-                other
-                for each in self._world.observer.runs.values()
-                if each.progress.origin.routing.tenant == tenant
-                for visit in each.progress.step_runs.values()
-                for other in map(visit.call, visit.running)
-                if other.tenant_concurrency_limit
-                and (other.concurrency_group or other.handler) == group
-            ]
-            if len(running) > limit:
-                self._breach(LIMITS, f"{tenant} has {len(running)} attempts of {group}")
+
+    def check_limits(self):
+        """After a whole commit, in which a slot may be taken before the event that frees it."""
+        running = Counter()
+        for run in self._world.observer.runs.values():
+            tenant = run.progress.origin.routing.tenant
+            for visit in run.progress.step_runs.values():
+                for call in map(visit.call, visit.running):
+                    if limit := call.tenant_concurrency_limit:
+                        running[tenant, call.concurrency_group or call.handler, limit] += 1
+        for (tenant, group, limit), count in running.items():
+            if count > limit:
+                self._breach(LIMITS, f"{tenant} has {count} attempts of {group}")
 
     def check_parked_work(self):
         """If it could run, its meter is about to be looked at, or work ahead of it is ready."""
