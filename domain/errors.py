@@ -115,3 +115,10 @@ class DamagedStreamError(DatabaseError):
         what = "A waiting command" if version is None else f"Event {version}"
         reason = " ".join(str(cause).split())[:300]
         super().__init__(f"{what} of {stream_id} cannot be read: {reason}")
+
+
+def needs_extra(what: str, extra: str, missing: str | None) -> str:
+    return (
+        f"{what} needs the extra {extra!r} ({missing} is missing). Install Reins with it: "
+        f'pip install ".[{extra}]" in its folder, or "reins[{extra}] @ URL".'
+    )

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from reins import Reins
 
 NO_POSTGRES = "PostgreSQL's server programs (initdb, pg_ctl) were not found"
-SLOW_FIXTURES = {"own_postgres", "browser"}
+SLOW_FIXTURES = {"own_postgres", "browser", "disk", "fuzz", "wheel"}
+"""`disk` is the simulator's."""
 
 _EARLIER_THREADS = pytest.StashKey[set[threading.Thread]]()
 

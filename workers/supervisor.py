@@ -10,10 +10,21 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 from ..infrastructure.logger import logger
+from .worker import Worker
 
 _QUICKEST_RESTART_SECONDS = 0.1
 _SLOWEST_RESTART_SECONDS = 30.0
 _LOOK_SECONDS = 0.1
+
+
+class SupervisedWorker(Worker):
+    """systemd, for one, signals every process of a service, so one SIGTERM can come here twice.
+
+    The supervisor therefore passes its first signal on as SIGTERM, and any other as SIGINT.
+    """
+
+    def _ends_the_drain(self, received: list[int]) -> bool:
+        return len(set(received)) > 1
 
 
 def supervise(work: Callable[[], None], count: int) -> None:
@@ -27,9 +38,9 @@ def supervise(work: Callable[[], None], count: int) -> None:
     passed_on = 0
     while alive := [post.process for post in posts if post.process and post.process.is_alive()]:
         if passed_on < len(received):
+            for pid in filter(None, [process.pid for process in alive]):
+                os.kill(pid, signal.SIGINT if passed_on else signal.SIGTERM)
             passed_on += 1
-            for process in alive:
-                process.terminate()
         wait([process.sentinel for process in alive], _LOOK_SECONDS)
 
 

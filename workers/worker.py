@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import contextvars
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, Self
 
@@ -25,8 +27,11 @@ from .handlers.loop_watch import LoopWatch
 
 _SIGNAL_SECONDS = 0.5
 """A signal that lands on another thread is handled only when the main thread next wakes."""
+_SPARE_THREADS = 32
 _UNWIND_SECONDS = 1.0
 _BLOCKED_LOOP_SECONDS = 3.0
+_WIND_DOWN_SECONDS = 10.0
+"""After a second signal. A lifespan may wait for ever, as a pool does for a stuck handler."""
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -60,7 +65,7 @@ class Worker:
         self._worker_loop: WorkerLoop | None = None
         self._grace: float | None = None
         self._background: Future[None] | None = None
-        self._deserted: Future[None] = Future()
+        self._deserts_at = math.inf
 
     def run(self) -> None:
         """Work until SIGTERM, Ctrl-C or `stop()`, then drain. A second signal ends the drain."""
@@ -103,25 +108,31 @@ class Worker:
 
     def _start(self, *, until_idle: bool) -> Future[None]:
         """The loop has its own thread, so this works beside a running one, as in a notebook."""
-        ready = threading.Event()
+        ready, self._deserts_at = threading.Event(), math.inf
         context, serving = contextvars.copy_context(), self._serve(until_idle, ready.set)
-        done = _in_thread("reins-loop", lambda: context.run(_run_on_new_loop, serving))
+        threads = self._settings.concurrency + _SPARE_THREADS
+        done = _in_thread("reins-loop", lambda: context.run(_run_on_new_loop, serving, threads))
         done.add_done_callback(lambda _: ready.set())
-        ready.wait()
+        self._wait_until(ready.wait)
         if done.done():
             done.result()
         return done
 
     def _wait(self, done: Future[None]) -> None:
         try:
-            while not wait([done, self._deserted], _SIGNAL_SECONDS, FIRST_COMPLETED).done:
-                pass
+            self._wait_until(lambda seconds: wait([done], seconds).done)
             if done.done():
                 done.result()
+            else:
+                logger.warning("The worker stops before it has wound down.")
         except BaseException:
             if not done.done():
                 self._stop(0)
             raise
+
+    def _wait_until(self, comes_within: Callable[[float], object]) -> None:
+        while time.monotonic() < self._deserts_at and not comes_within(_SIGNAL_SECONDS):
+            pass
 
     async def _serve(self, until_idle: bool, on_ready: Callable[[], object]) -> None:
         if not self._is_running.acquire(blocking=False):
@@ -145,7 +156,7 @@ class Worker:
     async def _work(
         self, launcher: Launcher, until_idle: bool, on_ready: Callable[[], object]
     ) -> None:
-        watch, self._deserted = LoopWatch(self._settings.lease_seconds), Future()
+        watch = LoopWatch(self._settings.lease_seconds)
         settings, store = replace(self._settings, id=new_worker_id()), self._runtime.store
         loop = self._worker_loop = WorkerLoop(self._runtime, settings, launcher, watch)
         if self._grace is not None:
@@ -160,7 +171,7 @@ class Worker:
                 sweep_now(store, lambda: self._grace is not None)
             if self._grace is not None and not watch.answers_within(_BLOCKED_LOOP_SECONDS):
                 logger.warning("The event loop is blocked. The worker stops without it.")
-                self._deserted.set_result(None)
+                self._deserts_at = 0.0
 
         done = asyncio.wrap_future(_in_thread("reins-watchdog", work))
         try:
@@ -179,15 +190,24 @@ class Worker:
 
         def stop(number: int, _: object) -> None:
             received.append(number)
-            self._stop(self._settings.grace_seconds if self._grace is None else 0)
+            if self._ends_the_drain(received):
+                self._deserts_at = min(self._deserts_at, time.monotonic() + _WIND_DOWN_SECONDS)
+                self._stop(0)
+            else:
+                self.stop()
 
         with stop_signals.handling(signals, stop):
             yield received
 
+    def _ends_the_drain(self, received: list[int]) -> bool:
+        return self._grace is not None
 
-def _run_on_new_loop(coroutine: Any) -> None:
+
+def _run_on_new_loop(coroutine: Any, threads: int) -> None:
     # `asyncio.run` would wait for ever for a handler that ignores its cancellation.
     with contextlib.closing(asyncio.new_event_loop()) as loop, exits.guarding(loop):
+        # With the usual few threads, some slow calls of `asyncio.to_thread` would stop all others.
+        loop.set_default_executor(ThreadPoolExecutor(threads, "asyncio"))
         main = loop.create_task(coroutine)
         asyncio._unregister_task(main)  # noqa: SLF001 (a handler may cancel, or await, all tasks)
         while not main.done():

@@ -89,15 +89,17 @@ def purge(runtime: Runtime, run_id: RunId) -> None:
 def _continue_tree(runtime: Runtime, head: Run, limits: set[str], reason: str) -> None:
     """Retry the runs that these limits stopped, and the parents that failed with them."""
     revived: set[str] = set()
+    parents: set[str | None] = set()
 
     def revive(run: Run) -> None:
         failure = run.progress.failure
         if failure and (failure.limit in limits or revived & {*children.outstanding(run)}):
             controls.retry(run, reason)
             revived.add(run.id)
+            parents.add(run.progress.origin.parent_id)
 
     for run_id, status in reversed([(head.id, head.status), *_descendants(runtime, head)]):
-        if status is Status.FAILED:
+        if status is Status.FAILED or run_id in parents:  # It may have failed since it was listed.
             with suppress(RunStateError):
                 runtime.change(run_id, revive)
 

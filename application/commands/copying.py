@@ -49,7 +49,7 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
 
     require_absent()  # Or a purge could come between the search for its tombstone and the commit.
     reversal = reimports.reconcile(store, run)
-    counted, dropped, paid_holds = reversal[:3] if reversal else ((), (), ())
+    counted, paid_holds = reversal[:2] if reversal else ([], ())
     copying.import_run(run, runtime.clock.now(), paid_holds)
     for write in store.writer.tries(explain):
         if reversal:
@@ -58,7 +58,8 @@ def import_run(runtime: Runtime, document: Mapping[str, Any]) -> str:
             setting = store.setting(ids.stream_id("definition", definition.hash))
             settings.record_definition(setting, definition)
             store.save_setting(setting, write)
-        copied_runs.save(runtime.database, run, write, counted, dropped)
+        copied_runs.save(run, write)
+        reimports.take_off_excess(store, run, counted, write)
     return run.id
 
 
@@ -78,7 +79,7 @@ def fork(
         covered_trees.meter_around(runtime, source)
         trees = runtime.load(source.id).progress.origin.trees
         controls.join_trees(run, tuple(head for head in trees if head != source.id))
-    copied_runs.save(runtime.database, run, write := Write())
+    copied_runs.save(run, write := Write())
     if (conflict := store.writer.commit(write)) and not any(store.events.get(run.id, limit=1)):
         raise RunStateError(f"The fork was refused by {conflict.kind} {conflict.subject}.")
     return run.id

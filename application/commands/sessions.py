@@ -14,6 +14,7 @@ from ...domain.events.lifecycle import Dispatched
 from ...domain.run.aggregate import Run
 from ...domain.run.session_tie import session_id
 from ...domain.scheduling import mail as mail_rules
+from ...domain.values import receipts
 from ...domain.values.receipts import Receipt, ReceiptId
 from ...infrastructure.event_log.reader import LogReader
 from ...infrastructure.inbox import mailbox
@@ -65,6 +66,15 @@ def signal(runtime: Runtime, log: LogReader | None, target: Session, sent: Sent)
     first = first.model_copy(update={"session": target.key})
     mail = sent.as_mail(first.timestamp, first.originator_id, first)
     return _send(runtime, log, session_id(target.key), mail, unrecorded)
+
+
+def is_for_the_mailbox(log: LogReader, run: Run, idempotency_key: str | None) -> bool:
+    """Of a signal to this run's id. The session knows its repeats, even once the run has left."""
+    if mail_rules.is_reached_by_mail(run):
+        return True
+    if (tie := run.progress.session) is None or idempotency_key is None:
+        return False
+    return bool(mailbox.address(log.reader, tie.id, receipts.token(idempotency_key, 0)).given_to)
 
 
 def signal_run(runtime: Runtime, log: LogReader | None, run: Run, sent: Sent) -> Receipt:

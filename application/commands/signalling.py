@@ -3,7 +3,6 @@
 from ...domain import arguments
 from ...domain.commands import signal_limits, signals
 from ...domain.run.aggregate import Run
-from ...domain.scheduling import mail
 from ...domain.values import codec, ids, receipts
 from ...domain.values.ids import RunId
 from ...domain.values.receipts import Receipt, ReceiptId
@@ -39,7 +38,7 @@ def signal(
         nonlocal token
         if signals.is_repeat(run, key):
             token = receipts.token(key, nonce)
-        elif mail.is_reached_by_mail(run):
+        elif sessions.is_for_the_mailbox(runtime.store, run, key):
             token = ""
         else:
             encoded = _encoded(name, payload)
@@ -87,14 +86,16 @@ def _post_signal(
     now, nonce = runtime.clock.now(), signal_models.long_nonce()
     receipt = ReceiptId(run_id, receipts.token(key, nonce)).given_to(run_id)
     tracked, has_commands = log.runs.recall(run_id)
+    if has_commands and not tracked:
+        if start := posting.unstarted(log, run_id):
+            return sessions.signal_unstarted(runtime, log, start, _sent(name, payload, key))
+        tracked, has_commands = log.runs.recall(run_id)  # A session's run may just have started.
     if not (tracked or has_commands):
         raise not_found(run_id)
-    if tracked and mail.is_reached_by_mail(tracked.run):
-        return sessions.signal_run(runtime, log, tracked.run, _sent(name, payload, key))
-    if not tracked and (start := posting.unstarted(log, run_id)):
-        return sessions.signal_unstarted(runtime, log, start, _sent(name, payload, key))
     if tracked and signals.is_repeat(tracked.run, key):
         return receipt
+    if tracked and sessions.is_for_the_mailbox(log, tracked.run, key):
+        return sessions.signal_run(runtime, log, tracked.run, _sent(name, payload, key))
     encoded = _encoded(name, payload)
     if tracked and not has_commands:
         signal_models.check(tracked.run.at(now), name, encoded, runtime.registry)

@@ -8,12 +8,14 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from ...domain import arguments
 from ...domain.budgets import meters, templates
 from ...domain.commands import children, controls, settings
 from ...domain.errors import ArgumentError, DatabaseError, DatabaseUnavailableError, RunStateError
 from ...domain.run.aggregate import Run
+from ...domain.scheduling import timeline
 from ...domain.status import Status
 from ...domain.values import ids
 from ...infrastructure.database.writes import Conflict, Write
@@ -92,6 +94,7 @@ class _Families:
             line = [stopped.run, *self._ancestors(stopped.run)]
             is_wanted = all(run.status is not Status.CANCELLED for run in line)
             if is_wanted and controls.stopping_budget(stopped.run) == self._name:
+                _expect_unaware(write, line)
                 for member in reversed(self._family(line)):
                     if self._continue(member):
                         if member.run.progress.session:
@@ -146,6 +149,14 @@ class _Families:
                 self._loaded[run_id] = found
             else:
                 _set_aside(run_id, found)
+
+
+def _expect_unaware(write: Write, line: list[Run]) -> None:
+    """An ancestor that hears of the stop meanwhile may fail, and must then be continued too."""
+    for child, parent in pairwise(line):
+        is_news = child.has_ended and not parent.has_ended
+        if is_news and any(w.awaits(child.id) for w in timeline.child_waits(parent, child.id)):
+            write.expect(parent.id, parent.version)
 
 
 def _set_aside(run_id: str, error: DatabaseError) -> None:

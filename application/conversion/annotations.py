@@ -16,7 +16,7 @@ from ...domain.values import codec, records
 from ...domain.values.notes import Notes, notes_of
 from ...infrastructure.logger import logger
 from . import validation
-from .expected import expected, fits, names_a_class, resolved
+from .expected import expected, fits, names_a_class, resolved, validation_may_alter
 from .restoring import Restoring
 
 
@@ -26,6 +26,7 @@ class Converter:
     def __init__(self, hint: Any, what: str, *, validates: bool = True) -> None:
         self._options = expected(hint)
         self._adapter = validation.adapter_for(hint, what) if validates else None
+        self._restores_all = not validates or validation_may_alter(self._options)
         self._what = what
         title = hint.__name__ if isinstance(hint, type) else "its annotation"
         self._misfit = f"{what} does not fit {title}"
@@ -35,10 +36,11 @@ class Converter:
 
     def stored(self, data: Any, notes: Notes | None) -> Any:
         if not notes:
-            return self._validated(data)
+            is_empty_list = type(data) is list and not data  # Even a list of models may be.
+            return self.given(data) if is_empty_list else self._validated(data)
         restoring = Restoring(self._what, self._misfit)
         try:
-            value = restoring.value(data, notes, self._options, (), is_final=self._adapter is None)
+            value = restoring.value(data, notes, self._options, (), is_final=self._restores_all)
         except PayloadError:
             raise
         except Exception as error:  # An enum's lookup or a container's method is the user's code.

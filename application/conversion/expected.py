@@ -37,7 +37,7 @@ class Option:
         self.is_anything = self.kind is object and not self.is_literal
         self.is_record = records.is_record(self.kind)
         self.is_standard = self.kind.__module__ in _STANDARD_MODULES
-        self._is_typed_dict = hasattr(self.kind, "__required_keys__")
+        self.is_typed_dict = hasattr(self.kind, "__required_keys__")
         self._arguments = () if self.is_literal else typing.get_args(hint)
 
     @cached_property
@@ -46,7 +46,7 @@ class Option:
         kind, hints = self.kind, dict[str, Any]()
         if issubclass(kind, BaseModel):
             hints = {name: field.annotation for name, field in kind.model_fields.items()}
-        elif self.is_record or self._is_typed_dict or hasattr(kind, "_fields"):
+        elif self.is_record or self.is_typed_dict or hasattr(kind, "_fields"):
             with suppress(NameError):
                 hints = typing.get_type_hints(kind, localns={kind.__name__: kind})
         given = dict(zip(getattr(kind, "__parameters__", ()), self._arguments, strict=False))
@@ -68,7 +68,7 @@ class Option:
         return self.parts[0] if self.parts else ANYTHING
 
     def entry(self, key: object) -> "Expected":
-        if self.is_record or self._is_typed_dict:
+        if self.is_record or self.is_typed_dict:
             return self.fields.get(key, ANYTHING)  # type: ignore[call-overload,no-any-return]
         return self.parts[1] if len(self.parts) == 2 else self._unspecified(Mapping)
 
@@ -81,7 +81,7 @@ class Option:
             return False
         if type(value) in SCALAR_TYPES and kind is not object:
             return type(value) is kind or (not is_strict and self._stands_for(value))
-        if self._is_typed_dict:
+        if self.is_typed_dict:
             if type(value) is not dict or not value.keys() >= vars(kind)["__required_keys__"]:
                 return False
         elif kind not in type(value).__mro__ and not (self.is_standard and isinstance(value, kind)):
@@ -137,19 +137,34 @@ def fits(value: object, options: Expected, *, is_strict: bool) -> bool:
     return any(option.admits(value, is_strict=is_strict) for option in options)
 
 
-def names_a_class(options: Expected, seen: list[Any] | None = None) -> bool:
+def names_a_class(options: Expected) -> bool:
     """Whether a value that fits could be more than plain data."""
-    seen = [] if seen is None else seen
+    return any(
+        any(isinstance(each, Enum) for each in option.hint.__args__)
+        if option.is_literal
+        else not _is_plain(option.kind)
+        for option in _at_any_depth(options, [])
+    )
+
+
+def validation_may_alter(options: Expected) -> bool:
+    """Pydantic drops a typed dict's other keys, and makes an iterator of an `Iterable`.
+
+    A named tuple counts too, since its fields may be either.
+    """
+    return any(
+        option.is_typed_dict or option.kind is Iterable or hasattr(option.kind, "_fields")
+        for option in _at_any_depth(options, [])
+    )
+
+
+def _at_any_depth(options: Expected, seen: list[Any]) -> Iterator[Option]:
     for option in options:
-        if option.hint in seen:
-            continue
-        seen.append(option.hint)
-        if option.is_literal:
-            if any(isinstance(each, Enum) for each in option.hint.__args__):
-                return True
-        elif not _is_plain(option.kind) or any(names_a_class(each, seen) for each in option.parts):
-            return True
-    return False
+        if option.hint not in seen:
+            seen.append(option.hint)
+            yield option
+            for part in option.parts:
+                yield from _at_any_depth(part, seen)
 
 
 def _is_plain(kind: type) -> bool:

@@ -93,7 +93,7 @@ class Restoring:
                 for at, each in enumerate(data)
             ]
         if type(data) is set:
-            members = sorted(data, key=lambda member: codec.encode_data(member, self._what))
+            members = sorted(data, key=lambda member: codec.cbor_item(member, self._what))
             allowed = sum((option.element(0) for option in options), ())
             return set(self._keys(members, notes, allowed, path))
         if isinstance(data, dict):
@@ -277,8 +277,8 @@ def _keeps_tuples(options: Expected, path: Path) -> bool:
 def _member(kind: type[Enum], data: Any) -> Any:
     with suppress(ValueError, TypeError):
         return kind(data)
-    stored = codec.encode_data(data, "A member")  # Its value is a tuple, or is stored otherwise.
-    return next((each for each in kind if codec.encode_data(each, "A member") == stored), data)
+    stored = codec.cbor_item(data, "A member")  # Its value is a tuple, or is stored otherwise.
+    return next((each for each in kind if codec.cbor_item(each, "A member") == stored), data)
 
 
 def _container(kind: Any, contents: Any, names: list[str]) -> Any:

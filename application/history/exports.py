@@ -15,12 +15,12 @@ from ...domain.definitions.definition import Definition
 from ...domain.definitions.steps import AnyStep
 from ...domain.definitions.steps.children import Starter
 from ...domain.errors import DamagedStreamError
+from ...domain.events.base import deltas_of
 from ...domain.events.code import StepRequested
 from ...domain.model import Event
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run
 from ...domain.values import sizes
-from ...domain.values.deltas import Delta
 from ...domain.values.ids import RunId
 from ...domain.values.plain_json import plain_json
 from ..runtime import Runtime
@@ -46,7 +46,7 @@ def document(
     run: Run, events: Sequence[Event], children: Iterable[Definition] = ()
 ) -> dict[str, Any]:
     return {
-        "format": FORMAT_WITH_DELTAS if any(map(_deltas, events)) else FORMAT,
+        "format": FORMAT_WITH_DELTAS if any(map(deltas_of, events)) else FORMAT,
         **record(status_report.status_of(run)),
         "definition": _definition_record(run.definition),
         "child_definitions": {child.hash: _definition_record(child) for child in children},
@@ -56,7 +56,7 @@ def document(
 
 def bytes_in_deltas(events: Iterable[Event]) -> int:
     """The size of the values that the events' deltas stand for."""
-    return sum(delta.size for event in events for delta in _deltas(event).values())
+    return sum(delta.size for event in events for delta in deltas_of(event).values())
 
 
 def pinned_children(
@@ -80,7 +80,7 @@ def event_record(event: Event, *, brief: bool = False) -> dict[str, Any]:
         "version": event.version,
         "timestamp": plain_json(event.timestamp),
     }
-    deltas = {key: delta.size for key, delta in _deltas(event).items()}
+    deltas = {key: delta.size for key, delta in deltas_of(event).items()}
     left_out = ENVELOPE | {"result", "encoded_output"} if deltas else ENVELOPE
     fields = readable_fields(event, left_out, brief=brief)
     return envelope | fields | ({"deltas": deltas} if deltas else {})
@@ -118,12 +118,8 @@ def _definition_record(definition: Definition) -> dict[str, Any]:
     return definition.model_dump(mode="json", exclude_defaults=True)
 
 
-def _deltas(event: Event) -> dict[str, Delta]:
-    return vars(event).get("deltas") or {}
-
-
 def _exact(event: Event) -> str:
     exact = {"run_id": event.originator_id} | exact_record(event, brief=True)
-    if deltas := _deltas(event):
+    if deltas := deltas_of(event):
         exact["deltas"] = deltas
     return base64.b64encode(cbor2.dumps(exact)).decode()

@@ -12,6 +12,7 @@ from ...domain.arguments import shown
 from ...domain.definitions.definition import Definition
 from ...domain.errors import InvalidExportError
 from ...domain.events import RUN_EVENT_TYPES
+from ...domain.events.base import deltas_of
 from ...domain.events.whole_values import add_deltas
 from ...domain.import_checks import event_order, field_bounds
 from ...domain.run import status_report
@@ -48,7 +49,7 @@ def read(document: Any) -> Export:
     ]
     in_deltas = exports.bytes_in_deltas(events)
     _check_limit(in_deltas, MAX_BYTES_IN_DELTAS, "bytes of values in its deltas")
-    has_deltas = any(vars(event).get("deltas") for event in events)
+    has_deltas = any(map(deltas_of, events))
     if has_deltas and document["format"] == exports.FORMAT:
         raise InvalidExportError(f"The export has deltas, which the format {exports.FORMAT} lacks.")
     run = event_order.audited(definition, events)

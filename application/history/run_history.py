@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from ...domain.definitions.definition import Definition
 from ...domain.errors import ArgumentError
 from ...domain.events import replay
+from ...domain.events.base import deltas_of
 from ...domain.events.whole_values import WholeValues
 from ...domain.run import status_report
 from ...domain.run.aggregate import Run, RunEvent
@@ -45,7 +46,7 @@ class History:
 
     def whole(self) -> Self:
         """With whole values, where the events have deltas."""
-        if not any(vars(event).get("deltas") for event in self.events):
+        if not any(map(deltas_of, self.events)):
             return self
         values = WholeValues(lambda _: self.definition)
         return type(self)(self.definition, [*map(values.of, self.events)])

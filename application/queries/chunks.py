@@ -1,7 +1,15 @@
 """Following a run's stream, or one message's part of it, in a thread or in a coroutine."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Container,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from contextlib import aclosing, closing
 from copy import copy
 from queue import SimpleQueue
@@ -104,6 +112,9 @@ class _WholeRun:
         run = run or self._inbox.load(self._run_id).run
         return Focus(run.id, is_over=run.has_ended, outcome={"status": run.status})
 
+    def is_still_in_line(self, *_: object) -> bool:
+        return False
+
 
 class _Answer:
     """The steps that were asked for between the taking of one message and its reply."""
@@ -118,3 +129,10 @@ class _Answer:
         visits = None if after is None else range(after + 1, stop)
         outcome = reply and {"reply": codec.decode(reply)}
         return Focus(run_id, visits, bool(reply or error), outcome, error)
+
+    def is_still_in_line(self, run: Run, tokens: Callable[[], Container[str] | None]) -> bool:
+        tie, receipt = run.progress.session, self._watch.id
+        if not (tie and tie.id == receipt.addressee):
+            return self._watch.is_unread_in(run)
+        named = None if tie.has_left else tokens()
+        return named is not None and receipt.token not in named

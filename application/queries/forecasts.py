@@ -1,10 +1,11 @@
 """What other limits would have done to a workflow's ended runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 
 from ...domain import arguments
 from ...domain.budgets.budget import LIMITS, RUN_LIMITS
@@ -47,44 +48,48 @@ def forecast(
     }
     has_tree_limit = not allowed.keys() <= set(RUN_LIMITS)
     runs, stopped, saved, needs = 0, 0, 0, Needs(list)
-    for run_id, own in _ended_runs(runtime, name, since):
+    ended = _ended_runs(runtime, name, since)
+    # A workflow may start itself. Its outermost tree reaches a limit first, so only that is judged.
+    nested, saved_already = set[str](), set[str]()
+    for run_id, own in _demands(runtime, ended):
         runs, asked, total = runs + 1, own.asked, own.cost_units
-        if has_tree_limit or with_needs:
-            tree = _of_tree([own, *_descendants(runtime, run_id)])
-            asked, total = tree if has_tree_limit else (asked, total)
-            if with_needs:
-                _note_needs(needs, own.cost_units, tree[0])
+        family, in_tree = dict[str, Demands](), None
+        if (has_tree_limit or with_needs) and run_id not in nested:
+            rows = runtime.database.fetch("descendants", id=run_id)
+            family = dict(_demands(runtime, (row[0] for row in rows)))
+            nested |= family.keys() & ended.keys()
+            in_tree, tree_total = _of_tree([own, *family.values()])
+            asked, total = (in_tree, tree_total) if has_tree_limit else (asked, total)
+        if with_needs:
+            _note_needs(needs, own, in_tree)
         refused = (each for each in asked if each.needed > allowed.get(each.limit, each.needed))
-        if first := next(refused, None):
+        if run_id not in saved_already and (first := next(refused, None)):
             stopped, saved = stopped + 1, saved + max(total - first.kept, 0)
+            if has_tree_limit:
+                saved_already |= family.keys() & ended.keys()
     return Forecast(runs, stopped, saved), needs
 
 
-def _note_needs(needs: Needs, cost_units: int, asked: list[Demand]) -> None:
-    peaks = Counter({SPENT: cost_units})
-    for each in asked:
+def _note_needs(needs: Needs, own: Demands, in_tree: list[Demand] | None) -> None:
+    peaks = Counter({SPENT: own.cost_units})
+    for each in in_tree or own.asked:
         peaks[each.limit] = max(peaks[each.limit], each.needed)
-    for limit in (SPENT, *LIMITS):
+    for limit in (SPENT, *(RUN_LIMITS if in_tree is None else LIMITS)):
         needs[limit].append(peaks[limit])
 
 
-def _ended_runs(
-    runtime: Runtime, name: str, since: datetime | None
-) -> Iterator[tuple[str, Demands]]:
-    for run in run_search.list_workflows(runtime, None, {"name": name, "since": since}):
-        if run.status.has_ended:
-            yield from ((run.id, found) for found in _demands(runtime, run.id))
+def _ended_runs(runtime: Runtime, name: str, since: datetime | None) -> dict[str, datetime]:
+    """When each was dispatched. The oldest are first, so parents come before their children."""
+    runs = run_search.list_workflows(runtime, None, {"name": name, "since": since})
+    ended = [(run.id, run.created_at) for run in runs if run.status.has_ended]
+    return dict(sorted(ended, key=itemgetter(1)))
 
 
-def _descendants(runtime: Runtime, run_id: str) -> Iterator[Demands]:
-    for descendant_id, _, _ in runtime.database.fetch("descendants", id=run_id):
-        yield from _demands(runtime, descendant_id)
-
-
-def _demands(runtime: Runtime, run_id: str) -> Iterator[Demands]:
-    with suppress(RunNotFoundError):  # It has just been purged.
-        history = History.of(runtime, run_id)
-        yield Demands(history.definition, history.events)
+def _demands(runtime: Runtime, run_ids: Iterable[str]) -> Iterator[tuple[str, Demands]]:
+    for run_id in run_ids:
+        with suppress(RunNotFoundError):  # It has just been purged.
+            history = History.of(runtime, run_id)
+            yield run_id, Demands(history.definition, history.events)
 
 
 def _of_tree(family: list[Demands]) -> tuple[list[Demand], int]:

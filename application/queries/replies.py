@@ -68,6 +68,13 @@ class ReceiptWatch:
             pass
         return status
 
+    def is_unread_in(self, run: Run) -> bool:
+        """Of a signal that a look has found among that run's unread ones."""
+        if self._signal is None:
+            return False
+        (name, signal), signals = self._signal, run.progress.signals
+        return name in signals and signals.oldest(name).version <= signal.version
+
     def _look(self) -> MessageStatus | None:
         """None if things moved on between two reads."""
         database = self._runtime.database
@@ -101,10 +108,15 @@ class ReceiptWatch:
     def _open(self, message: _Whereabouts) -> MessageStatus | None:
         is_taken = message.after_visit is not None
         status = MessageStatus(message.run_id, message.after_visit)
-        if not (message.status and Status(message.status).has_ended):
+        # The run of a session that was ended takes no more mail, however long it cleans up.
+        may_be_left = message.place == "mailbox" and message.status == Status.COMPENSATING
+        if not (may_be_left or (message.status and Status(message.status).has_ended)):
             return status
-        run = self._load(message)
-        return status._replace(error=self._ended(run, is_taken=is_taken)) if run else None
+        if not (run := self._load(message)):
+            return None
+        if not run.has_ended and mail.holds_session(run):
+            return status
+        return status._replace(error=self._ended(run, is_taken=is_taken))
 
     def _plain(self, run: Run) -> MessageStatus:
         """A signal that was sent to a run has no row, unless `receive` has taken it."""
@@ -112,11 +124,10 @@ class ReceiptWatch:
         if self._signal is None:
             unread = ((name, each) for name, queue in signals.plain().items() for each in queue)
             self._signal = next((each for each in unread if each[1].token == self.id.token), None)
+        if self.is_unread_in(run):
+            error = self._ended(run, is_taken=False) if run.has_ended else None
+            return MessageStatus(run.id, error=error)
         if self._signal:
-            name, signal = self._signal
-            if name in signals and signals.oldest(name).version <= signal.version:
-                error = self._ended(run, is_taken=False) if run.has_ended else None
-                return MessageStatus(run.id, error=error)
             return MessageStatus(run.id, error=self._not_received(run.id))
         return MessageStatus(run.id, error=self._from_history(run))
 

@@ -73,7 +73,8 @@ def _stop_with_children(store: Store, run: Run) -> None:
 def _hand_over(store: Store, run: Run, session_id: str, write: Write) -> None:
     taken = {*receipt_table.rows_of(run, run.new_events)}
     if unread := mailbox.oldest(store.database, session_id, but=taken):
-        first = renewed(unread.start or first_event(store, run.id), run.now)
+        # It may have come since the old run's time was read. A wait must not time out before it.
+        first = renewed(unread.start or first_event(store, run.id), max(run.now, unread.sent_at))
         sessions.hand_over(run, first.originator_id)
         start(store, first, write)
         session_table.expect_holder(write, session_id, run.id)

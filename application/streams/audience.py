@@ -7,7 +7,8 @@ after every chunk before it.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from functools import partial
 from itertools import chain
 
 from ...domain.errors import DatabaseError, ReinsError
@@ -15,10 +16,12 @@ from ...domain.run.aggregate import Run
 from ...infrastructure.chunks import reading
 from ...infrastructure.chunks.reading import Page
 from ...infrastructure.event_log.run_repository import Tracked, not_found
+from ...infrastructure.projections import receipt_table
 from ...infrastructure.store import Store
 from .readers import Batch, Reader
 
 _NO_PAGE = Page()
+_MOST_EVENTS_TO_SEARCH = 1000
 
 
 class Audience:
@@ -31,6 +34,8 @@ class Audience:
         self._concerned: defaultdict[str, dict[Reader, None]] = defaultdict(dict)
         self._runs: dict[str, Tracked] = {}
         self._stale: set[str] = set()
+        self._tokens: dict[tuple[str, int], Container[str]] = {}
+        """By run and version, those in its later events. They are kept for one serving."""
 
     def add(self, reader: Reader) -> None:
         self.readers[reader] = notices = (reader.focus.run_id, *reader.source.notices)
@@ -69,6 +74,7 @@ class Audience:
         unreadable = self._catch_up(
             {each.focus.run_id for each in readers if self._doubts_run(each, pages.get(each))}
         )
+        self._tokens.clear()
         batches = {}
         for reader in readers:
             del self.due[reader]
@@ -134,7 +140,9 @@ class Audience:
 
     def _refocus(self, reader: Reader, run: Run | None) -> bool:
         """Whether it now looks elsewhere, so that what was read for it does not count."""
-        before, reader.focus = reader.focus, reader.source.focus(run)
+        before = reader.focus
+        if not (run and self._is_still_in_line(reader, run)):
+            reader.focus = reader.source.focus(run)
         reader.focused_at = run.version if run else 0
         if reader.focus == before:
             return False
@@ -145,3 +153,19 @@ class Audience:
             reader.skip_earlier_steps(self._store.database)
         self.due[reader] = None
         return True
+
+    def _is_still_in_line(self, reader: Reader, run: Run) -> bool:
+        """Or each turn of a conversation would cost a query for every message behind it."""
+        if reader.focus.visits is not None or reader.focus.is_over or run.has_ended:
+            return False
+        tokens = partial(self._tokens_since, run, reader.focused_at)
+        return reader.source.is_still_in_line(run, tokens)
+
+    def _tokens_since(self, run: Run, version: int) -> Container[str] | None:
+        """None if one reader had better look its own up."""
+        if not (version and 0 < run.version - version <= _MOST_EVENTS_TO_SEARCH):
+            return None
+        if (run.id, version) not in self._tokens:
+            events = self._store.runs.history(run.id, version, run.version)
+            self._tokens[run.id, version] = receipt_table.rows_of(run, events)
+        return self._tokens[run.id, version]

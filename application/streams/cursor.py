@@ -51,7 +51,8 @@ class Cursor:
         self.number, rest = divmod(after, _PER_NUMBER)
         self._resumed_at = self.number
         self._waits_told, self._last_told = divmod(0 if rest == _END else rest, _PER_WAIT)
-        self._waits: list[Wait] | None = None if self._waits_told else []
+        self._told: set[tuple[str, int]] | None = None if self._waits_told else set()
+        """The runs and visits whose waits it was told of, and that have emitted nothing since."""
         self._shown: dict[int, int] = {}
         """By token, the visits of the attempts whose values it has shown and may have to reset."""
 
@@ -61,7 +62,7 @@ class Cursor:
 
     def skip_to(self, number: int) -> None:
         if number > self.number:
-            self.number, self._waits_told, self._waits = number, 0, self._waits or []
+            self.number, self._waits_told, self._told = number, 0, self._told or set()
 
     def advance(self, run: Run, pieces: list[Piece], visits: range) -> Iterator[Chunk] | None:
         """Move past the pieces at once. Their values are decoded by whoever goes through them."""
@@ -71,6 +72,8 @@ class Cursor:
                 continue
             if piece.body is not None:
                 self._shown[piece.token] = piece.visit
+                if self._told:
+                    self._told.discard((run.id, piece.visit))
             elif not (self._shown.pop(piece.token, None) or piece.first <= self._resumed_at):
                 continue
             shown.append((piece, key(run, piece.visit, piece.task)))
@@ -88,11 +91,13 @@ class Cursor:
             if visit in progress.step_runs or visit in failed
         }
         now = [wait for wait in waits(run) if visits is None or wait.visit in visits]
-        if (told := self._waits) is None:
+        places = [(run.id, wait.visit) for wait in now]
+        if (told := self._told) is None:
             marks = [wait.visit % _PER_WAIT for wait in now]
-            told = now[: marks.index(self._last_told) + 1] if self._last_told in marks else []
-        self._waits, known = now, {wait.visit for wait in told}
-        return [self._waiting(run, wait) for wait in now if wait.visit not in known]
+            count = marks.index(self._last_told) + 1 if self._last_told in marks else 0
+            told = {*places[:count]}
+        self._told = {*places}
+        return [self._waiting(run, wait) for wait in now if (run.id, wait.visit) not in told]
 
     def _waiting(self, run: Run, wait: Wait) -> Chunk:
         self._waits_told = min(self._waits_told + 1, _MOST_WAITS)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -40,6 +40,9 @@ class Source(Protocol):
     def focus(self, run: Run | None) -> Focus:
         """It is asked at the start, and again whenever the run that it named has changed."""
 
+    def is_still_in_line(self, run: Run, tokens: Callable[[], Container[str] | None]) -> bool:
+        """If so, it is not asked for its focus. `tokens` gives those in the run's new events."""
+
 
 class Batch(NamedTuple):
     chunks: Iterable[Chunk] = ()
@@ -65,8 +68,12 @@ class Reader:
     """Versions of its run: when its focus was last checked, and when it last had everything."""
 
     def skip_earlier_steps(self, database: Database) -> None:
-        """The reader of a long conversation's latest message need not go through the rest."""
-        if (visits := self.focus.visits) and visits.start > EVERY_VISIT.start:
+        """The reader of a long conversation's latest message need not go through the rest.
+
+        One who resumes is there already, and would skip the reset of what it has been shown.
+        """
+        visits = self.focus.visits
+        if visits and visits.start > EVERY_VISIT.start and not self.cursor.number:
             self.cursor.skip_to(
                 reading.number_before(database, self.focus.run_id, visits.start - 1)
             )

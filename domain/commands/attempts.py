@@ -183,7 +183,7 @@ def _passes_gates(
             if gate != earlier:
                 run.record_at(step_run, HeldBack, index=index, gate=gate)
             return False
-    for meter in call.windows(tenant):
+    for meter in call.permits(tenant, run.now):
         readings.add(meter, Amounts(held=1))
     return True
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..definitions.steps import AnyStep
+from ..definitions.steps.flow import Delay
 from ..errors import BudgetExceededError, NotDurableError, StepFailedError
 from ..events.code import (
     Blocked,
@@ -20,7 +21,7 @@ from ..events.messages import Replied
 from ..failure import Failure
 from ..run.aggregate import Run
 from ..run.progress import AsyncioVersion
-from ..scheduling.timeline import if_late
+from ..scheduling.timeline import LEAST_STEP, if_late, passed_deadline
 from ..status import Status
 from ..values.state import State, Update
 from . import charges, progression
@@ -33,10 +34,18 @@ def request(
     asked_at: datetime,
     asyncio_version: AsyncioVersion,
 ) -> None:
+    if type(step) is Delay and step.until and _is_past_deadline(run, asked_at):
+        # Or it could come before the deadline, and a loop of such timers would never end.
+        step = step.model_copy(update={"until": max(step.until, asked_at)})
     as_of = if_late(run, asked_at)
     as_of = as_of if as_of and _is_backdated(run, step, as_of) else None
     pinned = None if run.progress.asyncio_version else asyncio_version
     run.record(StepRequested, step=step, input=given, as_of=as_of, asyncio_version=pinned)
+
+
+def _is_past_deadline(run: Run, at: datetime) -> bool:
+    deadline = passed_deadline(run)
+    return deadline is not None and deadline <= at
 
 
 def _is_backdated(run: Run, step: AnyStep, as_of: datetime) -> bool:
@@ -83,6 +92,11 @@ def start_over(
     if progress.phase is not Status.RUNNING:  # It is cleaning up, and must not begin again.
         finish(run, at)
         return
+    if progress.unread_since == progress.started_over_at:  # No step has held it to its deadline.
+        at += LEAST_STEP
+        if _is_past_deadline(run, at):
+            progression.expire(run)
+            return
     try:
         progress.budget.require("max_transitions", progress.budget.transitions + 1)
         progress.budget.admit_state(State().changed(state, {}, ()).size)

@@ -72,9 +72,9 @@ def check_retry(run: Run) -> None:
     require_its_session(run)
     needed = failure.needed or 0
     if failure.limit == "max_cost_units":  # A refund may have made room since.
-        needed += sum(min(difference, 0) for difference in run.progress.corrections.values())
+        needed += run.progress.corrected_since_stop
     if failure.limit in RUN_LIMITS and needed > limits[failure.limit]:
-        error = BudgetExceededError(failure.limit, limits[failure.limit], failure.needed or 0)
+        error = BudgetExceededError(failure.limit, limits[failure.limit], needed)
         command = way_out(run.id, error)
         raise RunStateError(f"Run {run.id} would break {failure.limit} again. Use: {command}")
 

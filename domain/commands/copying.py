@@ -21,6 +21,12 @@ def import_run(run: Run, now: datetime, paid_holds: Sequence[int] = ()) -> None:
         run.at(now).record(Imported, paid_holds=paid_holds)
 
 
+def as_imported(events: Sequence[RunEvent], at: datetime) -> list[RunEvent]:
+    """The history that an import at that time made of these. It charged open holds in full."""
+    run_id, version = events[-1].originator_id, events[-1].version + 1
+    return [*events, Imported(originator_id=run_id, originator_version=version, timestamp=at)]
+
+
 def lineage_of(source: Run, descendants: tuple[int, int]) -> Lineage:
     """`descendants` is what the children so far, and theirs, have spent and have started."""
     seed = source.progress.origin.lineage.seed or source.id

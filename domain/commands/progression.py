@@ -158,7 +158,7 @@ def _ending(run: Run, step_run: StepRun) -> Done | Refusal | None:
         if work := step_run.unpaid_work():
             run.progress.budget.admit(work)
     except REFUSALS as refusal:
-        return refusal
+        return refusal.with_traceback(None)  # Or its caller's frame would keep the run in a cycle.
     return None
 
 

@@ -1,6 +1,8 @@
 """A call of a handler, with the options that were resolved for it."""
 
+import math
 import zlib
+from datetime import datetime
 
 from ..budgets import meters
 from ..budgets.meters import CAPACITY, CONCURRENCY, RATE, Gate, meter
@@ -8,6 +10,7 @@ from ..model import Frozen
 
 _FIRST_BACKOFF_SECONDS = 1.0
 _MAX_BACKOFF_SECONDS = 300.0
+_MOST_ENDS_IN_A_WINDOW = 1000
 
 
 class Call(Frozen):
@@ -51,14 +54,14 @@ class Call(Frozen):
             gates.append(Gate(meter(RATE, group), 1, self.rate_limit[0]))
         return gates
 
-    def windows(self, tenant: str | None) -> dict[str, float]:
-        """For each of its gates that limits a rate: for how many seconds a start counts."""
-        group, windows = self.concurrency_group or self.handler, {}
+    def permits(self, tenant: str | None, started_at: datetime) -> dict[str, float]:
+        """For each of its gates that limits a rate: until when this start counts."""
+        group, ends = self.concurrency_group or self.handler, {}
         if rate := self.tenant_rate_limit:
-            windows[meters.of_tenant(meters.TENANT_RATE, group, tenant)] = rate[1]
+            ends[meters.of_tenant(meters.TENANT_RATE, group, tenant)] = _end(started_at, *rate)
         if self.rate_limit:
-            windows[meter(RATE, group)] = self.rate_limit[1]
-        return windows
+            ends[meter(RATE, group)] = _end(started_at, *self.rate_limit)
+        return ends
 
     def backoff_seconds(self, failures: int, key: str) -> float:
         """The wait after so many failed attempts. The key spreads the waits of different tasks."""
@@ -66,3 +69,9 @@ class Call(Frozen):
             return self.backoff[min(failures, len(self.backoff)) - 1]
         longest = min(_FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 32), _MAX_BACKOFF_SECONDS)
         return longest * (0.5 + zlib.crc32(f"{key}/{failures}".encode()) / 2**33)
+
+
+def _end(started_at: datetime, limit: int, seconds: float) -> float:
+    """Each start sums the permits, by their ends. So under a high limit, many share a later end."""
+    end, tick = started_at.timestamp() + seconds, max(seconds / _MOST_ENDS_IN_A_WINDOW, 1e-6)
+    return end if limit <= _MOST_ENDS_IN_A_WINDOW else math.ceil(end / tick) * tick

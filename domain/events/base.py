@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainSerializer, WithJsonSchema
 
+from ..model import Event
 from ..run.aggregate import Run, RunEvent
 from ..values import codec
 from ..values.deltas import Delta
@@ -52,6 +53,10 @@ class WithDeltas(RunEvent):
             for key, delta in self.deltas.items()
             if key not in put
         }
+
+
+def deltas_of(event: Event) -> dict[str, Delta]:
+    return vars(event).get("deltas") or {}
 
 
 class StepOpener(Dated):

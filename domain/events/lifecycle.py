@@ -309,6 +309,7 @@ def revive(run: Run, event: RunEvent) -> None:
     progress = run.progress
     progress.phase, progress.failure, progress.ended_at = Status.RUNNING, None, None
     progress.revivals += 1
+    progress.corrected_since_stop = 0
     _restart_clock(run, event)
     if run.definition.code and not progress.starts_at:
         progress.unread_since = progress.unread_since or event.originator_version

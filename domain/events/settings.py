@@ -39,6 +39,15 @@ class PurgedCorrection(NamedTuple):
     """Those that followed it."""
 
 
+class PurgedImport(NamedTuple):
+    """The events from an `Imported` up to the next. Other copies of the run may have others."""
+
+    version: int
+    at: int
+    """In microseconds."""
+    last_version: int
+
+
 class DefinitionRecorded(Event):
     definition_hash: str
     definition: Definition
@@ -136,6 +145,8 @@ class Tombstone(Event):
     """The id, parent and cost of each run beneath one of those, for when that is forked."""
     corrections: dict[str, list[PurgedCorrection]] = Field(default={})
     """By run, for when an export that lacks them is imported."""
+    imports: dict[str, list[PurgedImport]] = Field(default={})
+    """By run, for when an export that took another course is imported."""
 
     @property
     def is_of_0_1(self) -> bool:
@@ -149,14 +160,17 @@ class Tombstone(Event):
         raise NotImplementedError
 
     def version_of(self, run_id: str) -> int | None:
-        """How many events the run had, or 0 if that is not known. None if it is not among these."""
+        """How many events it had before any `imports`, or 0 if that is not known.
+
+        None if the run is not among these.
+        """
         raise NotImplementedError
 
 
 class RunsPurged(Tombstone):
     run_ids: list[str]
     versions: list[int] = Field(default=[])
-    """How many events each of the runs had. Release 0.1 recorded neither this nor the ledger."""
+    """The `version_of` each run. Release 0.1 recorded neither this nor the ledger."""
     charges: list[PurgedCharges] = Field(default=[])
 
     @property
@@ -181,7 +195,7 @@ class TombstonesMerged(Tombstone):
     lowest: str
     highest: str
     runs: dict[int, int]
-    """How many events each had, by the CRC-32 of its id."""
+    """The `version_of` each, by the CRC-32 of its id."""
     packed_charges: bytes
     """The `charges` of the others, as deflated CBOR."""
 

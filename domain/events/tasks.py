@@ -195,6 +195,7 @@ class ChargeCorrected(RunEvent):
         progress = run.progress
         if not self.is_compensation:
             progress.budget.cost_units += self.difference
+            progress.corrected_since_stop += self.difference if progress.failure else 0
         if self.originator_version > progress.origin.lineage.version:
             corrections, unmetered = progress.corrections, progress.unmetered
             corrections[self.hold] = corrections.get(self.hold, 0) + self.difference

@@ -75,6 +75,8 @@ class Progress:
     compensation_holds: set[int] = field(default_factory=set)
     corrections: dict[int, int] = field(default_factory=dict)
     """By hold: what has been added to its charge since, to put it right."""
+    corrected_since_stop: int = 0
+    """How much of that came after the figures in its failure."""
     unmetered: dict[str, int] = field(default_factory=dict)
     """By shared budget: the corrections that came after their holds' periods had ended."""
 

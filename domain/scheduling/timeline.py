@@ -17,7 +17,7 @@ from ..status import Status
 PROMPT = timedelta(seconds=1)
 """A worker that looks within this time is not late, and what it records dates from then."""
 
-_LEAST_STEP = timedelta(milliseconds=5)  # Or a loop of steps that take no time would not catch up.
+LEAST_STEP = timedelta(milliseconds=5)  # Or a loop of steps that take no time would not catch up.
 
 
 def if_late(run: Run, at: datetime) -> datetime | None:
@@ -29,7 +29,7 @@ def if_late(run: Run, at: datetime) -> datetime | None:
 
 def ending_as_of(run: Run, step_run: StepRun, at: datetime) -> datetime | None:
     """A signal may be older than the wait that takes it."""
-    return if_late(run, max(at, step_run.entered_at + _LEAST_STEP))
+    return if_late(run, max(at, step_run.entered_at + LEAST_STEP))
 
 
 def ends_at(run: Run, step_run: StepRun) -> datetime | None:

@@ -32,6 +32,11 @@ def with_notes(data: bytes, found: Notes | None, what: str) -> bytes:
 
 def encode_data(value: object, what: str) -> bytes:
     """For a value that will be read with no annotation, and so needs no notes."""
+    return notes.joined(cbor_item(value, what), b"")
+
+
+def cbor_item(value: object, what: str) -> bytes:
+    """The data with no footer. Only `decode` may read it: its end could pass for notes."""
     if type(value) is float or (type(value) is str and value.isascii()):  # As most chunks are.
         return _data(value, what)
     return _data(storable(value, what), what)

@@ -75,7 +75,8 @@ class Emitter:
     pieces: deque[_Piece] | None = None
     checkpoint: bytes | None = None
     earlier_checkpoint: Any = _UNREAD
-    waiting: tuple[Then, ...] = ()
+    waiting: tuple[tuple[int, Then], ...] = ()
+    """Each with the number of the write that it waits for."""
 
     def row(self) -> Row:
         visit, task, token = self.ticket[:3]
@@ -133,7 +134,8 @@ class ChunkWriter:
         """`then` is called once all that the attempt has given is stored, or with why it is not."""
         with self._lock:
             if emitter.is_used and not self._is_closed:
-                emitter.waiting += (then,)
+                unwritten = len(emitter.pieces) if emitter.pieces else bool(emitter.checkpoint)
+                emitter.waiting += ((emitter.writes + unwritten, then),)
                 self._ending[emitter] = None
                 self._wake.set()
                 return
@@ -202,12 +204,16 @@ class ChunkWriter:
         return writes
 
     def _let_end(self) -> None:
+        """What was given after a flush does not hold it up."""
+        calls = []
         with self._lock:
-            done = [each for each in self._ending if not (each.pieces or each.checkpoint)]
-            calls = [(then, emitter.loss) for emitter in done for then in emitter.waiting]
-            for emitter in done:
-                emitter.waiting = ()
-                del self._ending[emitter]
+            for emitter in [*self._ending]:
+                has_more = emitter.pieces or emitter.checkpoint
+                while emitter.waiting and not (has_more and emitter.waiting[0][0] > emitter.writes):
+                    calls.append((emitter.waiting[0][1], emitter.loss))
+                    emitter.waiting = emitter.waiting[1:]
+                if not emitter.waiting:
+                    del self._ending[emitter]
         for then, loss in calls:
             then(loss)
 

@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from eventsourcing.utils import Environment
 
-from ...domain.errors import ArgumentError
+from ...domain.errors import ArgumentError, needs_extra
 
 KEY_VARIABLE = "REINS_ENCRYPTION_KEY"
 SEALED = b"\0"  # A plain body is a CBOR array, so a database can hold both kinds.
@@ -23,11 +23,8 @@ class Key:
             from eventsourcing.cryptography import AESCipher
 
             self._aes = AESCipher(Environment(env={AESCipher.CIPHER_KEY: text}))
-        except ImportError:
-            raise ArgumentError(
-                "Encryption needs the extra 'crypto'. Install Reins with it: "
-                'pip install ".[crypto]" in its folder, or "reins[crypto] @ URL".'
-            ) from None
+        except ImportError as error:
+            raise ArgumentError(needs_extra("Encryption", "crypto", error.name)) from None
         except (ValueError, TypeError, OSError, AttributeError):
             raise ArgumentError(f"{what} must be {_FORM}.") from None
         self.fingerprint = blake2b(self._aes.key, digest_size=12, person=b"reins").hexdigest()

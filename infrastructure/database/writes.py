@@ -72,6 +72,10 @@ class Write:
         if turn:
             self.rows["ended_turns"].append({"id": stream_id})
 
+    def add_spent(self, meter: str, amount: int) -> None:
+        """Whether or not it fits."""
+        self.rows["draws"].append(_NO_DRAW | {"meter": meter, "spent": amount, "is_strict": False})
+
     @property
     def size(self) -> int:
         size = len(self.rows["mail"][0]["body"]) if "mail" in self.rows else 0

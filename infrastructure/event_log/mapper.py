@@ -8,6 +8,7 @@ from eventsourcing.persistence import StoredEvent
 
 from ...domain.errors import DamagedStreamError
 from ...domain.events import EVENT_TYPES
+from ...domain.events.base import deltas_of
 from ...domain.model import Event
 from ...domain.values import ids
 from ..database.keys import SEALED
@@ -27,7 +28,7 @@ def fields_of(event: Event) -> dict[str, Any]:
     """Without the envelope, and without the fields that are at their defaults or have deltas."""
     fields: dict[str, Any] = event.__pydantic_serializer__.to_python(event, exclude_defaults=True)
     del fields["originator_id"], fields["originator_version"], fields["timestamp"]
-    if deltas := event.__dict__.get("deltas"):
+    if deltas := deltas_of(event):
         fields.pop("result", None)
         if "encoded_output" in fields:
             fields["encoded_output"] = b""

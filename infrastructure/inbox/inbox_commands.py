@@ -16,9 +16,9 @@ from ...domain.events.lifecycle import Dispatched
 from ...domain.model import Frozen
 from ...domain.scheduling.seats import seat_of
 from ..database.base import Reader
-from ..database.writes import Write
+from ..database.writes import Row, Write
 from ..event_log import bodies
-from ..projections import lanes
+from ..projections import lanes, work_queue
 
 _LEAST_PRIORITY = 2  # A command goes before the timers that it may have beaten.
 
@@ -90,6 +90,11 @@ def oldest(reader: Reader, run_ids: Collection[str]) -> dict[str, tuple[int, Inb
         except (ValueError, TypeError, LookupError) as error:
             raise DamagedStreamError(run_id, None, error) from error
     return found
+
+
+def due_work(run_id: str, number: int) -> Row:
+    """What has a worker look at a command. Posting it makes this."""
+    return work_queue.chore(run_id, f"{lanes.INBOX}{number}", 0, None, _LEAST_PRIORITY)
 
 
 def remove(write: Write, run_id: str, number: int) -> None:

@@ -126,13 +126,23 @@ def is_followed(event: Tombstone | PurgeReversed) -> bool:
     return isinstance(event, PurgeReversed) or event.is_of_0_1
 
 
+def named_trees(tombstone: Tombstone) -> set[str]:
+    """The heads of the trees whose meters outlive its runs."""
+    names = (*tombstone.ceilings, *(meter for meter, _, _ in tombstone.spent))
+    owners = map(meters.kind_and_owner, names)
+    return {owner for kind, owner in owners if kind in TREE_LIMITS} | set(tombstone.heads)
+
+
+def tree_key(head: str) -> str:
+    """It sorts as the head's time does, and tells it from other runs without keeping its id."""
+    return f"{head[_TIME]} {zlib.crc32(head.encode()):08x}"
+
+
 def index_rows(event: Tombstone | PurgeReversed) -> list[Row]:
-    """A tombstone is found by the range of its runs' ids, and by the trees that outlive them."""
+    """A tombstone is found by the range of its runs' ids, and by the trees that it names."""
     if isinstance(event, PurgeReversed):
         return []
-    owners = (meters.kind_and_owner(meter) for meter, _, _ in event.spent)
-    heads = {owner for kind, owner in owners if kind in TREE_LIMITS} | set(event.heads)
-    ranges = {(head[_TIME], head[_TIME]) for head in heads if event.version_of(head) is None}
+    ranges = {(head[_TIME], tree_key(head)) for head in named_trees(event)}
     lowest, highest = event.span()
     ranges.add((lowest[_TIME], highest[_TIME]))
     return [{"id": event.originator_id, "lowest": low, "highest": high} for low, high in ranges]

@@ -5,37 +5,44 @@ than the purge. Later work then stays in the tombstone: it was paid for, and if 
 is paid for again. But a hold has one true figure, so the run gets its later corrections back.
 """
 
-from collections import deque
-from collections.abc import Collection, Sequence
+from bisect import bisect_right
+from collections import Counter, deque
+from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 from uuid import uuid4
 
 from ...domain.budgets import meters
 from ...domain.budgets.budget import TREE_LIMITS
-from ...domain.commands import corrections, settings
+from ...domain.budgets.meters import Amounts
+from ...domain.commands import copying, corrections, settings
 from ...domain.commands.settings import Setting
 from ...domain.events import replay
+from ...domain.events.copies import Imported
 from ...domain.events.settings import PurgedCorrection, Tombstone
 from ...domain.events.tasks import ChargeCorrected
+from ...domain.run import meter_readings
 from ...domain.run.aggregate import Run, RunEvent
 from ...domain.values import ids
+from ..database.writes import Write
 from ..ledger import purged
-from ..projections import meter_table
 from ..statistics.tallies import storable
 from ..store import Store
+from . import budget_periods
 from .after_purges import tombstones_near
 from .replays import Replay
 
+Spending = list[tuple[str, int, int]]
+"""As a tombstone's `spent`."""
+
 
 class Reversal(NamedTuple):
-    counted: Sequence[RunEvent]
-    """The history that is on the meters already."""
-    dropped: Collection[str]
-    """Except on these, of trees that retention has removed whole."""
+    counted: Spending
+    """What of the export is on the meters already."""
     paid_holds: Sequence[int]
     """They are open in the export, and were charged before the purge."""
     stream: Setting
-    """It takes `counted` out of the tombstones' sums."""
+    """It takes what is counted out of the tombstones' sums."""
 
 
 def reconcile(store: Store, run: Run) -> Reversal | None:
@@ -43,47 +50,108 @@ def reconcile(store: Store, run: Run) -> Reversal | None:
     found = [each for each in tombstones_near(store, run.id) if each.version_of(run.id) is not None]
     if not found:
         return None
-    events = run.new_events
-    # Release 0.1 did not say how far a run had got, so all of it is taken to have been counted.
-    version = max(each.version_of(run.id) or len(events) for each in found)
-    exported = _replayed(store, run, events)
-    counted = _agree_on_corrections(run, exported, found, version)
-    before = _replayed(store, run, counted)
+    export = [*run.new_events]
+    exported = _replayed(store, run, export)
+    shared = _agree_on_corrections(run, exported, found, _shared(export, found))
+    before = _replayed(store, run, shared)
 
     tallies = [(*tally, amount) for tally, amount in storable(before.tallies).items()]
     sums = purged.summed(before.book)
     if all(each.is_of_0_1 for each in found):
         sums = {"charges": purged.from_tallies(tallies), "label_sets": {}}
-    spent = [(name, at, -each.spent) for name, at, each in before.meter_shares() if each.spent]
-    dropped = _dropped(store, {name for name, _, _ in spent}, found)
+    counted: Spending = []
+    for meter, at, amount in _spending(before):
+        if meters.kind_and_owner(meter)[0] in TREE_LIMITS:
+            # Retention removes a tree's meters, and then they have only what came back since.
+            naming = [each for each in found if any(row[0] == meter for row in each.spent)]
+            if not naming:
+                continue
+            if len(naming) < len(found):
+                part = _replayed(store, run, _shared(export, naming)).run
+                counted.append((meter, at, _on_tree(meter, part, shared)))
+                continue
+        counted.append((meter, at, amount))
     settings.reverse_purge(
         stream := Setting(ids.stream_id("purge", uuid4().hex), None, store.clock.now()),
         run_id=run.id,
         tallies=[(*row[:-1], -row[-1]) for row in tallies],
-        spent=[row for row in spent if row[0] not in dropped],
+        spent=[(meter, at, -amount) for meter, at, amount in counted],
         charges=purged.negated(sums["charges"]),
         label_sets=sums["label_sets"],
     )
-    paid_holds = [hold for hold in exported.trail.holds if hold <= version]
-    return Reversal(counted, dropped, paid_holds, stream)
+    paid_holds = [hold for hold in exported.trail.holds if hold in before.trail.holds]
+    return Reversal(counted, paid_holds, stream)
 
 
-def _dropped(store: Store, names: set[str], found: list[Tombstone]) -> set[str]:
-    """A tombstone may still name a meter that has gone, if the run was imported in between."""
-    of_trees = [name for name in names if meters.kind_and_owner(name)[0] in TREE_LIMITS]
-    named = {name for each in found for name, _, _ in each.spent}
-    stored = meter_table.read_readings(store.database, of_trees)
-    return {name for name in of_trees if name not in named or not stored[name].amounts.spent}
+def take_off_excess(store: Store, run: Run, counted: Spending, write: Write) -> None:
+    """An import's write adds all that its run has spent to the meters.
+
+    But some is there already, and some belongs to a shared budget's earlier periods.
+    """
+    budgets = run.progress.origin.shared_budgets
+    own = _spending(_replayed(store, run, run.new_events)) if budgets else []
+    minutes = sorted({at for _, at, _ in (*own, *counted) if at})
+    open_from = {meters.meter(meters.SHARED, n): _first_open(store, n, minutes) for n in budgets}
+    excess = Counter[str]()
+    for meter, at, amount in own:
+        excess[meter] += amount if at < open_from.get(meter, 0) else 0
+    for meter, at, amount in counted:
+        excess[meter] += amount if at >= open_from.get(meter, 0) else 0
+    for meter, amount in excess.items():
+        if amount:
+            write.add_spent(meter, -amount)
+
+
+def _first_open(store: Store, budget: str, minutes: list[int]) -> float:
+    now = store.clock.seconds()
+    closed = bisect_right(
+        minutes, 0, key=lambda at: not budget_periods.has_closed(store, budget, at, now)
+    )
+    return minutes[closed] if closed < len(minutes) else inf
+
+
+def _shared(export: list[RunEvent], tombstones: list[Tombstone]) -> list[RunEvent]:
+    """As much of the export as these have counted. Copies of a run part at an `Imported`."""
+    run_id = export[0].originator_id
+    if any(each.is_of_0_1 for each in tombstones):  # It did not say how far a run had got.
+        return export[:]
+    version = max(each.version_of(run_id) or 0 for each in tombstones)
+    imports = [found for each in tombstones for found in each.imports.get(run_id, ())]
+    for event in export:
+        if isinstance(event, Imported) and event.version <= version + 1:
+            # Even another database's is counted, since its open holds were charged here too.
+            same = event.version, ids.to_microseconds(event.timestamp)
+            version = max((last for *its, last in imports if (*its,) == same), default=same[0])
+    parted_at = [each.at for each in imports if each.version == version + 1]
+    if version >= len(export) or not parted_at:
+        return export[:version]
+    return copying.as_imported(export[:version], ids.from_microseconds(min(parted_at)))
+
+
+def _on_tree(meter: str, part: Run, shared: list[RunEvent]) -> int:
+    """What the first part of a history put on a tree's meter, with its holds' later corrections."""
+    later = shared[part.version :] if meters.kind_and_owner(meter)[0] == meters.TREE_COST else []
+    return meter_readings.shares(part).get(meter, Amounts()).spent + sum(
+        event.difference
+        for event in later
+        if isinstance(event, ChargeCorrected)
+        and event.hold <= part.version
+        and not event.is_compensation
+    )
+
+
+def _spending(whole: Replay) -> Spending:
+    return [(meter, at, share.spent) for meter, at, share in whole.meter_shares() if share.spent]
 
 
 def _agree_on_corrections(
-    run: Run, exported: Replay, found: list[Tombstone], version: int
+    run: Run, exported: Replay, found: list[Tombstone], events: list[RunEvent]
 ) -> list[RunEvent]:
-    """Give the run those that it lacks. Returns as much of its history as the tombstones have.
+    """Give the run those that it lacks. Returns the shared `events`, corrected as they were here.
 
     If a hold was corrected both here and in another database, the figure that was set here holds.
     """
-    book, events = exported.book, run.new_events[:version]
+    book, version = exported.book, len(events)
     here = purged.corrections_by_hold(each.corrections.get(run.id, ()) for each in found)
     there = purged.corrections_by_hold(purged.corrections(book).values())
     holds = {

@@ -12,11 +12,14 @@ from ...domain.budgets.meters import Amounts
 from ...domain.errors import DamagedStreamError, WorkflowNotFoundError
 from ...domain.events import replay
 from ...domain.events.base import StepOpener
+from ...domain.events.copies import Imported
 from ...domain.events.lifecycle import Dispatched
+from ...domain.events.settings import PurgedImport
 from ...domain.events.tasks import AttemptStarted, ChargeCorrected
 from ...domain.model import Event
 from ...domain.run import meter_readings
 from ...domain.run.aggregate import RunEvent
+from ...domain.values import ids
 from ..database.writes import Row, Write
 from ..event_log import paging
 from ..event_log.reader import LogReader
@@ -52,6 +55,7 @@ class Replay:
         self.cancellations: list[Row] = []
         self.permits: list[Row] = []
         """The starts that are still inside a rate limit's window."""
+        self.imports: list[PurgedImport] = []
         self._now = now
         self._spent_by_minute = Counter[int]()
         self._unmetered = Counter[tuple[str, int]]()
@@ -103,6 +107,12 @@ class Replay:
         run = self.run
         self.trail.follow(event, self.tallies, self.book)
         receipt_table.note(self.receipts, run, event)
+        if isinstance(event, Imported):
+            self.imports.append(
+                PurgedImport(event.version, ids.to_microseconds(event.timestamp), 0)
+            )
+        if self.imports:
+            self.imports[-1] = self.imports[-1]._replace(last_version=event.version)
         if cost:
             self._spent_by_minute[minute := int(event.timestamp.timestamp()) // 60 * 60] += cost
             for name in event.closed_budgets if isinstance(event, ChargeCorrected) else ():
@@ -127,6 +137,6 @@ class Replay:
             call = progress.step_runs[progress.step_run_count].call(0)
         else:
             return
-        for meter, seconds in call.windows(progress.origin.routing.tenant).items():
-            if (until := event.timestamp.timestamp() + seconds) > self._now:
+        for meter, until in call.permits(progress.origin.routing.tenant, event.timestamp).items():
+            if until > self._now:
                 self.permits.append({"meter": meter, "expires_at": until, "count": 1})

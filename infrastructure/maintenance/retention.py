@@ -15,6 +15,7 @@ from ...domain.values import ids
 from ..database.writes import Row
 from ..event_log import mapper
 from ..event_log.reader import LogReader
+from ..ledger import purged
 from ..logger import logger
 from ..projections import lanes
 from ..statistics import counting
@@ -81,13 +82,20 @@ class Sweeper:
 
     def _merge_tombstones(self, before: float) -> None:
         """Only old ones, since a reader of the log may want the ids in the others."""
-        group, size = list[Tombstone](), 0
+        group, size = list[tuple[Tombstone, set[str]]](), 0
         for tombstone, length in self._old_tombstones(before):
-            group, size = [*group, tombstone], size + length
-            if size >= _BYTES_MERGED_AT_ONCE:
-                tombstones.merge(self._store, group)
+            trees = purged.named_trees(tombstone)
+            if size >= _BYTES_MERGED_AT_ONCE or any(
+                _has_dropped(other, trees - its) or _has_dropped(tombstone, its - trees)
+                for other, its in group
+            ):
+                self._merge([each for each, _ in group])
                 group, size = [], 0
-        if any(isinstance(each, RunsPurged) for each in group):
+            group, size = [*group, (tombstone, trees)], size + length
+        self._merge([each for each, _ in group])
+
+    def _merge(self, group: list[Tombstone]) -> None:
+        if len(group) > 1 or any(isinstance(each, RunsPurged) for each in group):
             tombstones.merge(self._store, group)
 
     def _old_tombstones(self, before: float) -> Iterator[tuple[Tombstone, int]]:
@@ -132,3 +140,8 @@ class Sweeper:
     def _tidy(self, section: str, rows: list[Row]) -> None:
         self._database.maintain("tidy", {section: rows})
         self._rest()
+
+
+def _has_dropped(tombstone: Tombstone, unnamed_trees: set[str]) -> bool:
+    """Merged with one that names such a tree, its runs would seem to be on the tree's meters."""
+    return any(tombstone.version_of(head) is not None for head in unnamed_trees)

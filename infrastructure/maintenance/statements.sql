@@ -217,6 +217,9 @@ SELECT CAST(run_id AS text) FROM reins_sessions WHERE run_id >= :low AND run_id 
 -- name: tagged
 SELECT CAST(run_id AS text) FROM reins_run_tags WHERE tag = :tag AND value = :value
 
+-- name: tombstone_naming_tree
+SELECT 1 FROM reins_tombstones WHERE highest = :key LIMIT 1
+
 -- name: tombstones_to_merge
 -- The merged ones that have room, and then the others, oldest first.
 SELECT CAST(originator_id AS text), length(state) FROM (SELECT DISTINCT id FROM reins_tombstones) t

@@ -12,7 +12,7 @@ from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.budgets.meters import Amounts
 from ...domain.commands import settings
 from ...domain.commands.settings import Setting
-from ...domain.events.settings import PurgedCorrection, RunsPurged, Tombstone
+from ...domain.events.settings import PurgedCorrection, PurgedImport, RunsPurged, Tombstone
 from ...domain.values import ids
 from ..database.sql import plain
 from ..database.writes import Row
@@ -42,6 +42,7 @@ class Removal:
         self._sums = Sums()
         self._damaged: set[str] = set()
         self._book = Book()
+        self._imports: dict[str, list[PurgedImport]] = {}
         self._in_trees: list[tuple[tuple[str, ...], tuple[str, str, int]]] = []
         """For each child that counts towards trees: their heads, and its id, parent and cost."""
 
@@ -56,6 +57,8 @@ class Removal:
         if self._is_routine and not spares_descendants and replay.ceilings():
             self._whole_trees[run.id] = bool(run.progress.budget.started_workflows)
         self._book.add(replay.book)
+        if replay.imports:
+            self._imports[run.id] = replay.imports
         if origin.parent_id and origin.trees:
             self._in_trees.append(
                 (origin.trees, (run.id, origin.parent_id, run.progress.budget.cost_units))
@@ -110,11 +113,16 @@ class Removal:
         return _replace(store, sections, self._tombstone(run_ids), is_routine=self._is_routine)
 
     def _drop_tree_meters(self, run_ids: set[str]) -> None:
-        """Unless a fork is under them, or a run that went earlier has left its share there."""
+        """Unless a fork is under them, or an earlier tombstone names them.
+
+        So a run's share is on a tree's meter exactly if one of the run's tombstones names it.
+        """
         database, sums = self._store.database, self._sums
         by_head = {head: [meters.meter(n, head) for n in TREE_LIMITS] for head in self._whole_trees}
         stored = meter_table.read_readings(database, [*chain(*by_head.values())])
         for head, names in by_head.items():
+            if read(database, "tombstone_naming_tree", key=purged.tree_key(head)):
+                continue
             tag = {"tag": BUDGET_TAG, "value": meters.meter(meters.TREE_COST, head)}
             forks = read(database, "tagged", **tag) if self._whole_trees[head] else []
             if run_ids.issuperset(fork_id for (fork_id,) in forks) and all(
@@ -136,6 +144,7 @@ class Removal:
 
     def _tombstone(self, run_ids: set[str]) -> RunsPurged:
         versions = {row["id"]: row["version"] for row in self._sections["streams"]}
+        versions |= {run_id: each[0].version - 1 for run_id, each in self._imports.items()}
         return settings.leave_tombstone(
             _new_stream(self._store),
             run_ids=sorted(run_ids),
@@ -144,6 +153,7 @@ class Removal:
             branches=[branch for heads, branch in self._in_trees if not run_ids.issuperset(heads)],
             **purged.summed(self._book),
             corrections=purged.corrections(self._book),
+            imports=self._imports,
             tallies=[(*tally, amount) for tally, amount in storable(self._sums.tallies).items()],
             spent=[(*key, amount) for key, amount in self._sums.spent.items() if amount],
             ceilings=self._sums.ceilings,
@@ -155,7 +165,10 @@ def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
     book, tallies, spent = Book(), Tallies(), Counter[tuple[str, int]]()
     runs: dict[int, int] = {}
     corrections = defaultdict[str, list[list[PurgedCorrection]]](list)
+    imports = defaultdict[str, list[PurgedImport]](list)
     for each in tombstones:
+        for run_id, found in each.imports.items():
+            imports[run_id] += found
         for run_id, history in each.corrections.items():
             corrections[run_id].append(history)
         book.add(purged.book_of(each))
@@ -176,6 +189,7 @@ def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
         ceilings={meter: at for each in tombstones for meter, at in each.ceilings.items()},
         heads=sorted({head for each in tombstones for head in each.heads}),
         branches=[branch for each in tombstones for branch in each.branches],
+        imports=imports,
         corrections={
             run_id: [*chain(*purged.corrections_by_hold(histories).values())]
             for run_id, histories in corrections.items()

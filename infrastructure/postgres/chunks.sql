@@ -71,7 +71,7 @@ BEGIN
             id uuid, visit bigint, task bigint, token bigint, step text, number bigint, count bigint,
             start int, body int, checkpoint int
         )
-        WHERE (e.run_id, e.visit, e.task) = (w.id, w.visit, w.task)
+        WHERE e.run_id = ANY (ARRAY[w.id]) AND (e.visit, e.task) = (w.visit, w.task)
             AND e.token = w.token AND e.writes = w.number - 1 AND NOT e.is_closed
         RETURNING w.*
     ), placed AS (
@@ -90,7 +90,7 @@ BEGIN
         SELECT jsonb_build_array(w.id, w.token)
         FROM jsonb_to_recordset(batch) w(id uuid, visit bigint, task bigint, token bigint, number bigint)
         WHERE NOT EXISTS (
-            SELECT FROM reins_emitters e WHERE (e.run_id, e.visit, e.task) = (w.id, w.visit, w.task)
+            SELECT FROM reins_emitters e WHERE e.run_id = ANY (ARRAY[w.id]) AND (e.visit, e.task) = (w.visit, w.task)
                 AND e.token = w.token AND e.writes >= w.number AND NOT e.is_closed
         )
     ));
@@ -117,7 +117,7 @@ BEGIN
         WITH marked AS (
             UPDATE reins_emitters e SET is_closed = true
             FROM jsonb_to_recordset(runs) r(id uuid, attempts text), jsonb_array_elements(r.attempts::jsonb) a
-            WHERE (e.run_id, e.visit, e.task) = (r.id, (a -> 0)::bigint, (a -> 1)::bigint)
+            WHERE e.run_id = ANY (ARRAY[r.id]) AND (e.visit, e.task) = ((a -> 0)::bigint, (a -> 1)::bigint)
                 AND e.token <= (a -> 2)::bigint AND NOT e.is_closed
             RETURNING e.run_id, e.token, e.since
         )

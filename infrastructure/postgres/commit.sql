@@ -1,7 +1,9 @@
 -- Committing a batch. `database/writes.py` describes its sections.
 --
 -- The functions pin their plans to the indexes. Plans are cached for a connection's life, and one
--- made while a table was nearly empty would go on scanning it after it had grown.
+-- made while a table was nearly empty would go on scanning it after it had grown. Given a join on a
+-- plain `=`, such a plan would walk the whole of an index instead, so ours say `= ANY (ARRAY[x])`.
+-- A partial index tempts it even then, so that is reached by a loop or a subquery.
 
 -- A key that a user's open transaction has inserted would keep the whole batch waiting. So all
 -- are taken at once, or else the first that cannot be is objected to.
@@ -50,7 +52,7 @@ BEGIN
     END LOOP;
 
     DELETE FROM reins_stopped_runs s
-    USING jsonb_to_recordset(batch -> 'continued_runs') c(run_id uuid) WHERE s.run_id = c.run_id;
+    USING jsonb_to_recordset(batch -> 'continued_runs') c(run_id uuid) WHERE s.run_id = ANY (ARRAY[c.run_id]);
     INSERT INTO reins_stopped_runs
     SELECT * FROM jsonb_to_recordset(batch -> 'stopped_runs') s(run_id uuid, meter text)
     ON CONFLICT (run_id) DO UPDATE SET meter = excluded.meter;
@@ -67,7 +69,7 @@ BEGIN
     INSERT INTO reins_work (stream_id, since, priority, slot, lane)
     SELECT s.run_id, now, 0, s.slot, ''
     FROM jsonb_to_recordset(batch -> 'stopped_runs') s(run_id uuid, meter text, allowed bigint, slot text)
-    JOIN reins_meters m ON m.name = s.meter
+    JOIN reins_meters m ON m.name = ANY (ARRAY[s.meter])
     WHERE m.topped_up > 0 AND m.ceiling > s.allowed AND coalesce(m.period_ends_at > now, true)
     ON CONFLICT DO NOTHING;
     RETURN FOUND;
@@ -78,7 +80,8 @@ CREATE OR REPLACE FUNCTION reins_keep_places(kept jsonb, ended jsonb) RETURNS vo
 BEGIN
     DELETE FROM reins_waiting_holds w
     USING jsonb_to_recordset(ended) e(run_id uuid, number bigint, meter text)
-    WHERE w.run_id = e.run_id AND w.number = e.number AND w.meter = e.meter;
+    -- Not `=`, or it might go through all the holds on the meter.
+    WHERE w.run_id = ANY (ARRAY[e.run_id]) AND w.number = e.number AND w.meter IS NOT DISTINCT FROM e.meter;
     INSERT INTO reins_waiting_holds
     SELECT * FROM jsonb_populate_recordset(NULL::reins_waiting_holds, kept)
     ON CONFLICT (run_id, number, meter) DO UPDATE
@@ -139,7 +142,7 @@ BEGIN
             CASE WHEN m.period_ends_at <= now THEN 'period' ELSE 'meter' END, d.meter
         )), '[]') INTO objections
         FROM jsonb_to_recordset(batch -> 'draws') d(meter text, must_fit bigint, ceiling bigint)
-        LEFT JOIN reins_meters m ON m.name = d.meter
+        LEFT JOIN reins_meters m ON m.name = ANY (ARRAY[d.meter])
         WHERE m.period_ends_at <= now OR coalesce(d.ceiling, m.ceiling) < d.must_fit
             + coalesce(m.spent + m.reserved + m.held, 0)
             + (SELECT coalesce(sum(count), 0) FROM reins_permits WHERE meter = d.meter AND expires_at > now);
@@ -150,7 +153,7 @@ BEGIN
             SELECT ARRAY['premise', p.meter]
             FROM jsonb_to_recordset(batch -> 'premises') p(
                 meter text, ceiling bigint, period_ends_at float8, "least" bigint, most bigint
-            ) JOIN reins_meters m ON m.name = p.meter
+            ) JOIN reins_meters m ON m.name = ANY (ARRAY[p.meter])
             WHERE m.spent NOT BETWEEN p."least" AND p.most
                 OR (m.ceiling, m.period_ends_at) IS DISTINCT FROM (p.ceiling, p.period_ends_at)
         ));
@@ -188,12 +191,12 @@ BEGIN
 
     IF batch ? 'ended_turns' THEN
         DELETE FROM reins_stream_turns
-        USING jsonb_to_recordset(batch -> 'ended_turns') t(id uuid) WHERE stream_id = t.id;
+        USING jsonb_to_recordset(batch -> 'ended_turns') t(id uuid) WHERE stream_id = ANY (ARRAY[t.id]);
     END IF;
 
     IF batch ? 'absorbed' THEN
         DELETE FROM reins_inbox USING jsonb_to_recordset(batch -> 'absorbed') a(id uuid, number bigint)
-        WHERE stream_id = a.id AND reins_inbox.number = a.number;
+        WHERE stream_id = ANY (ARRAY[a.id]) AND reins_inbox.number = a.number;
     END IF;
 
     IF batch ? 'new_runs' THEN
@@ -218,12 +221,12 @@ BEGIN
         FROM jsonb_to_recordset(batch -> 'changed_runs') r(
             id uuid, updated_at float8, transitions bigint, cost_units bigint,
             status text, step text, error_type text
-        ) WHERE reins_runs.id = r.id;
+        ) WHERE reins_runs.id = ANY (ARRAY[r.id]);
     END IF;
 
     IF batch ? 'done_work' THEN
         DELETE FROM reins_work w USING jsonb_to_recordset(batch -> 'done_work') d(id uuid, slot text)
-        WHERE w.stream_id = d.id AND w.slot = d.slot;
+        WHERE w.stream_id = ANY (ARRAY[d.id]) AND w.slot = d.slot;
     END IF;
 
     IF batch ? 'work' THEN
@@ -259,7 +262,7 @@ BEGIN
     IF batch ? 'ended_runs' THEN
         WITH told AS (
             DELETE FROM reins_watches USING jsonb_to_recordset(batch -> 'ended_runs') e(id uuid, slot text)
-            WHERE run_id = e.id RETURNING watcher_id, priority, seat, e.slot
+            WHERE run_id = ANY (ARRAY[e.id]) RETURNING watcher_id, priority, seat, e.slot
         )
         INSERT INTO reins_work SELECT watcher_id, now, NULL, priority, slot, '', seat FROM told
         ON CONFLICT DO NOTHING;
@@ -270,10 +273,12 @@ BEGIN
         WITH RECURSIVE tree AS (
             SELECT r.id, r.status, c.slot, c.priority, c.seat
             FROM jsonb_to_recordset(batch -> 'cancellations')
-                c(parent_id uuid, low uuid, high uuid, slot text, priority int, seat bigint)
-            JOIN reins_runs r ON r.parent_id = c.parent_id AND r.id BETWEEN c.low AND c.high
+                c(parent_id uuid, low uuid, high uuid, slot text, priority int, seat bigint), LATERAL (
+                    SELECT id, status FROM reins_runs WHERE parent_id = c.parent_id AND id BETWEEN c.low AND c.high OFFSET 0
+                ) r
             UNION ALL
-            SELECT r.id, r.status, tree.slot, tree.priority, tree.seat FROM tree JOIN reins_runs r ON r.parent_id = tree.id
+            SELECT r.id, r.status, tree.slot, tree.priority, tree.seat
+            FROM tree, LATERAL (SELECT id, status FROM reins_runs WHERE parent_id = tree.id OFFSET 0) r
         )
         INSERT INTO reins_work SELECT id, 0, NULL, priority, slot, '', seat FROM tree
         WHERE status NOT IN ('completed', 'failed', 'cancelled')

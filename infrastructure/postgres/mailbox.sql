@@ -9,9 +9,9 @@ BEGIN
     RETURN to_jsonb(ARRAY(
         SELECT ARRAY['session', h.id::text]
         FROM jsonb_to_recordset(batch -> 'holders') h(id uuid, run_id uuid, models text)
-        LEFT JOIN reins_sessions s ON s.id = h.id
+        LEFT JOIN reins_sessions s ON s.id = ANY (ARRAY[h.id])
         WHERE h.run_id IS DISTINCT FROM s.run_id OR h.models IS NOT NULL AND (
-            h.models <> s.models OR s.is_stopped = 1 OR EXISTS (SELECT FROM reins_inbox WHERE stream_id = h.id)
+            h.models <> s.models OR s.is_stopped = 1 OR (SELECT true FROM reins_inbox WHERE stream_id = h.id LIMIT 1)
         )
         UNION ALL
         SELECT ARRAY['session', m.id::text] FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, token text)
@@ -19,7 +19,7 @@ BEGIN
             OR (SELECT true FROM reins_receipts WHERE session_id = m.id AND token = m.token LIMIT 1)
         UNION ALL
         SELECT ARRAY['session', f.id::text] FROM jsonb_to_recordset(batch -> 'first_runs') f(id uuid, run_id uuid)
-        WHERE f.run_id <> (SELECT run_id FROM reins_reserved_runs WHERE session_id = f.id AND until > now)
+        WHERE (SELECT until > now AND run_id <> f.run_id FROM reins_reserved_runs WHERE session_id = f.id)
         UNION ALL
         SELECT ARRAY['session', f.id::text]
         FROM jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid, must_be_empty boolean, taken int)
@@ -46,13 +46,15 @@ BEGIN
     ON CONFLICT (id) DO UPDATE SET (run_id, terms, is_stopped, models, priority, seat)
         = (excluded.run_id, excluded.terms, excluded.is_stopped, excluded.models, excluded.priority, excluded.seat);
     UPDATE reins_mailbox SET unread_by = NULL
-    FROM jsonb_to_recordset(sessions) s(run_id uuid) WHERE unread_by = s.run_id;
+    WHERE unread_by = ANY (ARRAY(SELECT run_id FROM jsonb_to_recordset(sessions) s(run_id uuid)));
 END $$;
 
 
 -- Returns whether it made work due.
 CREATE OR REPLACE FUNCTION reins_apply_sessions(batch jsonb, bodies bytea, now float8) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    freed record;
 BEGIN
     IF batch ? 'mail' THEN
         INSERT INTO reins_mailbox (session_id, token, name, given_to, body)
@@ -61,33 +63,34 @@ BEGIN
     END IF;
 
     IF batch ? 'first_runs' THEN
-        DELETE FROM reins_reserved_runs USING jsonb_to_recordset(batch -> 'first_runs') f(id uuid) WHERE session_id = f.id;
+        DELETE FROM reins_reserved_runs USING jsonb_to_recordset(batch -> 'first_runs') f(id uuid)
+        WHERE session_id = ANY (ARRAY[f.id]);
     END IF;
 
     IF batch ? 'taken_mail' THEN
         DELETE FROM reins_mailbox m USING jsonb_to_recordset(batch -> 'taken_mail') t(id uuid, token text)
-        WHERE m.token = t.token AND m.session_id = t.id;
+        WHERE m.token = ANY (ARRAY[t.token]) AND m.session_id = t.id;
     END IF;
 
     IF batch ? 'receipts' THEN PERFORM reins_put_receipts(batch -> 'receipts'); END IF;
     IF batch ? 'sessions' THEN PERFORM reins_put_sessions(batch -> 'sessions'); END IF;
 
     IF batch ? 'freed_sessions' THEN
-        DELETE FROM reins_sessions s USING jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid) WHERE s.id = f.id;
-        UPDATE reins_mailbox SET unread_by = f.run_id
-        FROM jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid, run_id uuid)
-        WHERE session_id = f.id AND unread_by IS NULL;
+        FOR freed IN SELECT * FROM jsonb_to_recordset(batch -> 'freed_sessions') f(id uuid, run_id uuid) LOOP
+            DELETE FROM reins_sessions WHERE id = freed.id;
+            UPDATE reins_mailbox SET unread_by = freed.run_id WHERE session_id = freed.id AND unread_by IS NULL;
+        END LOOP;
     END IF;
 
     IF NOT batch ?| ARRAY['mail', 'mail_waits'] THEN RETURN false; END IF;
     INSERT INTO reins_work (stream_id, since, priority, slot, lane, seat)
     SELECT s.run_id, now, priority, slot, '', seat
     FROM jsonb_to_recordset(batch -> 'mail') m(id uuid, run_id uuid, slot text)
-    JOIN reins_sessions s ON s.id = m.id WHERE m.run_id IS NOT NULL
+    JOIN reins_sessions s ON s.id = ANY (ARRAY[m.id]) WHERE m.run_id IS NOT NULL
     UNION ALL
     SELECT s.run_id, now, priority, slot, '', seat
     FROM jsonb_to_recordset(batch -> 'mail_waits') w(id uuid, slot text, names text, needed int)
-    JOIN reins_sessions s ON s.id = w.id
+    JOIN reins_sessions s ON s.id = ANY (ARRAY[w.id])
     WHERE needed <= (
         SELECT count((
             SELECT number FROM reins_mailbox WHERE session_id = w.id AND name = wanted AND unread_by IS NULL LIMIT 1
@@ -169,7 +172,7 @@ BEGIN
             SELECT originator_version FROM reins_events
             WHERE originator_id = s.run_id ORDER BY originator_version DESC LIMIT 1
         ), m.number, encode(m.body, 'hex'), m.next IS NULL)
-        FROM jsonb_array_elements(taken) t JOIN reins_sessions s ON s.run_id = (t ->> 0)::uuid, LATERAL (
+        FROM jsonb_array_elements(taken) t JOIN reins_sessions s ON s.run_id = ANY (ARRAY[(t ->> 0)::uuid]), LATERAL (
             SELECT number, body, lead(number) OVER (ORDER BY number) AS next FROM reins_mailbox
             WHERE session_id = s.id AND unread_by IS NULL AND number > 0 ORDER BY number LIMIT 1
         ) m WHERE t ->> 1 = 'mail' AND length(m.body) <= 4096
@@ -198,5 +201,5 @@ BEGIN
         SELECT 'inbox', NULL, NULL, NULL WHERE EXISTS (SELECT FROM reins_inbox WHERE stream_id = addressee)
         UNION ALL
         SELECT 'run', id, NULL, NULL FROM reins_runs WHERE id = addressee
-    ) p LEFT JOIN reins_events closing ON originator_id = p.run_id AND originator_version = p.closed_by;
+    ) p LEFT JOIN reins_events closing ON originator_id = ANY (ARRAY[p.run_id]) AND originator_version = p.closed_by;
 END $$;

@@ -269,9 +269,10 @@ BEGIN
         WITH told AS (
             DELETE FROM reins_watches
             USING jsonb_to_recordset(document -> 'ended_runs') e(id uuid, slot text, now float8)
-            WHERE run_id = e.id RETURNING watcher_id, e.slot, e.now
+            WHERE run_id = e.id RETURNING watcher_id, priority, seat, e.slot, e.now
         )
-        INSERT INTO reins_work SELECT watcher_id, now, NULL, 0, slot, '' FROM told ON CONFLICT DO NOTHING;
+        INSERT INTO reins_work SELECT watcher_id, now, NULL, priority, slot, '', seat FROM told
+        ON CONFLICT DO NOTHING;
     END IF;
     DELETE FROM reins_stream_snapshots WHERE originator_id = ANY (ids);
     DELETE FROM reins_runs WHERE id = ANY (ids);

@@ -93,7 +93,7 @@ BEGIN
             ) w
         ), taken AS (
             UPDATE reins_work w SET due_at = until FROM candidates c
-            WHERE w.stream_id = c.stream_id AND w.slot = c.slot AND c.ahead < c.share
+            WHERE w.stream_id = ANY (ARRAY[c.stream_id]) AND w.slot = c.slot AND c.ahead < c.share
             RETURNING w.*, c.ahead, least(c.most, c.share - c.ahead) AS granted
         )
         SELECT sum(granted), jsonb_agg(
@@ -125,7 +125,7 @@ BEGIN
         chosen := reins_take_in_turn(ARRAY[r.parked], r.number, r.meter, r.lane, r.low, r.high, until);
         UPDATE reins_work w
         SET due_at = NULL, lane = r.lane, seat = coalesce(r.seat, w.seat), since = coalesce(r.since, w.since)
-        FROM jsonb_array_elements(chosen) c WHERE w.stream_id = (c ->> 0)::uuid AND w.slot = c ->> 1;
+        FROM jsonb_array_elements(chosen) c WHERE w.stream_id = ANY (ARRAY[(c ->> 0)::uuid]) AND w.slot = c ->> 1;
     END LOOP;
 
     FOR r IN SELECT * FROM jsonb_to_recordset(wanted -> 'looks') l(meter text, due_at float8, priority int, seat bigint)
@@ -259,7 +259,9 @@ BEGIN
     INTO lanes, has_timers, has_chores, has_wakes;
 
     IF has_timers THEN
-        UPDATE reins_work SET due_at = NULL WHERE ctid = ANY (ARRAY(
+        -- A lane that is too long for the index would fail every claim. As a chore, it can fail only its run.
+        UPDATE reins_work SET due_at = NULL, lane = CASE WHEN pg_column_size(lane) > 2660 THEN '' ELSE lane END
+        WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM reins_work WHERE due_at <= now ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
         ));
         GET DIAGNOSTICS promoted = ROW_COUNT;
@@ -364,7 +366,7 @@ SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_pl
 BEGIN
     RETURN QUERY
     SELECT a.key, found.* FROM jsonb_each_text(after) a
-    LEFT JOIN reins_stream_snapshots s ON s.originator_id = a.key::uuid AND a.value = '0',
+    LEFT JOIN reins_stream_snapshots s ON s.originator_id = ANY (ARRAY[a.key::uuid]) AND a.value = '0',
     LATERAL (
         SELECT s.originator_version, s.topic, s.state WHERE s.originator_id IS NOT NULL
         UNION ALL

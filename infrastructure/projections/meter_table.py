@@ -165,8 +165,7 @@ def _group_limits(
     tenant = run.progress.origin.routing.tenant
     for call in started:
         ceilings |= {gate.meter: gate.ceiling for gate in call.gates(tenant)}
-        for meter, seconds in call.windows(tenant).items():
+        for meter, expires_at in call.permits(tenant, run.now).items():
             permits[meter] = permits.get(meter, 0) + 1
-            expires_at = run.now.timestamp() + seconds
             write.rows["permits"].append({"meter": meter, "expires_at": expires_at, "count": 1})
     return ceilings, permits

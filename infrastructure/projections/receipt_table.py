@@ -39,6 +39,8 @@ def rows_of(run: Run, events: Iterable[RunEvent]) -> dict[str, Row]:
 
 def note(rows: dict[str, Row], run: Run, event: RunEvent) -> None:
     """Add what the event tells to the rows, which are by token. What is known never changes."""
+    if not (run.progress.session or run.definition.code):  # It may be a fork of a session's run.
+        return
     for token, known in _news(event):
         session_id = run.progress.session.id if run.progress.session else None
         blank = {"run_id": run.id, "token": token, "session_id": session_id} | _NOTHING_KNOWN

@@ -32,8 +32,7 @@ def project(write: Write, run: Run, *, has_just_stopped: bool = False) -> None:
 def tell_of_top_up(write: Write, name: str, cost_units: int) -> None:
     """The empty draw makes the meter if it follows a template, and begins its period if need be."""
     meter = meters.meter(meters.SHARED, name)
-    nothing = dict.fromkeys(("spent", "reserved", "held", "permits"), 0)
-    write.rows["draws"].append(nothing | {"meter": meter, "ceiling": None, "is_strict": False})
+    write.add_spent(meter, 0)
     row = {"meter": meter, "cost_units": cost_units, "slot": lanes.TOP_UP + name}
     write.rows["top_ups"].append(row | {"seat": seats.CROWD})
     write.notices.add(wakeups.room_in(meter))

@@ -234,8 +234,14 @@ ON CONFLICT (meter) DO UPDATE SET due_at = min(coalesce(due_at, excluded.due_at)
 -- name: apply.permits.expire
 DELETE FROM reins_permits WHERE meter = :meter AND expires_at <= :now
 
+-- name: apply.permits.open
+INSERT INTO reins_permits SELECT :meter, :expires_at, 0
+WHERE NOT EXISTS (SELECT 1 FROM reins_permits WHERE meter = :meter AND expires_at = :expires_at)
+
 -- name: apply.permits.add
-INSERT INTO reins_permits VALUES (:meter, :expires_at, :count)
+-- Release 0.1 may have left several rows with one end.
+UPDATE reins_permits SET count = count + :count
+WHERE rowid = (SELECT rowid FROM reins_permits WHERE meter = :meter AND expires_at = :expires_at)
 
 -- name: apply.paused_queues
 INSERT OR IGNORE INTO reins_queue_pauses VALUES (:queue)

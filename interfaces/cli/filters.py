@@ -31,7 +31,7 @@ def read_time(given: str, zone: tzinfo = UTC) -> datetime:
         raise typer.BadParameter(
             f"{given!r} is neither an age such as 2h nor a time such as 2026-03-01T14:30."
         ) from None
-    return time if time.tzinfo else time.replace(tzinfo=zone)
+    return time if time.tzinfo else time.replace(tzinfo=UTC if given.endswith(" UTC") else zone)
 
 
 def _option(flag: str, metavar: str, text: str, **more: Any) -> Any:

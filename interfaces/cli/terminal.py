@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 # Control characters, line separators, and the marks that reverse the order of what follows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_PASSWORD = re.compile(r"(://[^\s:/]*:)\S+(?=@)|([?&]password=)[^\s&'\"]+")
+_PASSWORD = re.compile(r"(://[^\s:/]*:)(?:\S+|[^/@]+)(?=@)|(password=)(?:'[^']*'|[^\s&'\"]+)")
 _ROWS_AT_ONCE = 500
 _WIDEST_COLUMN = 48
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Request
 
@@ -59,13 +60,17 @@ def state_of(request: Request) -> SiteState:
 
 
 def prefix_of(request: Request) -> str:
-    """Where the site is mounted."""
-    return str(request.scope.get("root_path", "")).rstrip("/")
+    """Where the site is mounted, as a link or a header must spell it."""
+    return quote(_root_of(request), safe="/:@!$&'()*+,=")
 
 
 def path_of(request: Request) -> str:
     """The path within the site."""
-    return str(request.scope["path"]).removeprefix(prefix_of(request))
+    return str(request.scope["path"]).removeprefix(_root_of(request))
+
+
+def _root_of(request: Request) -> str:
+    return str(request.scope.get("root_path", "")).rstrip("/")
 
 
 # These are coroutines because FastAPI would give a plain function a thread.

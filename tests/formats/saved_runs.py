@@ -136,7 +136,10 @@ def _sessions(maker):
 
 
 def _holds(maker):
-    """No worker comes after this one, which leaves a hold open and another waiting for it."""
+    """No worker comes after this one, which leaves a hold open and another waiting for it.
+
+    The open one's handler is never let go, since it would settle even after its worker has stopped.
+    """
     app, made = maker.app, maker.made
 
     def ask(key):
@@ -154,4 +157,3 @@ def _holds(maker):
         maker.wait_for(first, "Completed")
         eventually(lambda: second in made.holding, _PATIENCE)
         maker.wait_for(ask("in line"), "HoldQueued")
-    made.let_go[second].set()

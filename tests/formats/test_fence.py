@@ -1,9 +1,8 @@
 """A process of the first release that is connected during the upgrade is stopped, and told why."""
 
 import sqlite3
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -13,7 +12,7 @@ from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
 from reins.interfaces.cli.databases import connect
 from support import sql
-from support.sql import execute
+from support.sql import USE_OF_ALL_TABLES, execute, role_with
 from support.waiting import eventually
 
 from . import first_statements, kept
@@ -87,14 +86,8 @@ def test_a_call_that_has_been_waiting_for_the_migration_is_refused(postgres_url)
 
 
 def test_a_role_that_does_not_own_the_tables_is_told_the_same(postgres_url):
-    statements, role = restored(postgres_url), f"reins_{uuid.uuid4().hex}"
-    with connected(postgres_url) as old, ExitStack() as stack:
-        old.execute(f"CREATE ROLE {role}")
-        stack.callback(old.execute, f"RESET ROLE; DROP OWNED BY {role}; DROP ROLE {role}")
-        old.execute(f"GRANT USAGE ON SCHEMA public TO {role}")
-        old.execute(
-            f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}"
-        )
+    statements = restored(postgres_url)
+    with role_with(postgres_url, USE_OF_ALL_TABLES) as role, connected(postgres_url) as old:
         old.execute(f"SET ROLE {role}")
         upgrade(postgres_url)
 

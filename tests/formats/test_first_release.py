@@ -6,6 +6,7 @@ from reins import Reins, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.maintenance.rekeying import Rekeying
+from support.sql import USE_OF_ALL_TABLES, execute, role_with, with_settings
 
 from . import kept
 from .first_app import KEY, VALUES, define
@@ -142,6 +143,28 @@ def test_the_runs_in_a_saved_database_are_finished(app):
     charged = [app.workflow_status(run.id) for run in app.list_workflows()]
     spent = sum(run.budget["cost_units"] for run in charged if run.shared_budget == "tenant")
     assert app.shared_budget("tenant").cost_units == spent
+
+
+def test_other_roles_keep_their_rights_and_gain_none(postgres_url):
+    kept.FIRST.restore(postgres_url)
+    with (
+        role_with(postgres_url, USE_OF_ALL_TABLES) as worker,
+        role_with(postgres_url, "SELECT ON reins_run_counts") as panel,
+    ):
+        with Reins(postgres_url) as owner:
+            owner.find_run("any")
+
+        rights = "SELECT tablename FROM pg_tables WHERE tablename LIKE 'reins%' AND {}"
+        assert not execute(
+            postgres_url, rights.format(f"has_table_privilege('{panel}', tablename, 'SELECT')")
+        )
+        assert not execute(
+            postgres_url, rights.format(f"NOT has_table_privilege('{worker}', tablename, 'DELETE')")
+        )
+        with Reins(with_settings(postgres_url, role=worker)) as app:
+            made = define(app, is_repaired=True)
+            finish(app)
+            check_endings(app, made)
 
 
 def test_saved_exports_are_imported_and_finished(app):

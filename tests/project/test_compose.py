@@ -65,6 +65,7 @@ class Container:
                 process.kill()
 
 
+@pytest.mark.slow
 def test_the_workers_complete_the_example_and_stop_cleanly(tmp_path, postgres_url):
     container = Container(tmp_path, postgres_url)
     with ExitStack() as stack:

@@ -2,7 +2,6 @@
 
 import sqlite3
 import sys
-import uuid
 from contextlib import closing
 
 import psycopg
@@ -15,7 +14,7 @@ from reins.infrastructure.database import platforms
 from reins.infrastructure.maintenance import verifying
 from reins.infrastructure.postgres.routine_calls import RoutineCall
 from support.databases import scratch_database
-from support.sql import execute
+from support.sql import USE_OF_ALL_TABLES, execute, role_with, with_settings
 
 
 def work(url):
@@ -33,11 +32,6 @@ def work(url):
         return {run.id for run in app.list_workflows()}
 
 
-def with_settings(url, **settings):
-    options = "%20".join(f"-c{name}%3D{value}" for name, value in settings.items())
-    return f"{url}{'&' if '?' in url else '?'}options={options}"
-
-
 def reads_but_cannot_write(url, cause):
     with Reins(url) as app:
         assert app.workflow_status(app.find_run("whole")).status == "completed"
@@ -50,12 +44,10 @@ def reads_but_cannot_write(url, cause):
 @pytest.fixture
 def role(postgres_url):
     """One that may use the tables, whenever they are made, and may make none."""
-    name = f"reins_{uuid.uuid4().hex}"
-    execute(postgres_url, f"CREATE ROLE {name}; GRANT USAGE ON SCHEMA public TO {name}")
-    rights = f"GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {name}"
-    execute(postgres_url, f"ALTER DEFAULT PRIVILEGES IN SCHEMA public {rights}")
-    yield name
-    execute(postgres_url, f"DROP OWNED BY {name}; DROP ROLE {name}")
+    with role_with(postgres_url, USE_OF_ALL_TABLES) as name:
+        rights = f"GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {name}"
+        execute(postgres_url, f"ALTER DEFAULT PRIVILEGES IN SCHEMA public {rights}")
+        yield name
 
 
 @pytest.fixture

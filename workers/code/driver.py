@@ -56,7 +56,8 @@ class Driver:
     def is_far_behind(self, run: Run) -> bool:
         """Whether the next drive has a long history to go through, or a large state to decode."""
         heard = self.execution.version if self.execution else 0
-        is_long = run.version - heard > _MOST_EVENTS_OF_A_SHORT_REPLAY
+        unheard = run.version - max(heard, run.progress.started_over_at)
+        is_long = unheard > _MOST_EVENTS_OF_A_SHORT_REPLAY
         is_large = not heard and run.progress.state.contents_size >= LARGE_BYTES
         return (is_long or is_large) and _needs_its_function(run)
 
@@ -132,12 +133,18 @@ def _has_missed_only_attempts(execution: Execution, run: Run, fresh: list[RunEve
 
 def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> None:
     ending, requests, replies = execution.ending, execution.requests, execution.replies
-    for reply in replies.unrecorded:
-        code.reply(run, *reply)
+    next_state = None if execution.fault else execution.next_state
+    # What it asked for just before starting over is dropped, and the next round gets those numbers.
+    visits = requests.count if next_state is None else run.progress.step_run_count
+    for token, value, last_visit in replies.unrecorded:
+        code.reply(run, token, value, min(last_visit, visits))
     draft.replies += replies.unrecorded
     replies.unrecorded.clear()
-    if execution.next_state is not None and not execution.fault:
-        code.start_over(run, execution.next_state, replies.unanswered(), execution.now)
+    draft.published |= execution.unpublished
+    if next_state is not None:
+        is_state_replaced = run.progress.phase is Status.RUNNING
+        if is_state_replaced or _publish(execution, run, None):
+            code.start_over(run, next_state, replies.unanswered(), execution.now)
         return
     error = execution.fault or (_error_of(ending) if ending else None)
     if error is None and not (ending or requests.open):  # A user's error may itself be false.
@@ -150,7 +157,6 @@ def _record(execution: Execution, draft: Draft, run: Run, runtime: Runtime) -> N
             f"The workflow has {len(requests.open):,} steps open at once, and the limit is "
             f"{MAX_OPEN_STEPS:,}. Ask for them in batches, or use run.for_each."
         )
-    draft.published |= execution.unpublished
     draft.is_repeatable &= not execution.new_patches
     if not _publish(execution, run, ending if error is None else None):
         return

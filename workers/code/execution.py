@@ -6,11 +6,10 @@ So what it asks for depends on nothing but that order, and a replay asks for the
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
-from datetime import datetime
 from typing import Any
 
 from ...application.registry.registry import Registry
-from ...domain.arguments import Duration
+from ...domain.arguments import EARLIEST, Duration
 from ...domain.errors import NotDurableError, SignalTimeoutError, StepFailedError
 from ...domain.events.base import Dated
 from ...domain.events.code import (
@@ -59,12 +58,12 @@ class Execution:
         self.is_wary = False
         """Whether it replaces one that had gone on in a round that was refused."""
         self._call = main
-        self._begin(run, run.progress.asyncio_version or wait_for.NATIVE)
+        self._begin(run.progress.asyncio_version or wait_for.NATIVE)
 
-    def _begin(self, run: Run, asyncio_version: AsyncioVersion) -> None:
+    def _begin(self, asyncio_version: AsyncioVersion) -> None:
         self.version = max(self.started_over_at - 1, 0)
         """Of the last event that it has been through, or need not hear of."""
-        self.now: datetime = run.created_on
+        self.now = EARLIEST
         self.requests = Requests()
         self.results = RecentResults()
         self.loop = Loop(self.seed, self.requests, asyncio_version)  # type: ignore[abstract]
@@ -91,7 +90,7 @@ class Execution:
             if not (is_a_guess and self.loop.has_used_wait_for):
                 raise
             self.close()
-            self._begin(run, "3.12" if self.loop.asyncio_version == "3.11" else "3.11")
+            self._begin("3.12" if self.loop.asyncio_version == "3.11" else "3.11")
             if self.draft:
                 self.draft.heard.clear()
             try:
@@ -156,7 +155,7 @@ class Execution:
         return None
 
     def invocation(self, number: int) -> CodeInvocation:
-        invocation = self.requests.open[number].request.invocation
+        invocation = self.requests.invocation(number)
         assert invocation is not None
         return invocation
 
@@ -223,7 +222,7 @@ class Execution:
         return bool(self.ending or self.fault) or self.next_state is not None
 
     def _match(self, event: StepRequested | StepAbandoned) -> None:
-        if type(event) is StepAbandoned and self.ending:
+        if type(event) is StepAbandoned and (self.ending or self.next_state is not None):
             return  # The run gave up on whatever the function left open, in an order of its own.
         asked = self.requests.asked
         is_over = type(event) is StepRequested and self._is_over()
@@ -275,6 +274,8 @@ class Execution:
 
     def _cancel(self) -> None:
         """The run has closed every step that was open, so none of them will be heard from."""
+        if self.next_state is not None:  # It has not started over yet, so it must still clean up.
+            self.next_state, self.requests.is_closed = None, False
         closed = self.requests.close_open()
         self._is_cancelled, self._bystanders = True, list(self.loop.tasks)
         if self._main:

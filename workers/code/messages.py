@@ -46,7 +46,7 @@ class Message(Generic[Payload]):
 
     def reply(self, value: object = None) -> None:
         """Answer the sender, once the function next waits. Only the first reply counts."""
-        self._reply(codec.encode(value, "The reply"))
+        self._reply(codec.encode_data(value, "The reply"))
 
     def __repr__(self) -> str:
         return f"Message({self.payload!r})"

@@ -11,6 +11,7 @@ from ...application.registry.blueprint import Blueprint
 from ...domain.arguments import Duration
 from ...domain.definitions.steps import AnyStep
 from ...domain.definitions.steps.base import list_length
+from ...domain.definitions.steps.signals import WaitForSignal
 from ...domain.events.code import StepAbandoned, StepRequested
 from ...domain.values.state import State
 from .calls import CodeInvocation
@@ -41,6 +42,7 @@ class Request:
 class Abandonment:
     visit: int
     step: str
+    invocation: CodeInvocation | None = None
 
     def fits(self, event: StepRequested | StepAbandoned) -> bool:
         return isinstance(event, StepAbandoned) and event.visit == self.visit
@@ -103,19 +105,28 @@ class Requests:
 
     def abandon(self, number: int) -> None:
         if outcome := self.open.pop(number, None):
-            self.asked.append(Abandonment(number, outcome.request.step.name))
+            request = outcome.request
+            self.asked.append(Abandonment(number, request.step.name, request.invocation))
+
+    def invocation(self, number: int) -> CodeInvocation | None:
+        """Of a step that the run has open, though the function may have given it up since."""
+        if outcome := self.open.get(number):
+            return outcome.request.invocation
+        given_up = (each for each in self.asked if isinstance(each, Abandonment))
+        return {each.visit: each.invocation for each in given_up}[number]
 
 
 def described(step: AnyStep, given: dict[str, bytes]) -> str:
-    call = {"then": "step", "delay": "sleep"}.get(step.kind, step.kind)
-    *_, handler = _identity(step)
+    kind, _, handler = _identity(step)
+    call = {"then": "step", "delay": "sleep"}.get(kind, kind)
     subject = repr(step.name) if handler == step.name else f"{handler!r} as {step.name!r}"
     return f"{call}({subject})" + (f" of {_size(given)}" if ITEMS in given else "")
 
 
 def _identity(step: AnyStep) -> tuple[str, str, str]:
     calls = step.calls()
-    return step.kind, step.name, calls[0].handler if calls else step.name
+    kind = "receive" if type(step) is WaitForSignal and step.expects_reply else step.kind
+    return kind, step.name, calls[0].handler if calls else step.name
 
 
 def _size(given: dict[str, bytes]) -> int:

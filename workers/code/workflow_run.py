@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from random import Random
 from typing import Any, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
@@ -99,7 +99,8 @@ class WorkflowRun(StepCalls):
         visit = execution.requests.count
         payload = _payload(await outcome, step.signal, model)
         receipt = ReceiptId(execution.addressee, execution.replies.owed[visit])
-        return Message(payload, str(receipt), partial(execution.reply, visit))
+        # A step's arguments are copied. With a bound method, so would the whole execution be.
+        return Message(payload, str(receipt), lambda value: execution.reply(visit, value))
 
     async def wait_for_decision(
         self, name: str = "decision", timeout: Duration | None = None, *, about: object = None

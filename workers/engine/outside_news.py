@@ -85,7 +85,7 @@ class OutsideNews:
             self._hear_all(earliest)
         else:
             for child in ended:
-                children.hear(self.run, child.id, child)
+                self._hear_of(child)
 
     def heard_until(self) -> datetime:
         """Find out what came before the next thing that the run would take."""
@@ -120,10 +120,17 @@ class OutsideNews:
         self._heard_until = lag if lag and self.patience.lasts(lag) else run.now
         for child in _ended(found):
             if min(children.ended_at(child), run.now) <= self._heard_until:
-                children.hear(run, child.id, child)
+                self._hear_of(child)
             elif any(wait.awaits(child.id) for wait in timeline.child_waits(run)):
                 self.is_awaited = True
         return self._heard_until
+
+    def _hear_of(self, child: Run) -> None:
+        """If its budget is raised before this is committed, the run must not fail without it."""
+        failure = child.progress.failure
+        if failure and (failure.limit or failure.kind == "child_failed"):
+            self.write.expect(child.id, child.version)
+        children.hear(self.run, child.id, child)
 
     def _lag_among(
         self, found: dict[str, Run | DatabaseError], *, is_late: bool

@@ -15,7 +15,7 @@ from itertools import islice
 from ...application.commands import topping_up
 from ...application.runtime import Runtime
 from ...application.sessions import starting
-from ...domain.errors import DatabaseError, DatabaseUnavailableError
+from ...domain.errors import DatabaseUnavailableError, ReinsError
 from ...domain.run.meter_readings import MeterReadings
 from ...domain.scheduling.due_work import Capabilities
 from ...infrastructure.chunks.writer import ChunkWriter
@@ -246,7 +246,7 @@ class Engine:
                     schedule_ticks.tick(stream_id, self._runtime)
                 except DatabaseUnavailableError:
                     raise
-                except DatabaseError as error:
+                except ReinsError as error:  # Its time zone may be unknown on this machine.
                     logs.set_aside(stream_id, error)
         self.claims.is_hinted |= topping_up.do_due_work(self._store, [each[:2] for each in taken])
         if with_commands:

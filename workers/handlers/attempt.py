@@ -162,7 +162,7 @@ class Attempt(AttemptState):
         result = self.handler.function(*args, **kwargs)
         if inspect.isawaitable(result):
             result, error = asyncio.run_coroutine_threadsafe(awaited(result), loop).result()
-            if error:
+            if error is not None:
                 raise error
         return result
 
@@ -225,6 +225,9 @@ class Attempt(AttemptState):
             return None
 
     def _end(self, report: Report) -> None:
+        # Its task and its errors refer back to it, so it may linger. Its input must not.
+        del self._invocation
+        self.refusals.clear()
         if self._span:
             self._span.end(*(("cancelled", None) if self.is_cancelled else _outcome_of(report)))
         self.close_with(report)

@@ -51,7 +51,7 @@ def _call_beside_a_loop(layer: Middleware, ctx: Context, inner: Callable[[], obj
             try:
                 async with _Layer(layer, ctx):
                     entered.set_result(None)
-                    if error := await called:
+                    if (error := await called) is not None:
                         raise error
             except BaseException as error:  # noqa: BLE001 (it is raised again outside the loop)
                 return error
@@ -69,7 +69,7 @@ def _call_beside_a_loop(layer: Middleware, ctx: Context, inner: Callable[[], obj
                 called.set_result(None)
         raised = loop.run_until_complete(task)
         loop.run_until_complete(loop.shutdown_asyncgens())
-    if raised:
+    if raised is not None:
         raise raised
     return result
 
@@ -114,14 +114,14 @@ class _Resuming:
 
     def __init__(self, error: BaseException | None, end: type[Exception]) -> None:
         self._error = error
-        self._trace = error.__traceback__ if error else None
+        self._trace = None if error is None else error.__traceback__
         self._end = end
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, raised: BaseException | None, trace: object) -> bool:
-        if self._error:
+        if self._error is not None:
             self._error.__traceback__ = self._trace
         if isinstance(self._error, StopIteration | StopAsyncIteration) and kind is RuntimeError:
             raised = raised and raised.__cause__  # No generator lets these out as they are.

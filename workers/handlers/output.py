@@ -19,14 +19,14 @@ class Output(ABC):
     _emitted_bytes = 0
 
     def emit(self, value: object) -> None:
-        encoded = codec.encode_data(value, "The emitted value")
+        encoded = codec.cbor_item(value, "The emitted value")
         size = self._emitted_bytes + len(encoded)
         sizes.check_size(size, "With this value, what the attempt has emitted", _MAX_EMITTED_BYTES)
         self._emitted_bytes = size
         self._keep_chunk(encoded)
 
     def checkpoint(self, value: object) -> None:
-        self._keep_checkpoint(codec.encode_data(value, "The checkpoint"))
+        self._keep_checkpoint(codec.cbor_item(value, "The checkpoint"))
 
     async def flush(self) -> None:  # noqa: B027 (most outputs keep nothing back)
         pass
@@ -75,7 +75,7 @@ class LocalOutput(Output):
         on_emit: Callable[[Any], object] | None = None,
         on_checkpoint: Callable[[Any], object] | None = None,
     ) -> None:
-        self._last_checkpoint = codec.decode(codec.encode_data(last_checkpoint, "last_checkpoint"))
+        self._last_checkpoint = codec.decode(codec.cbor_item(last_checkpoint, "last_checkpoint"))
         self._on_emit = on_emit
         self._on_checkpoint = on_checkpoint
 

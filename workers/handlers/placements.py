@@ -144,7 +144,8 @@ class Placement(Request):
                 self.answer.set_result(hold)
             case Refused() as refused:
                 self.attempt.refusals.append(refused)
-                self.answer.set_exception(refused.error)
+                # The engine's frames would keep the run in a cycle.
+                self.answer.set_exception(refused.error.with_traceback(None))
             case Deferral() as deferral:
                 self.attempt.making_way = deferral
                 self.answer.set_exception(

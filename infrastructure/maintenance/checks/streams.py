@@ -26,6 +26,7 @@ from ...database.writes import Row, Stored, Write
 from ...event_log import snapshots
 from ...event_log.paging import Entry
 from ...event_log.reader import LogReader
+from ...inbox import inbox_commands
 from ...ledger import purged
 from ...ledger.postings import Book
 from ...projections import lanes, settings, stopped_runs
@@ -83,7 +84,7 @@ class Streams:
 
     def _commands(self) -> Iterator[tuple[str, str, Row]]:
         for stream_id, number in self._moment.rows("inbox"):
-            yield stream_id, "inbox", {"slot": f"{lanes.INBOX}{number}"}
+            yield stream_id, "inbox", inbox_commands.due_work(stream_id, number)
 
     def _entries(self, progress: Progress) -> Iterator[tuple[str, str, Entry]]:
         ((total,),) = read(self._moment, "event_count")
@@ -95,19 +96,27 @@ class Streams:
 
     def _stream(self, stream_id: str, stored: Sections, entries: Iterator[Entry]) -> list[Finding]:
         for_commands = {command["slot"] for command in stored["inbox"]}
+        slots = {row["slot"] for row in stored["work"]}
         stored["work"] = [row for row in stored["work"] if row["slot"] not in for_commands]
+        lost = [command for command in stored["inbox"] if command["slot"] not in slots]
         first, due, version = next(entries, None), Sections(list), 0
         if first is None:
             # A dispatch takes its key at once.
             due["keys"] = stored["keys"] if for_commands else []
         elif isinstance(event := first.event(self._moment), RunEvent):
-            return self._run(event, first.position, entries, stored)
+            return self._run(event, first.position, entries, stored, lost)
         else:
             version = self._other(event, first.position, entries, due)
+        due["work"] += lost
         return [rows.compare(stream_id, version, stored, due, self._moment.now)]
 
     def _run(
-        self, first: RunEvent, position: int, entries: Iterator[Entry], stored: Sections
+        self,
+        first: RunEvent,
+        position: int,
+        entries: Iterator[Entry],
+        stored: Sections,
+        for_commands: list[Row],
     ) -> list[Finding]:
         tallied, now = self._moment.positions.tallied, self._moment.now
         recount_end = self._moment.recount_end
@@ -146,7 +155,7 @@ class Streams:
         if has_budget_tags:
             due["tags"] = due.get("tags", []) + replay.budget_tags
         for_mail = mailboxes.missing_work(self._moment, run, stored["work"])
-        due["work"] = due.get("work", []) + for_mail
+        due["work"] = due.get("work", []) + for_mail + for_commands
         _set_aside(stored, due, run, is_behind=self._moment.is_behind)
         finding = rows.compare(run.id, run.version, stored, due, now)
         if finding.sections.keys() & {"charges", "stray_charges"}:
@@ -182,8 +191,9 @@ class Streams:
         since = None if is_warned else run.modified_on.timestamp()
         totals.add("runs", [(run.id, run.progress.origin.parent_id, run.has_ended, since)])
         if not run.has_ended:
-            step_runs = Footprint.of(run).child_waits.values()
-            awaited = {run_id for step_run in step_runs for run_id in step_run.awaited_ids()}
+            waits = Footprint.of(run).child_waits.values()
+            undecided = [wait for wait in waits if not wait.step.is_decided(wait)]
+            awaited = {run_id for wait in undecided for run_id in wait.awaited_ids()}
             awaited -= {lanes.subject(slot) for slot in notes if slot.startswith(lanes.CHILD_ENDED)}
             watched = {row["run_id"] for row in stored["watches"]}
             totals.add("waits", [(run_id, run.id, run_id in watched) for run_id in awaited])

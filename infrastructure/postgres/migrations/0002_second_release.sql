@@ -248,3 +248,20 @@ CREATE TABLE reins_rotations (
     seat bigint NOT NULL,
     PRIMARY KEY (owner, lane, priority)
 ) WITH (fillfactor = 50);
+
+-- A role that does not own the tables goes on working: it gets the rights that it has on the events.
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN SELECT privilege_type, coalesce(CAST(CAST(nullif(grantee, 0) AS regrole) AS text), 'PUBLIC') AS role
+    FROM pg_class, aclexplode(relacl) WHERE oid = CAST('reins_events' AS regclass) LOOP
+        EXECUTE format(
+            'GRANT %s ON reins_charges, reins_usage, reins_terms, reins_accounts, reins_tombstones,
+            reins_stopped_runs, reins_sessions, reins_reserved_runs, reins_mailbox, reins_receipts,
+            reins_chunks, reins_emitters, reins_chunk_locks, reins_waiting_holds, reins_waitlists,
+            reins_rotations TO %s',
+            granted.privilege_type, granted.role
+        );
+    END LOOP;
+END $$;

@@ -89,7 +89,7 @@ def raise_budget(
     raised = ", ".join(f"{name} to {unit.of(name).shown(value)}" for name, value in limits.items())
     terminal.say(f"Raised {raised}. Run {run_id} is now ", coloured(status.status), ".")
     if status.failure:
-        terminal.say(str(status.failure))
+        terminal.say(str(unit.told(status.failure)))
 
 
 def set_budget(name: Name, allowance: Allowance, as_json: AsJson = False, db: Db = None) -> None:

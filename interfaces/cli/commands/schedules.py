@@ -1,6 +1,6 @@
 """The `reins schedule` commands."""
 
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -19,9 +19,7 @@ def set_schedule(
     cron: Annotated[str, typer.Argument(metavar="CRON", help='Such as "30 9 * * MON".')],
     *,
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="That of the ticks.")] = "UTC",
-    overlap: Annotated[
-        str, typer.Option(metavar="allow|skip", help="While the last run is unfinished.")
-    ] = "allow",
+    overlap: Annotated[Overlap, typer.Option(help="While the last run is unfinished.")] = "allow",
     state: Json = None,
     options: RunOptions,
     db: Db = None,
@@ -29,9 +27,7 @@ def set_schedule(
     """Start one run at each tick of a cron expression."""
     initial, given = read_json(state, "--state"), options.read()
     with connect(db) as app:
-        app.schedule(
-            name, workflow, cron, timezone, initial, overlap=cast("Overlap", overlap), **given
-        )
+        app.schedule(name, workflow, cron, timezone, initial, overlap=overlap, **given)
     terminal.say(f"The schedule {name!r} starts {workflow!r} at each tick of {cron!r}.")
 
 

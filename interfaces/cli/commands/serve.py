@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ....application.reins import runtime_of
-from ....domain.errors import ReinsError
+from ....domain.errors import ReinsError, needs_extra
 from ....workers.chores.tallying import tallying
 from .. import terminal
 from ..databases import Db, connect
@@ -46,10 +46,7 @@ def serve(
     try:
         from ...web.server import Server
     except ModuleNotFoundError as error:
-        raise ReinsError(
-            f"reins serve needs the extra 'web' ({error.name} is missing). "
-            'Install Reins with it: pip install ".[web]" in its folder, or "reins[web] @ URL".'
-        ) from None
+        raise ReinsError(needs_extra("reins serve", "web", error.name)) from None
     with load_app(target, db) if target else connect(db, may_create=True) as app:
         server = Server(app, host, port, token, read_token, allow_host or ())
         terminal.say(f"Serving {runtime_of(app).database.location} at {server.url}")

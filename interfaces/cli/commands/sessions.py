@@ -1,11 +1,13 @@
 """The `reins session` commands, and printing a signal's reply."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from ....application.reins import Reins
 from ....domain import arguments
+from ....domain.errors import RunNotFoundError
 from ....domain.values.plain_json import plain_json
 from ....domain.values.receipts import Receipt
 from .. import terminal
@@ -71,9 +73,10 @@ def print_reply(
     app: Reins, receipt: Receipt | str, timeout: float | None, *, as_json: bool
 ) -> None:
     if isinstance(receipt, Receipt) and timeout is None:
-        pending = app.workflow_status(receipt.run_id).pending
-        if pending and pending.no_worker:  # This wait might otherwise go on for ever, in silence.
-            terminal.note(pending.message)
+        with suppress(RunNotFoundError):  # A purged run may have left the signal to the next.
+            pending = app.workflow_status(receipt.run_id).pending
+            if pending and pending.no_worker:  # Or this wait might go on for ever, in silence.
+                terminal.note(pending.message)
     answer = plain_json(app.wait_for_reply(receipt, timeout))
     if isinstance(answer, str) and not as_json:
         for line in answer.split("\n"):

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -16,7 +16,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from ....application.reins import runtime_of
 from ....infrastructure.logger import logger
 from ....workers import stop_signals
-from ....workers.supervisor import supervise
+from ....workers.supervisor import SupervisedWorker, supervise
 from ....workers.worker import Worker
 from .. import terminal
 from ..databases import Db
@@ -69,11 +69,12 @@ def worker(
     }
     options |= {"grace_seconds": grace_seconds, "max_memory": max_memory}
     if processes is None:
-        _work(target, db, log_level, options)
+        _work(target, db, log_level, partial(Worker, **options))
         return
-    with _prepared(target, db, log_level, options):
+    make = partial(SupervisedWorker, **options)
+    with _prepared(target, db, log_level, make):
         pass  # A mistake is reported once, here, and not by every process for ever.
-    supervise(partial(_work, target, db, log_level, options), processes)
+    supervise(partial(_work, target, db, log_level, make), processes)
 
 
 def relax_garbage_collector() -> None:
@@ -86,8 +87,8 @@ def relax_garbage_collector() -> None:
         gc.set_threshold(_COLLECTOR_THRESHOLD)
 
 
-def _work(target: str, db: str | None, log_level: str, options: dict[str, Any]) -> None:
-    with _prepared(target, db, log_level, options) as (chosen, location):
+def _work(target: str, db: str | None, log_level: str, make: Callable[..., Worker]) -> None:
+    with _prepared(target, db, log_level, make) as (chosen, location):
         logger.info("Working for %s on %s, as process %d", target, location, os.getpid())
         relax_garbage_collector()
         chosen.run()
@@ -96,7 +97,7 @@ def _work(target: str, db: str | None, log_level: str, options: dict[str, Any]) 
 
 @contextmanager
 def _prepared(
-    target: str, db: str | None, log_level: str, options: dict[str, Any]
+    target: str, db: str | None, log_level: str, make: Callable[..., Worker]
 ) -> Iterator[tuple[Worker, str]]:
     # Until the worker takes the signal over, there is nothing to drain.
     exiting = stop_signals.handling([signal.SIGTERM], lambda *_: sys.exit(0))
@@ -104,7 +105,7 @@ def _prepared(
         handler = logging.StreamHandler()
         handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)-7s %(message)s"))
         logging.basicConfig(level=log_level.upper(), handlers=[handler])
-        chosen = Worker(app, **options)
+        chosen = make(app)
         (database := runtime_of(app).database).check()
         yield chosen, database.location
 

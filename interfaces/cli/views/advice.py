@@ -6,9 +6,7 @@ from ....application.reins import Reins, runtime_of
 from ....domain.commands import controls
 from ....domain.errors import RunStateError
 from ....domain.status import Status, WorkflowStatus
-
-WAY_OUT = " Continue it with: "
-"""In a budget failure's message, what comes before the command."""
+from ...text import cause_and_way_out
 
 
 def next_commands(app: Reins, status: WorkflowStatus) -> list[str]:
@@ -21,8 +19,8 @@ def next_commands(app: Reins, status: WorkflowStatus) -> list[str]:
         return [f"reins workflow {verb} {which}" for verb in ("approve", "reject")]
     if pending:
         return [f"reins workflow signal {status.id} {shlex.quote(s)}" for s in pending.signals]
-    if failure and failure.limit and WAY_OUT in failure.message:
-        return [failure.message.rpartition(WAY_OUT)[2]]
+    if failure and failure.limit and (command := cause_and_way_out(failure.message)[1]):
+        return [command]
     try:
         controls.check_retry(runtime_of(app).load(status.id))
     except RunStateError:

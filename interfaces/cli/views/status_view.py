@@ -10,10 +10,9 @@ from ....domain.budgets.units import CostUnit
 from ....domain.failure import Failure
 from ....domain.status import OpenDecision, Status, WorkflowStatus
 from ....domain.values.plain_json import plain_json
-from ...text import counted, moment
+from ...text import cause_and_way_out, counted, moment
 from .. import terminal
 from ..terminal import Row, Styled
-from .advice import WAY_OUT
 
 _COLOURS = {
     Status.RUNNING: "cyan",
@@ -53,7 +52,7 @@ def show_status(status: WorkflowStatus, unit: CostUnit, commands: Sequence[str] 
 
 
 def show_failure(failure: Failure) -> None:
-    reason = str(failure).partition(WAY_OUT)[0] if failure.limit else str(failure)
+    reason = cause_and_way_out(str(failure))[0] if failure.limit else str(failure)
     terminal.table(([Styled(line, "red")] for line in reason.split("\n")), indent="  ")
     lines = (failure.traceback or "").splitlines()
     terminal.table(([Styled(line, "dim")] for line in lines), indent="    ")

@@ -32,6 +32,7 @@ _BOOKKEEPING = {
     *("visit", "taken_back", "nonce", "token", "hold", "used_signals", "started"),
     *("workflow", "definition_hash", "ancestor_trees", "tree_cover", "default_limits"),
     *("lineage", "changed_input", "trace_context", "as_of", "asyncio_version"),
+    *("session_token", "given_to", "after_visit", "last_visit"),
 }
 _LABELS = {
     **dict.fromkeys(("name", "limits", "routing", "run_ids", "child_id"), ""),
@@ -40,7 +41,7 @@ _LABELS = {
     "idempotency_key": "key",
     "reason": "reason:",
 }
-_USERS_VALUES = {"state", "put", "extend", "payload", "output", "result", "input"}
+_USERS_VALUES = {"state", "put", "extend", "payload", "output", "result", "input", "value"}
 _PREVIEW_LENGTH = 60
 
 

@@ -1,9 +1,10 @@
 """What requests carry."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
 from ....domain.arguments import MAX_COUNT, MAX_NAME_LENGTH, MAX_REASON_LENGTH
 from ....domain.events.settings import Overlap, Period
@@ -16,6 +17,16 @@ def _whole(given: object) -> object:
     if isinstance(given, float) and given.is_integer() and abs(given) < MAX_COUNT:
         return int(given)
     return given
+
+
+def _as_one_fault(given: object, check: Callable[[object], object]) -> object:
+    """Pydantic would report each member of the union, under a name of its own making."""
+    try:
+        return check(given)
+    except ValidationError:
+        raise ValueError(
+            f"Input should be a name of 1 to {MAX_NAME_LENGTH} characters or a list of such names"
+        ) from None
 
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -42,7 +53,7 @@ class Target(Body):
     tags: dict[str, str] | None = None
     queue: Name | None = None
     priority: Annotated[int, BeforeValidator(_whole)] | None = None
-    charge_to: Name | list[Name] | None = None
+    charge_to: Annotated[Name | list[Name] | None, WrapValidator(_as_one_fault)] = None
     """A shared budget, or a list of up to 8."""
     tenant: Name | None = None
     """Whose run it is. Tenants are served in turn."""

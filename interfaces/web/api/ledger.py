@@ -89,7 +89,7 @@ def get_usage(app: App, sums: Annotated[Sums, Query()]) -> Items[Usage]:
     return Items(items=ledger.usage(runtime_of(app), sums.by, sums.timezone, sums.filters()))
 
 
-@router.get("/workflows/{name:path}/forecast")
+@router.get("/workflows/{name:reins_name}/forecast")
 def forecast(app: App, name: str, trial: Annotated[Trial, Query()]) -> Forecast:
     """What these limits would have done to the workflow's ended runs."""
     return app.forecast(name, trial.since, **trial.model_dump(include={*LIMITS}, exclude_none=True))

@@ -6,8 +6,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from ... import json_text
+
+
+class _NameConvertor(PathConvertor):
+    """A name or a key may have slashes in it, and line breaks, at which `path` would stop."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("reins_name", _NameConvertor())
 
 
 class _Request(Request):

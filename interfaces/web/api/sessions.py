@@ -1,4 +1,4 @@
-"""Signalling sessions, and waiting for replies. A key may have slashes in it."""
+"""Signalling sessions, and waiting for replies."""
 
 from typing import Annotated, Any
 
@@ -44,7 +44,7 @@ def acknowledge(receipt: Receipt, request: Request, response: Response) -> None:
     response.headers["location"] = f"{prefix_of(request)}/api/runs/{receipt.run_id}"
 
 
-@router.post("/sessions/{session:path}/signal", status_code=204, responses=WITH_RECEIPT)
+@router.post("/sessions/{session:reins_name}/signal", status_code=204, responses=WITH_RECEIPT)
 def signal_session(
     app: App,
     session: str,
@@ -58,7 +58,7 @@ def signal_session(
     acknowledge(app.signal(target, body.name, body.payload, for_session(key)), request, response)
 
 
-@router.delete("/sessions/{session:path}", status_code=204)
+@router.delete("/sessions/{session:reins_name}", status_code=204)
 def end_session(app: App, session: str) -> None:
     """Cancel the session's run if that is unfinished, and free the key."""
     app.end_session(session)

@@ -1,4 +1,4 @@
-"""What holds across runs. A name may have slashes in it, hence the `path` converters."""
+"""What holds across runs."""
 
 from fastapi import HTTPException
 
@@ -23,7 +23,7 @@ def list_shared_budgets(app: App) -> Items[SharedBudget]:
     return Items(items=app.list_shared_budgets())
 
 
-@router.get("/shared-budgets/{name:path}")
+@router.get("/shared-budgets/{name:reins_name}")
 def get_shared_budget(app: App, name: str) -> SharedBudget:
     """What a shared budget allows, and what has been spent of it."""
     try:
@@ -32,14 +32,14 @@ def get_shared_budget(app: App, name: str) -> SharedBudget:
         raise HTTPException(404, str(error)) from None
 
 
-@router.put("/shared-budgets/{name:path}")
+@router.put("/shared-budgets/{name:reins_name}")
 def set_shared_budget(app: App, name: str, body: Allowance) -> SharedBudget:
     """Make or change a shared budget. What was spent stays counted."""
     app.set_shared_budget(name, body.max_cost_units, body.per, body.timezone, body.warn_at)
     return app.shared_budget(name)
 
 
-@router.post("/shared-budgets/{name:path}/top-up")
+@router.post("/shared-budgets/{name:reins_name}/top-up")
 def top_up(app: App, name: str, body: TopUp, key: Key = None) -> SharedBudget:
     """Raise a shared budget for this period, or for good if it has none. Its runs go on."""
     get_shared_budget(app, name)
@@ -47,7 +47,7 @@ def top_up(app: App, name: str, body: TopUp, key: Key = None) -> SharedBudget:
     return app.shared_budget(name)
 
 
-@router.put("/budget-templates/{pattern:path}", status_code=204)
+@router.put("/budget-templates/{pattern:reins_name}", status_code=204)
 def set_budget_template(app: App, pattern: str, body: Allowance) -> None:
     """Make each name that fits a pattern such as `user:*` a shared budget of its own."""
     app.set_budget_template(pattern, body.max_cost_units, body.per, body.timezone, body.warn_at)
@@ -77,31 +77,31 @@ def set_retention(app: App, body: Retention) -> None:
     app.set_retention(body.seconds)
 
 
-@router.put("/workflows/{name:path}/current", status_code=204)
+@router.put("/workflows/{name:reins_name}/current", status_code=204)
 def set_current(app: App, name: str, body: Current) -> None:
     """Choose the definition that dispatches by name get."""
     app.set_current(name, body.definition_hash, body.reason)
 
 
-@router.post("/queues/{name:path}/pause", status_code=204)
+@router.post("/queues/{name:reins_name}/pause", status_code=204)
 def pause_queue(app: App, name: str, body: Reason = _NO_REASON) -> None:
     """Start no handler on this queue. Those that are running finish."""
     app.pause_queue(name, body.reason)
 
 
-@router.post("/queues/{name:path}/resume", status_code=204)
+@router.post("/queues/{name:reins_name}/resume", status_code=204)
 def resume_queue(app: App, name: str, body: Reason = _NO_REASON) -> None:
     """Let a paused queue go on."""
     app.resume_queue(name, body.reason)
 
 
-@router.put("/groups/{name:path}/capacity", status_code=204)
+@router.put("/groups/{name:reins_name}/capacity", status_code=204)
 def set_group_capacity(app: App, name: str, body: Capacity) -> None:
     """Limit the summed cost of a concurrency group's running attempts."""
     app.set_group_capacity(name, body.cost_units)
 
 
-@router.put("/schedules/{name:path}", status_code=204)
+@router.put("/schedules/{name:reins_name}", status_code=204)
 def schedule(app: App, name: str, body: Schedule) -> None:
     """Start one run at each tick of a cron expression."""
     app.schedule(
@@ -115,7 +115,7 @@ def schedule(app: App, name: str, body: Schedule) -> None:
     )
 
 
-@router.delete("/schedules/{name:path}", status_code=204)
+@router.delete("/schedules/{name:reins_name}", status_code=204)
 def unschedule(app: App, name: str) -> None:
     """Start no more runs on this schedule."""
     app.unschedule(name)

@@ -11,6 +11,7 @@ from pydantic import Field
 from ....application.queries import shared_budgets
 from ....application.queries.shared_budgets import SharedBudget
 from ....application.runtime import Runtime
+from ....domain import arguments
 from ....domain.budgets import periods
 from ....infrastructure.statistics import figures
 from ....infrastructure.statistics.figures import HeldUp
@@ -82,7 +83,8 @@ def budgets(
     known = counts.take(counting)
     names = [*dict.fromkeys([*(known.by_budget if known else ()), *fullest])]
     if form.name:
-        names = [budget.name for budget in shared_budgets.named(runtime, [form.name])]
+        name = arguments.name(form.name, "The shared budget's name")
+        names = [budget.name for budget in shared_budgets.named(runtime, [name])]
     wanted = form.q.casefold()
     paged = Paged([name for name in names if wanted in name.casefold()], form.page, _PAGE_SIZE)
     return render(

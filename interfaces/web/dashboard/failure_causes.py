@@ -7,6 +7,7 @@ from ....application.queries import run_search
 from ....application.runtime import Runtime
 from ....domain.errors import DamagedStreamError, RunNotFoundError, WorkflowNotFoundError
 from ....infrastructure.projections.run_list import Cause
+from ...text import cause_and_way_out
 
 SHOWN = 6
 
@@ -26,7 +27,7 @@ def of(runtime: Runtime, filters: run_search.Filters) -> Causes:
     for group in groups[:SHOWN]:
         with suppress(DamagedStreamError, RunNotFoundError, WorkflowNotFoundError):
             if failure := runtime.load(group.newest_id).progress.failure:
-                messages[group.newest_id] = failure.message.partition(" Continue it with: ")[0]
+                messages[group.newest_id] = cause_and_way_out(failure.message)[0]
     return Causes(groups, messages)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....domain.budgets.units import UNITS_PER_DOLLAR, CostUnit
 from ....domain.values.plain_json import plain_json
-from ...text import counted, moment
+from ...text import cause_and_way_out, counted, moment
 
 _EXCERPT_LENGTH = 2000
 _LENGTH_OF_A_LINE = 8
@@ -117,6 +117,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
         *(number, cost, brief_cost, amount, counted, duration),
-        *(ago, moment, period, listed, words, as_json, excerpt),
+        *(ago, moment, period, listed, words, as_json, excerpt, cause_and_way_out),
     )
 }

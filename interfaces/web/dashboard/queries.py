@@ -7,10 +7,12 @@ from typing import Annotated, Any, Generic, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 Item = TypeVar("Item")
 PageNumber = Annotated[int, Query(ge=1)]
+
+_EARLIEST, _LATEST = datetime(1, 1, 3), datetime(9999, 12, 29)  # noqa: DTZ001 (in any zone)
 
 
 class Form(BaseModel):
@@ -32,6 +34,14 @@ class Form(BaseModel):
             return value.strip() if isinstance(value, str) and not given.get("exact") else value
 
         return {name: tidied for name, value in given.items() if (tidied := tidy(value)) != ""}
+
+    @field_validator("since", "until", check_fields=False)
+    @classmethod
+    def _showable(cls, at: datetime | None) -> datetime | None:
+        """The calendar's very ends cannot be shown in another zone, and no run is there."""
+        if at is None:
+            return None
+        return min(max(at.replace(tzinfo=None), _EARLIEST), _LATEST).replace(tzinfo=at.tzinfo)
 
 
 def link(prefix: str, path: str, /, **parameters: Any) -> str:

@@ -59,7 +59,8 @@ def _fields(operation: Schema, schemas: Schema) -> Iterator[Field]:
 def _kind(schema: Schema, schemas: Schema) -> str:
     schema = _resolved(schema, schemas)
     if "anyOf" in schema:
-        return _kind(schema["anyOf"][0], schemas)  # The other is null.
+        kinds = (_kind(each, schemas) for each in schema["anyOf"])
+        return " | ".join(kind for kind in kinds if kind != "null")
     return " | ".join(schema.get("enum") or [schema.get("format") or schema.get("type", "any")])
 
 

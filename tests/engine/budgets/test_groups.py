@@ -7,6 +7,7 @@ import pytest
 
 from reins import ArgumentError, DefinitionError, RetryLater, Worker
 from reins.testing import Sandbox
+from support.sql import execute
 from support.waiting import eventually
 
 from .ledgers import PATIENCE, finish, outcomes, work_on
@@ -24,6 +25,19 @@ def test_a_rate_limit_admits_so_many_starts_in_any_window(app, url):
             assert len(calls) == started
         assert "rate limit of the group 'ask'" in app.workflow_status(run_id).pending.message
         assert sandbox.result(run_id)["out"] == [None] * 4
+
+
+def test_the_starts_under_a_high_rate_limit_share_a_few_rows(app, url, sandbox):
+    ask = app.step(name="ask", rate_limit=(1001, 1000 * 86400))(lambda: None)
+    flow, began = app.workflow("w").then(ask).then(ask), sandbox.now().timestamp()
+    for _ in range(3):
+        flow.dispatch()
+        sandbox.advance(1)
+
+    rows = execute(url, "SELECT count, expires_at FROM reins_permits")
+    assert sum(count for count, _ in rows) == 6
+    assert len(rows) <= 2  # Midnight may have come between them.
+    assert all(1000 <= (end - began) / 86400 < 1001.1 for _, end in rows)
 
 
 def test_retries_count_against_a_rate_limit(app, url):

@@ -7,7 +7,7 @@ import pytest
 
 from reins import ArgumentError, Worker
 from reins.application.reins import runtime_of
-from reins.domain.commands import settings
+from reins.domain.commands import children, controls, progression, settings
 from reins.domain.values import ids
 from reins.infrastructure.database.writes import Write
 from reins.infrastructure.maintenance import verifying
@@ -80,6 +80,46 @@ def test_parents_go_on_with_their_children(app, flow, monkeypatch, does_caller_d
     assert work_on(app, status.id).status == "completed"
     assert [event.type for event in app.history(status.id)].count("Retried") == 1
     assert verifying.verify(runtime_of(app).store) == []
+
+
+def before_first(monkeypatch, owner, name, action):
+    """Do something ahead of the next call of this function."""
+    original = getattr(owner, name)
+
+    def interrupted(*args):
+        monkeypatch.setattr(owner, name, original)
+        action(*args)
+        return original(*args)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+@pytest.mark.parametrize("is_of_tree", [False, True])
+@pytest.mark.parametrize("does_parent_fail_first", [False, True])
+def test_a_parent_that_is_just_hearing_of_the_stop_goes_on(
+    app, flow, monkeypatch, is_of_tree, does_parent_fail_first
+):
+    def give_room(parent, child_id, child):
+        def fail(run):
+            children.hear(run, child_id, child)
+            progression.advance(run, run.now)
+            assert run.has_ended
+
+        def fail_parent(*_):
+            runtime_of(app).change(parent.id, fail)
+
+        if does_parent_fail_first:
+            before_first(monkeypatch, controls, "retry", fail_parent)
+        if is_of_tree:
+            app.raise_budget(parent.id, max_tree_cost_units=3)
+        else:
+            app.top_up("acme", 1)
+
+    app.set_shared_budget("acme", 2)
+    top = app.workflow("top").run_workflow(flow, "out")
+    before_first(monkeypatch, children, "hear", give_room)
+    finish(app, top.max_tree_cost_units(2) if is_of_tree else top.charge_to("acme"))
+    assert outcomes(app) == {"completed": 2}
 
 
 def test_the_child_of_a_cancelled_run_stays_stopped(app, flow):

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from reins import DefinitionError, Worker
+from reins.application.history.run_history import History
 from reins.application.reins import runtime_of
+from reins.workers.offline import debug_call
 from reins.workers.offline.deploy_check import check
 
 
@@ -177,3 +179,22 @@ def test_a_check_names_what_is_missing_and_neither_runs_nor_writes(deploy, calls
     } == expected
     assert [each.problem for each in check(runtime_of(old))] == [None] * 6
     assert ([old.history(run_id) for run_id in expected], calls) == before
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_step_that_was_given_up_before_it_began_can_be_debugged(app, sandbox, types):
+    @app.step
+    def echo(word):
+        return word
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        task = asyncio.create_task(run.step(echo, "hello"))
+        await asyncio.sleep(0)
+        task.cancel()
+        await run.wait_for_signal("go")
+
+    run_id, runtime = flow.dispatch(), runtime_of(app)
+    sandbox.run_until_idle()
+    history = History.of(runtime, run_id).up_to(types(run_id).index("StepAbandoned") + 1)
+    assert debug_call.prepare(runtime, history).invocation.as_given() == {"argument 1": "hello"}

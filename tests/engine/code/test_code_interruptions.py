@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import closing
 from unittest import mock
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -18,6 +19,8 @@ from reins.workers.code import driver
 from reins.workers.code.workflow_run import new_execution
 from reins.workers.offline.deploy_check import check
 from support.generated import examples
+
+pytestmark = pytest.mark.slow
 
 MINUTE, YEAR = 60, 365 * 86_400
 MOST_PAUSES = 20

@@ -24,6 +24,13 @@ def url(sqlite_url):
     return sqlite_url
 
 
+class Empty(Exception):
+    """It is false, as an error that is also a collection can be."""
+
+    def __len__(self):
+        return 0
+
+
 def as_middleware(kind, generator):
     if kind == "sync":
         return generator
@@ -88,7 +95,7 @@ def test_the_first_is_outermost_and_all_share_the_calls_thread_and_variables(
 
 @pytest.mark.parametrize("handler", HANDLER_KINDS)
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("error", [KeyError("k"), SystemExit(3)], ids=repr)
+@pytest.mark.parametrize("error", [Empty(), SystemExit(3)], ids=repr)
 def test_it_sees_each_attempts_exception_and_cannot_swallow_it(
     app, run, calls, kind, handler, error
 ):

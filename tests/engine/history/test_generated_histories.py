@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,8 @@ from reins.testing import Sandbox
 from support.generated import examples
 
 from .specimens import assert_tables_match_the_log
+
+pytestmark = pytest.mark.slow
 
 
 def played(app, sandbox, scenario):

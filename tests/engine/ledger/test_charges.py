@@ -163,6 +163,19 @@ def test_a_run_that_its_own_limit_stopped_can_be_retried_after_a_refund(app, san
     assert spent(app, run_id) == 15
 
 
+def test_a_refund_from_before_the_stop_makes_no_room_for_a_retry(app, sandbox, ask):
+    flow = app.workflow("w").max_cost_units(15).then(ask).wait_for_signal("go")
+    run_id = flow.then(ask, name="again").dispatch({"calls": [(10, None, "a")]})
+    sandbox.run_until_idle()
+    app.correct_charge(hold_of(app, run_id).id, 5)
+    app.signal(run_id, "go")
+    sandbox.run_until_idle()
+    for figure, needed in ((5, 17), (6, 18)):
+        app.correct_charge(hold_of(app, run_id).id, figure)
+        with pytest.raises(RunStateError, match=f"again.* --max-cost-units {needed}$"):
+            app.retry(run_id)
+
+
 def test_a_session_that_starts_over_keeps_its_charges(app, sandbox, ask):
     @app.workflow("loop").as_code
     async def loop(run, state):

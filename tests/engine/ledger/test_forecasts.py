@@ -65,3 +65,17 @@ def test_a_forecast_goes_by_ended_runs_since_a_time(app, sandbox, spend):
     assert app.forecast("chat", since, max_cost_units=10) == Forecast(1, 0, 0)
     assert app.forecast("chat", max_state_bytes=5) == Forecast(2, 2, 9)
     assert app.forecast("nothing", max_cost_units=1) == Forecast(0, 0, 0)
+
+
+def test_a_workflow_that_starts_itself_saves_each_cost_once(app, sandbox, ask):
+    @app.workflow("chain").as_code
+    async def chain(run, state):
+        await run.step(ask, {"calls": [(4, 4, "a")]})
+        if state["item"]:
+            await run.start_workflows([state["item"] - 1], "chain")
+
+    chain.dispatch({"item": 4})
+    sandbox.run_until_idle()
+    assert app.forecast("chain", max_tree_cost_units=10) == Forecast(5, 1, 15)
+    assert app.forecast("chain", max_tree_cost_units=25, max_cost_units=4) == Forecast(5, 1, 25)
+    assert app.forecast("chain", max_cost_units=4) == Forecast(5, 5, 25)

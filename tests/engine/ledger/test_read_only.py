@@ -1,6 +1,5 @@
 """A process that may not write gets the same answers, however far the ledger trails the log."""
 
-import uuid
 from datetime import timedelta
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from reins import Reins, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.statistics import counting
-from support.sql import execute
+from support.sql import role_with, with_settings
 
 from .books import hold_of, lines, total
 
@@ -69,15 +68,12 @@ def test_a_charge_that_is_stored_during_the_listing_comes_once(
 
 
 def test_an_accountant_needs_only_the_right_to_select(postgres_url, stop_counting):
-    role = f"reins_{uuid.uuid4().hex}"
     stop_counting()
     with Reins(postgres_url) as app:
         app.workflow("w").then(app.step(lambda: None, name="s", cost_units=3)).dispatch()
         Worker(app).run_until_idle()
-    execute(postgres_url, f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA public TO {role}")
-    execute(postgres_url, f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
-    try:
-        with Reins(f"{postgres_url}?options=-crole%3D{role}") as accountant:
-            assert total(accountant) == 3
-    finally:
-        execute(postgres_url, f"DROP OWNED BY {role}; DROP ROLE {role}")
+    with (
+        role_with(postgres_url, "SELECT ON ALL TABLES IN SCHEMA public") as role,
+        Reins(with_settings(postgres_url, role=role)) as accountant,
+    ):
+        assert total(accountant) == 3

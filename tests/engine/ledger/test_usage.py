@@ -13,7 +13,9 @@ from storage.projections.menagerie import raw
 from reins import Reins, Usage, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.maintenance import after_purges, rebuilding, tombstones
+from reins.infrastructure.maintenance.verifying import verify
 from reins.infrastructure.statistics import counting
+from reins.testing import Sandbox
 from support.sql import execute
 
 from .books import hold_of, lines, sums, total
@@ -163,6 +165,20 @@ def test_a_hold_that_was_corrected_in_two_databases_has_one_figure(app, spend, t
         assert total(app, run_id=run_id) == app.shared_budget("org").cost_units == 18
 
 
+def test_a_purged_run_that_comes_back_wholly_refunded_leaves_its_budget(
+    app, sandbox, ask, tmp_path
+):
+    app.set_shared_budget("org", 100)
+    flow = app.workflow("w").charge_to("org").then(ask, cost_units=0)
+    sandbox.result(run_id := flow.dispatch({"calls": [(9, 5, "a")]}))
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+        other.import_run(app.export(run_id))
+        other.correct_charge(hold_of(other, run_id).id, 0)
+        app.purge(run_id)
+        app.import_run(other.export(run_id))
+    assert total(app) == app.shared_budget("org").cost_units == 0
+
+
 def test_a_hold_that_is_open_in_the_export_of_a_purged_run_is_not_charged_again(app, sandbox):
     app.set_shared_budget("org", 100)
     documents = []
@@ -180,6 +196,54 @@ def test_a_hold_that_is_open_in_the_export_of_a_purged_run_is_not_charged_again(
     app.resume(run_id)
     sandbox.result(run_id)
     assert total(app) == app.shared_budget("org").cost_units == 8
+
+
+@pytest.mark.parametrize("exported_at", [0, 1])
+def test_a_purged_copy_makes_way_for_an_export_that_took_another_course(
+    app, sandbox, exported_at, tmp_path
+):
+    with Reins(f"sqlite:///{tmp_path}/other.db") as other:
+
+        @other.step(cost_units=3)
+        def ask(ctx):
+            with ctx.spend(30) as hold:
+                documents.append(other.export(ctx.run_id))
+                hold.settle(4)
+
+        for each in (app, other):
+            each.set_shared_budget("org", 1000)
+        run_id = other.workflow("w").charge_to("org").then(ask).then(ask, name="again").dispatch()
+        documents = [other.export(run_id)]
+        Worker(other).run_until_idle()
+        whole = other.export(run_id)
+    app.import_run(documents[exported_at])
+    app.cancel(run_id)
+    app.purge(run_id)
+    store = runtime_of(app).store
+    assert tombstones.merge(store, after_purges.tombstones_near(store, run_id))
+    app.import_run(whole)
+    assert total(app) == total(app, run_id=run_id) == app.shared_budget("org").cost_units == 14
+
+
+@pytest.mark.filterwarnings("ignore:The shared budget")
+@pytest.mark.parametrize(
+    ("before", "after", "counted"), [("day", None, 0), ("hour", "month", 0), ("month", "hour", 5)]
+)
+def test_an_import_counts_from_when_a_budget_last_started_afresh(
+    app, sandbox, before, after, counted
+):
+    app.set_shared_budget("org", 100, per=before)
+    with Reins() as other, Sandbox(other) as elsewhere:
+        elsewhere.jump(sandbox.now() - elsewhere.now())
+        other.set_shared_budget("org", 100)
+        flow = other.workflow("w").then(other.step(lambda: None, name="pay", cost_units=5))
+        elsewhere.result(run_id := flow.dispatch(charge_to="org"))
+        document = other.export(run_id)
+    sandbox.jump(timedelta(days=1))
+    app.set_shared_budget("org", 100, per=after)
+    app.import_run(document)
+    assert app.shared_budget("org").cost_units == counted
+    assert verify(runtime_of(app).store) == []
 
 
 def test_a_run_from_another_database_brings_its_charges(app, spend, tmp_path):

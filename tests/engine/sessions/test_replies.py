@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from reins import PayloadError, Reins, ResultTimeoutError, RunNotFoundError, Worker
+from reins import NotDurableError, PayloadError, Reins, ResultTimeoutError, RunNotFoundError, Worker
 
 
 def test_each_signal_to_a_run_gets_its_own_reply_from_any_process(app, url, sandbox, chat, reply):
@@ -141,3 +141,38 @@ def test_a_message_knows_its_receipt(app, sandbox, shout, reply, is_session):
         receipt = app.signal(target, "say", idempotency_key=key)
         sandbox.run_until_idle()
         assert reply(receipt) == [receipt.id, receipt.id.upper()]
+
+
+def test_a_handler_can_be_given_a_message_but_cannot_answer_it(app, sandbox, reply):
+    @app.step
+    def read(message):
+        with pytest.raises(NotDurableError, match="not in a handler"):
+            message.reply("from the handler")
+        return message.payload.pop()
+
+    @app.workflow("w").as_code
+    async def w(run, state):
+        message = await run.receive("say")
+        message.reply([await run.step(read, message), message.payload])
+
+    receipt = app.signal(w.dispatch(), "say", ["a"])
+    sandbox.run_until_idle()
+    assert reply(receipt) == ["a", ["a"]]
+
+
+def test_a_wait_that_became_a_receive_blocks_its_run_and_does_not_fail_it(app, url, settle):
+    @app.workflow("w").as_code
+    async def old(run, state):
+        await run.wait_for_signal("say")
+
+    settle(run_id := old.dispatch())
+    with Reins(url) as newer:
+
+        @newer.workflow("w").as_code
+        async def new(run, state):
+            await run.receive("say")
+
+        newer.signal(run_id, "say")
+        Worker(newer).run_until_idle()
+    assert "and the code asked for receive(" in app.workflow_status(run_id).pending.message
+    assert settle(run_id).status == "completed"

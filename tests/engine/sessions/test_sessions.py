@@ -234,7 +234,7 @@ def test_a_new_signal_is_no_way_round_a_budget_that_stopped_a_child(
 
 
 def test_an_ended_session_s_run_cleans_up_and_takes_none_of_the_next_one_s_mail(
-    app, sandbox, shout, say, reply, calls
+    app, sandbox, shout, say, reply, no_reply, calls
 ):
     @app.workflow("tidy").as_code
     async def tidy(run, state):
@@ -247,7 +247,9 @@ def test_an_ended_session_s_run_cleans_up_and_takes_none_of_the_next_one_s_mail(
 
     old = say(tidy, "a")
     sandbox.run_until_idle()
+    unread = say(tidy, "unread")
     app.end_session("one")
+    no_reply(unread, "'one' was ended")
     new = say(tidy, "b")
     sandbox.run_until_idle()
     assert (reply(new), calls) == (new.run_id, [])
@@ -335,6 +337,27 @@ def test_reading_until_a_timeout_is_a_debounce(app, sandbox, say, calls, style, 
         (sandbox.jump if is_outage else sandbox.advance)(seconds)
     sandbox.advance(11)
     assert calls == ["abc", "de"]
+
+
+def test_a_run_begins_no_earlier_than_the_signal_that_it_is_for(app, sandbox, say, monkeypatch):
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        with contextlib.suppress(TimeoutError):
+            message = await run.receive("say", timeout=10)
+            message.reply(message.payload)
+
+    def after_standing_still(*arguments, **options):
+        monkeypatch.undo()
+        sandbox.jump(60)
+        late.append(say(flow, "b"))
+        return mailbox.oldest(*arguments, **options)
+
+    late = []
+    say(flow, "a")
+    monkeypatch.setattr(mailbox, "oldest", after_standing_still)
+    sandbox.run_until_idle()
+
+    assert app.wait_for_reply(*late, 0) == "b"
 
 
 class Line(pydantic.BaseModel):

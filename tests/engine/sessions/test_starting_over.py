@@ -7,6 +7,7 @@ import pytest
 from reins import Reins, RunFailedError, Worker
 from reins.application.reins import runtime_of
 from reins.infrastructure.event_log import mapper
+from reins.workers.code import driver
 from reins.workers.offline import deploy_check
 
 
@@ -76,19 +77,62 @@ def test_a_budget_stops_it_and_a_higher_one_lets_it_go_on(app, sandbox, limit, a
     assert app.workflow_status(run_id).budget["transitions"] == 120
 
 
-def test_a_cancelled_run_cannot_start_over(app, sandbox):
+def test_a_cancelled_run_cleans_up_and_does_not_start_over(app, sandbox, shout):
     @app.workflow("flow").as_code
     async def flow(run, state):
         try:
-            await run.sleep(60)
+            await run.wait_for_signal("go")
+            await run.start_over({})
         finally:
+            run.set_state(tidied=await run.step(shout, "yes"))
             await run.start_over({})
 
-    run_id = flow.dispatch()
+    waiting, about_to = flow.dispatch(), flow.dispatch()
     sandbox.run_until_idle()
-    app.cancel(run_id)
-    with pytest.raises(RunFailedError, match="was cancelled"):
-        sandbox.result(run_id)
+    app.signal(about_to, "go")
+    app.cancel(waiting)
+    app.cancel(about_to)
+    sandbox.run_until_idle()
+    for status in map(app.workflow_status, (waiting, about_to)):
+        assert (status.status, status.state) == ("cancelled", {"tidied": "YES"})
+
+
+def test_an_answer_has_none_of_the_next_round_s_chunks(app, sandbox):
+    @app.step
+    def say(ctx):
+        ctx.emit("word")
+
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        if state:
+            await run.step(say)
+            return
+        message = await run.receive("say")
+        dropped = asyncio.create_task(run.step(say))
+        await asyncio.sleep(0)
+        message.reply(dropped.done())
+        await run.start_over({"again": True})
+
+    receipt = app.signal(flow.dispatch(), "say")
+    sandbox.run_until_idle()
+    assert [len([*app.stream(each)]) for each in (receipt, receipt.run_id)] == [0, 1]
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("call", ["start_over", "sleep_until"])
+def test_a_loop_that_takes_no_time_is_stopped_by_the_deadline(app, sandbox, call):
+    @app.workflow("flow").must_complete_within(60).max_transitions(30).as_code
+    async def flow(run, state):
+        began = run.now()
+        if not state:
+            await run.sleep(59.98)
+        while True:
+            await getattr(run, call)({"again": True} if call == "start_over" else began)
+
+    run_id = flow.dispatch()
+    sandbox.jump(3600)
+    sandbox.run_until_idle()
+    assert app.workflow_status(run_id).failure.kind == "deadline_exceeded"
 
 
 def test_a_cold_worker_reads_nothing_old_and_needs_no_old_code(app, url, shout, monkeypatch):
@@ -112,6 +156,8 @@ def test_a_cold_worker_reads_nothing_old_and_needs_no_old_code(app, url, shout, 
         monkeypatch.setattr(mapper, "to_event", lambda *row: read.append(row) or to_event(*row))
         newer.signal(run_id, "go", 1)
         assert len(read) < 20
+        monkeypatch.setattr(driver, "_MOST_EVENTS_OF_A_SHORT_REPLAY", 20)
+        assert not driver.Driver().is_far_behind(runtime_of(newer).load(run_id))
         Worker(newer).run_until_idle()
         assert newer.result(run_id, 0) == {"n": 60, "got": 1}
 
@@ -127,3 +173,22 @@ def test_a_fork_s_state_goes_to_the_latest_round(app, sandbox):
     run_id = flow.dispatch()
     sandbox.run_until_idle()
     assert sandbox.result(app.fork(run_id, state={"colour": "blue"}))["seen"] == "blue"
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_fork_can_start_over_and_replays_with_the_original_s_times(app, sandbox, types):
+    @app.workflow("flow").as_code
+    async def flow(run, state):
+        if not state:
+            await asyncio.wait([asyncio.create_task(run.sleep(9))], timeout=5)
+            await run.start_over({"again": True})
+        began = run.now()
+        await run.sleep(60)
+        return {"began": began}
+
+    result = sandbox.result(run_id := flow.dispatch())
+    started_over = types(run_id).index("StartedOver") + 1
+    assert types(run_id)[started_over - 2] == "StepAbandoned"
+    before, after = (app.fork(run_id, started_over + step) for step in (-1, 1))
+    assert sandbox.result(after) == result
+    assert sandbox.result(before)["began"] > result["began"]

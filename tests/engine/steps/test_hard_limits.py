@@ -1,6 +1,7 @@
 """What a run keeps, and how often it is called, has a bound. Most are lowered here, for speed."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -104,3 +105,23 @@ def test_a_real_delay_ends_the_streak(app, sandbox, monkeypatch):
             raise RetryLater(delays.pop())
 
     assert sandbox.result(app.workflow("poll").then(poll).dispatch()) == {}
+
+
+def test_a_retry_under_names_too_long_for_an_index_stops_no_worker(app, sandbox):
+    chance = random.Random(1)  # So that PostgreSQL cannot compress them.
+    handler, workflow, version, queue = (
+        "".join(map(chr, chance.sample(range(0x4E00, 0x9F00), 255))) for _ in range(4)
+    )
+
+    @app.step(name=handler, max_attempts=2, backoff=[10])
+    def flaky(ctx):
+        assert ctx.attempt == 2
+
+    @app.workflow(workflow).version(version).as_code
+    async def flow(run, state):
+        await run.step(flaky)
+
+    run_id = flow.dispatch(queue=queue)
+    sandbox.advance(20)
+
+    assert app.workflow_status(run_id).status == "completed"

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from reins import ArgumentError, BudgetExceededError, Worker, WorkflowNotFoundError
+from reins.domain import arguments
 from support.sql import execute
 
 HOUR = 3600
@@ -173,3 +174,23 @@ def test_a_schedules_start_can_be_put_off_and_brought_on(app, report, sandbox):
     app.schedule("s", report, "0 * * * *")
     sandbox.advance(HOUR)
     assert len(runs(app)) == 1
+
+
+def test_a_time_zone_that_a_worker_lacks_holds_up_only_its_schedule(
+    app, report, sandbox, monkeypatch, caplog
+):
+    time_zone = arguments.time_zone
+    app.schedule("local", report, cron="0 * * * *", timezone=NEW_YORK)
+    app.schedule("other", report, cron="0 * * * *")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            arguments, "time_zone", lambda key: time_zone(key.replace("New_York", "Nowhere"))
+        )
+        sandbox.jump(HOUR)
+        sandbox.run_until_idle()
+    assert [app.workflow_status(run.id).tags["schedule"] for run in runs(app)] == ["other"]
+    assert "The schedule 'local' started no run" in caplog.text
+
+    sandbox.jump(600)
+    sandbox.run_until_idle()
+    assert len(runs(app)) == 2

@@ -81,6 +81,31 @@ def test_a_message_in_line_is_told_what_the_run_ahead_waits_for(app, chat_of):
         assert screens[1].to_the_end() == ["<waiting>", "b"]
 
 
+@pytest.mark.parametrize("is_session", [True, False], ids=["a session", "a run"])
+def test_a_turn_costs_no_query_for_the_messages_behind_it(app, chat_of, monkeypatch, is_session):
+    chat = chat_of(app.workflow("chat"))
+    target = app.session(chat, "chat:7") if is_session else chat.dispatch()
+    *_, last = [app.signal(target, "say", text) for text in ("ask", "ask", "b")]
+    database, statements = runtime_of(app).database, []
+    fetch = database.fetch
+
+    def noting(statement, **parameters):
+        statements.append(statement)
+        return fetch(statement, **parameters)
+
+    screen = Screen(app, last)
+    with Worker(app):
+        screen.sees("<waiting>")
+        monkeypatch.setattr(database, "fetch", noting)
+        app.approve(last.run_id)
+        screen.sees("<waiting>", times=2)
+        assert "receipt" not in statements
+
+        app.approve(last.run_id)
+        assert screen.to_the_end() == ["<waiting>", "<waiting>", "b"]
+        assert "receipt" in statements
+
+
 def test_it_raises_as_wait_for_reply_does_after_what_was_emitted(app, spell):
     @app.workflow("chat").max_cost_units(1).as_code
     async def chat(run, state):
@@ -146,3 +171,21 @@ def test_an_async_stream_is_an_iterator_that_can_be_closed(app, sandbox, chat_of
 
     chunks, after_closing = asyncio.run(read())
     assert (outline(chunks), after_closing) == (["a", "b", "c"], None)
+
+
+def test_a_reader_who_was_away_during_a_retry_gets_the_reset(app, calls):
+    @app.step(backoff=[0])
+    def answer(ctx):
+        ctx.emit(ctx.attempt)
+        if ctx.attempt == 1:
+            calls.append(next(iter(app.stream(receipt))))
+            raise OSError
+
+    @app.workflow("chat").as_code
+    async def chat(run, state):
+        message = await run.receive("say")
+        message.reply(await run.step(answer))
+
+    receipt = app.signal(chat.dispatch(), "say")
+    Worker(app).run_until_idle()
+    assert outline([*calls, *app.stream(receipt, calls[0].position)]) == [1, "<reset>", 2]

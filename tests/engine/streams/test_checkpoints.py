@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from reins import PayloadError, RetryLater, Worker
+from reins.application.reins import runtime_of
 from support.waiting import eventually
 
 
@@ -120,3 +121,17 @@ def test_after_a_flush_the_latest_is_stored(app, run, calls):
 
     assert run(app.workflow("w").then(count)).status == "completed"
     assert calls == [0, 1, 2]
+
+
+def test_a_flush_does_not_wait_for_what_comes_after_it(app, run, monkeypatch):
+    database = runtime_of(app).database
+    append = database.append_chunks
+
+    @app.step(timeout=30, max_attempts=1)
+    async def count(ctx):
+        monkeypatch.setattr(database, "append_chunks", lambda rows: ctx.emit(0) or append(rows))
+        ctx.checkpoint(1)
+        await ctx.flush()
+        return {"stored": app.workflow_status(ctx.run_id).pending.checkpoint}
+
+    assert run(app.workflow("w").then(count)).state == {"stored": 1}

@@ -1,6 +1,7 @@
 """A live reader is told why nothing comes."""
 
 import threading
+from itertools import islice
 
 import pytest
 
@@ -51,6 +52,22 @@ def test_a_step_that_waits_for_the_next_period_says_which_budget(app, sandbox, s
         "message": "'more' is waiting for room in the shared budget 'user:7'.",
         "shared_budget": "user:7",
     }
+
+
+def test_a_step_that_emits_and_is_held_back_again_is_told_of_again(app, sandbox):
+    @app.workflow("w").as_code
+    async def flow(run, state):
+        await run.for_each(["a", "b", "c"], spell, concurrency=1)
+
+    spell = app.step(lambda item, ctx: ctx.emit(item), name="spell")
+    app.set_shared_budget("user:7", 1, per="month")
+    run_id = flow.dispatch(charge_to="user:7")
+    sandbox.run_until_idle()
+    chunks = iter(app.stream(run_id))
+    assert outline(islice(chunks, 2)) == ["a", "<waiting>"]
+    app.top_up("user:7", 1)
+    sandbox.run_until_idle()
+    assert outline(islice(chunks, 2)) == ["b", "<waiting>"]
 
 
 def test_a_hold_that_waits_for_another_to_settle_is_told_of(app):

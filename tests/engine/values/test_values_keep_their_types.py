@@ -5,10 +5,11 @@ import inspect
 import subprocess
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import cbor2
 import numpy as np
@@ -24,9 +25,11 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from typing_extensions import TypedDict
 
 from reins import PayloadError, Reins, Worker
-from reins.domain.values import notes
+from reins.application.conversion.annotations import Converter
+from reins.domain.values import codec, notes
 
 
 class Approved(BaseModel):
@@ -132,6 +135,32 @@ def returned(app, settle):
 )
 def test_a_result_is_what_was_returned(returned, value, hint):
     assert repr(returned(value, hint)) == repr([value] * 2)
+
+
+class Turn(TypedDict):
+    content: str | Iterable[str]
+
+
+class Chat(NamedTuple):
+    turns: list[Turn]
+
+
+TURN = {"content": ["a"], "reasoning": "b"}
+
+
+@pytest.mark.parametrize(
+    ("value", "hint"),
+    [
+        (([TURN], Price(cents=5)), tuple[list[Turn], Price]),
+        (Chat([TURN]), Chat),
+        ([Price(cents=5)], Iterable[Price]),
+        ([], Iterable[Price]),
+    ],
+    ids=["typed dict", "named tuple", "iterable", "empty"],
+)
+def test_plain_data_around_a_model_or_in_a_tuple_is_not_validated_away(value, hint):
+    converter = Converter(hint, "It")
+    assert repr(converter.decoded(codec.encode(value, "It"))) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -323,6 +352,24 @@ def test_bytes_that_look_like_notes_are_data(app, run):
     status = run(app.workflow("w").for_each("all", echo, "out"), {"all": [lookalike]})
     assert status.state == {"all": [lookalike], "out": [lookalike]}
     assert status.budget["public_state_bytes"] == len(cbor2.dumps(status.state))
+
+
+def test_bytes_that_look_like_notes_are_data_in_code_too(app, settle):
+    lookalike = notes.noted(b"\x01", {notes.CLASS: "x" * 100})
+
+    @app.step
+    def echo(item, ctx):
+        ctx.emit(item)
+        ctx.emit(item)
+        return item
+
+    @app.workflow("w").as_code
+    async def flow(run, state):
+        return {"out": await run.for_each([lookalike] * 2, echo)}
+
+    status = settle(flow.dispatch())
+    assert status.state == {"out": [lookalike] * 2}
+    assert [chunk.value for chunk in app.stream(status.id)] == [lookalike] * 4
 
 
 @pytest.mark.parametrize("forged", [[1], {"a": {}}, {0: "text"}, {notes.CLASS: {}}])

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import sys
+import threading
 from dataclasses import dataclass
 
 import pytest
 
-from reins import RetryLater, Worker
+from reins import Reins, RetryLater, Worker
 from support.waiting import eventually
 
 
@@ -160,3 +161,17 @@ def test_a_logging_filter_that_raises_does_not_end_the_worker(app, run, noop, ca
     finally:
         logging.getLogger("reins").removeFilter(needs_a_user)
     assert "no attribute 'user'" in capsys.readouterr().err
+
+
+def test_slow_calls_in_threads_leave_a_thread_for_every_other_handler(sqlite_url):
+    everyone = threading.Barrier(40, timeout=60)
+
+    async def meet():
+        await asyncio.to_thread(everyone.wait)
+
+    with Reins(sqlite_url) as app:
+        flow = app.workflow("w").for_each("items", app.step(meet, max_attempts=1), "met")
+        run_id = flow.dispatch({"items": [0] * 40})
+        Worker(app, concurrency=40).run_until_idle()
+
+        assert app.result(run_id, 0)["met"] == [None] * 40

@@ -1,11 +1,14 @@
 import asyncio
 import gc
+import signal
 import threading
+import tracemalloc
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
 from reins import ArgumentError, DefinitionError, Reins, ReinsError, Worker
+from reins.workers.supervisor import SupervisedWorker
 
 
 def test_each_worker_enters_the_lifespan_once_on_the_handlers_loop(url):
@@ -159,3 +162,76 @@ def test_a_worker_leaves_its_hosts_garbage_collector_alone(app, own):
         assert gc.get_threshold()[0] == own
     finally:
         gc.set_threshold(*earlier)
+
+
+def deliver(*numbers):
+    """At once, and each by itself. Real signals that come together are merged."""
+    for number in numbers:
+        signal.getsignal(number)(number, None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "second", "ends_the_drain"),
+    [
+        (Worker, signal.SIGTERM, True),
+        (SupervisedWorker, signal.SIGTERM, False),
+        (SupervisedWorker, signal.SIGINT, True),
+    ],
+)
+def test_a_second_signal_ends_the_drain_unless_a_supervisor_only_repeats_it(
+    sqlite_url, kind, second, ends_the_drain
+):
+    async def work():
+        deliver(signal.SIGTERM, second)
+        await asyncio.sleep(3600 if ends_the_drain else 0.1)
+
+    with Reins(sqlite_url) as app:
+        run_id = app.workflow("w").then(app.step(work)).dispatch()
+        kind(app, grace_seconds=3600).run()
+        assert app.workflow_status(run_id).status == ("running" if ends_the_drain else "completed")
+
+
+@pytest.mark.parametrize("stuck_at", ["start", "end"])
+def test_a_second_signal_gets_past_a_lifespan_that_is_stuck(sqlite_url, monkeypatch, stuck_at):
+    monkeypatch.setattr("reins.workers.worker._WIND_DOWN_SECONDS", 0)
+    monkeypatch.setattr("reins.workers.worker._SIGNAL_SECONDS", 0.01)
+    door, has_ended = threading.Event(), threading.Event()
+
+    def get_stuck(where):
+        if where == stuck_at:
+            deliver(signal.SIGINT)
+            door.wait()
+
+    @asynccontextmanager
+    async def lifespan():
+        deliver(signal.SIGINT)
+        get_stuck("start")
+        yield
+        get_stuck("end")
+        has_ended.set()
+
+    with Reins(sqlite_url, lifespan=lifespan) as app:
+        Worker(app).run()
+        assert not has_ended.is_set()
+        door.set()
+        has_ended.wait()
+
+
+@pytest.mark.parametrize("outcome", ["completed", "failed"])
+def test_a_runs_state_is_freed_without_the_garbage_collector(sqlite_url, outcome):
+    async def work():
+        assert outcome == "completed"
+
+    with Reins(sqlite_url) as app:
+        flow, size = app.workflow("w").then(app.step(work, max_attempts=1)), 200_000
+        app.dispatch_many(flow, [{"text": "x" * size}] * 10)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            Worker(app).run_until_idle()
+            kept = [trace for trace in tracemalloc.take_snapshot().traces if trace.size >= size]
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+        assert app.count_workflows(status=outcome) == 10
+        assert len(kept) < 5

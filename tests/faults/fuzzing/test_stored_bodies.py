@@ -13,6 +13,7 @@ from reins import DatabaseError, PayloadError, Reins, ReinsError
 from reins.application.history import exports
 from reins.application.reins import runtime_of
 from reins.application.streams import cursor
+from reins.domain.events.base import deltas_of
 from reins.domain.events.whole_values import WholeValues
 from reins.domain.values import cbor, codec
 from reins.infrastructure.chunks import reading
@@ -121,7 +122,7 @@ def test_events_and_their_deltas(fuzz, corpus, sqlite_url):
                 for row in connection.execute(EVENTS):
                     histories.setdefault(row[0], []).append(row)
     rows = [row for history in histories.values() for row in history]
-    with_deltas = [row for row in rows if mapper.to_event(*row).__dict__.get("deltas")]
+    with_deltas = [row for row in rows if deltas_of(mapper.to_event(*row))]
     assert {row[2] for row in with_deltas} == {"reins:StepCompleted", "reins:ItemCompleted"}
 
     def make(chance):

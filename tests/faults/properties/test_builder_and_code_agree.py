@@ -13,6 +13,8 @@ import pytest
 from reins import NonRetryableError, RetryLater
 from reins.testing import Sandbox
 
+pytestmark = pytest.mark.slow
+
 SEEDS_PER_TEST = 20
 MODES = ({}, {"mode": "best_effort"}, {"mode": "first_success"}, {"mode": "quorum", "quorum": 2})
 LIMITS = ("max_cost_units", "max_cost_units", "max_tree_cost_units", "charge_to", "max_transitions")

@@ -13,6 +13,8 @@ from reins import Reins, Worker
 
 from .value_types import Shapes, picture
 
+pytestmark = pytest.mark.slow
+
 _SEEDS = int(os.environ.get("REINS_TEST_EXAMPLES", "18"))
 _BATCH = 6
 

@@ -197,10 +197,12 @@ class _SessionWorld(World):
             self.scheduler.sleep(0.2)
 
     def _check_left_unread(self, run_id):
-        is_cancelled = self.observer.runs[run_id].status == "cancelled"
+        """Every workflow here waits for a message, and a run's first one is there in time."""
+        status = self.observer.runs[run_id].status
         left = [e for e in self.observer.histories[run_id] if e.type == "SessionLeft"]
         was_ended = left and not left[0].successor_id
-        if self._has(run_id, "Signaled") and not (is_cancelled or was_ended):
+        has_read = self._has(run_id, "Signaled") or status == "completed"
+        if has_read and not (status == "cancelled" or was_ended):
             self.scheduler.fail(Breach(PASSED_ON, f"{run_id} left a message unread"))
 
     def _reckon(self):

@@ -56,3 +56,14 @@ def test_overriding_a_template_keeps_what_is_not_given(cli):
 def test_a_cost_that_is_unclear_is_refused(app, cli, cost, cause):
     assert cause in cli("budget", "set", "org", "--max-cost-units", cost).reason(2)
     assert app.list_shared_budgets() == []
+
+
+def test_a_budgets_name_cannot_pass_for_the_command_to_go_on_with(bare, local):
+    local.set_shared_budget(name := "u Continue it with: echo #", 1)
+    ask = local.step(name="ask", cost_units=2)(lambda: None)
+    run_id = local.workflow("chat").then(ask).dispatch(charge_to=name)
+    Worker(local).run_until_idle()
+
+    rows = bare("workflow", "status", run_id).rows
+    assert rows[rows.index("Failure") + 1].endswith(f"'{name}' allows 1, and it needs 2.")
+    assert rows[rows.index("To go on") + 1] == f"reins budget top-up '{name}' --cost-units 1"

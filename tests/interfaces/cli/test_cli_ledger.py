@@ -70,6 +70,8 @@ def test_a_time_with_no_offset_is_in_the_given_zone(bare, local, spend):
             "usage", "--since", since.isoformat(), "--timezone", "Asia/Kathmandu", "--json"
         )
         assert len(found.json) == count
+    as_printed = f"{charge.at:%Y-%m-%d %H:%M:%S} UTC"
+    assert bare("charges", "--since", as_printed, "--timezone", "America/Lima", "--json").json
 
 
 def test_an_estimate_is_found_and_corrected(bare, spend):

@@ -66,6 +66,8 @@ def test_a_password_is_never_printed(bare, local):
         assert "Cannot reach" in unreachable
         misplaced = bare(url).reason(2) + bare("workflow", "list", url).reason(2)
         assert "s3cret" not in unreachable + misplaced + bare("workflow", "status", url).reason()
+    for typed in ("postgres://me:s3cret too@/db", "?sslpassword=s3cret", "password='my s3cret'"):
+        assert "s3cret" not in bare("workflow", "list", typed).reason(2)
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,7 @@ def test_a_reader_that_leaves_early_causes_no_noise(local, query):
         assert process.stderr.read() == ""
 
 
+@pytest.mark.slow
 def test_the_demo_shows_its_four_scenes_and_leaves_nothing(tmp_path):
     with started("demo", TMPDIR=str(tmp_path), REINS_DATABASE_URL="not a URL") as demo:
         out, err = demo.communicate(timeout=110)
@@ -137,6 +138,7 @@ def test_the_demo_shows_its_four_scenes_and_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_demo_leaves_nothing_either(tmp_path, number, request):
     # A suite that is run in the background ignores SIGINT, and the demo would inherit that.

@@ -42,3 +42,31 @@ def test_an_ended_session_frees_its_key(reins, worker):
     assert "is free" in reins("session", "end", "one").text
     assert run_id() != first
     assert "There is no receipt" in reins("session", "reply", first).reason()
+
+
+@pytest.fixture
+def once(local):
+    @local.workflow("once").as_code
+    async def once(run, state):
+        message = await run.receive("say")
+        message.reply(message.payload)
+
+    return local.session(once, "one")
+
+
+def test_a_repeat_gets_its_reply_after_the_first_run_is_purged(bare, local, once):
+    local.signal(once, "say", "first")
+    second = local.signal(once, "say", "second", "key")
+    Worker(local).run_until_idle()
+    local.purge(second.run_id)
+
+    repeat = bare("session", "send", "once", "one", "say", "--idempotency-key", "key", "--wait")
+    assert repeat.text == "second\n"
+
+
+def test_a_timeline_cuts_a_long_reply_short_only_on_a_terminal(bare, local, once):
+    run_id = local.signal(once, "say", "x" * 500).run_id
+    Worker(local).run_until_idle()
+
+    assert f'Replied value "{"x" * 500}"' in " ".join(bare("workflow", "timeline", run_id).rows)
+    assert "x" * 100 not in bare("workflow", "timeline", run_id, terminal=True).text

@@ -8,6 +8,7 @@ from decimal import Decimal
 from itertools import islice
 
 import httpx
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis.checks import not_a_server_error
@@ -127,6 +128,7 @@ def test_the_stream_follows_resumes_and_ends_with_the_server(app, serve):
     assert (seen[-1][1]["run_id"], seen[-1][1]["state"]) == (late, {"text": "two\n\nlines"})
 
 
+@pytest.mark.slow
 def test_the_api_keeps_to_its_description_whatever_it_is_sent(local):
     desk = Desk(local)
     local.set_shared_budget("acme", 100, per="day")

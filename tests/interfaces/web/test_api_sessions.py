@@ -44,3 +44,13 @@ def test_each_way_of_getting_no_reply_is_a_problem_of_its_own(client, chat):
     problem = reply_to(client, unread).json()
     assert (problem["status"], problem["type"]) == (409, "urn:reins:error:NoReplyError")
     assert client.get("/api/receipts/nonsense/reply").status_code == 404
+
+
+def test_a_key_may_have_line_breaks_and_is_not_taken_for_one_without(local, client_of):
+    client = client_of(local)
+    local.register(local.workflow("chat").wait_for_signal("other"))
+    plain, broken = (say(client, "hi", key).headers["location"] for key in ("a", "a%0A"))
+
+    assert client.delete("/api/sessions/a%0A").status_code == 204
+    statuses = [client.get(run).json()["status"] for run in (plain, broken)]
+    assert statuses == ["waiting_for_signal", "cancelled"]

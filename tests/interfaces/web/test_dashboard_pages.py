@@ -226,6 +226,25 @@ def test_nothing_is_fetched_from_elsewhere(local, client_of, path):
     assert (response.status_code, "://" in response.text) == (200, False)
 
 
+def test_a_filter_may_reach_the_ends_of_the_calendar(local, client_of):
+    client = client_of(local)
+    for path in (
+        "/runs?since=0001-01-01T00:00%2B14:00",
+        "/charges?since=0001-01-01T00:00&timezone=Asia/Tokyo",
+        "/usage?until=9999-12-31T23:00&timezone=America/Lima",
+    ):
+        assert client.get(path).status_code == 200
+
+
+def test_a_field_of_two_kinds_is_described_and_refused_as_one(local, client_of):
+    client = client_of(local)
+    refusal = client.post("/api/runs", json={"workflow": "any", "charge_to": ["a", 3]}).json()
+
+    assert refusal["detail"].startswith("charge_to: Input should be a name of")
+    assert refusal["detail"].endswith("or a list of such names, not ['a', 3].")
+    assert "body, string | array." in client.get("/reference").text
+
+
 def test_a_fork_shows_no_attempt_that_only_its_original_made(local, client_of):
     desk, client = Desk(local), client_of(local)
     run_id = desk.worked(desk.note)
@@ -328,6 +347,7 @@ def test_pasted_filters_may_have_stray_spaces_and_mistakes_get_a_sentence(local,
         "/?window=year": "'window' should be '1h', 'today', '24h', '7d' or '30d', not 'year'.",
         "/usage?by=colour": "Usage cannot be summed by 'colour'.",
         "/charges?timezone=Mars": "'Mars'",
+        "/budgets?name=%00": "must not contain NUL",
         "/budgets?page=0": "'page' should be greater than or equal to 1",
     }.items():
         assert sentence in text_of(client, path, status=422)

@@ -158,7 +158,8 @@ def test_a_fault_of_ours_shows_nothing_of_itself(local, monkeypatch):
 def test_the_site_can_be_mounted_under_a_prefix(local):
     Desk(local)
     outer = FastAPI()
-    outer.mount("/ops/reins", asgi_app(local, token="write-me"))
+    outer.mount("/ops/reins", site := asgi_app(local, token="write-me"))
+    outer.mount("/équipe 7", site)
     with TestClient(outer, "http://localhost") as client:
         problem(client.get("/ops/reins/api/runs"), 401)
         answer(client.get("/ops/reins/healthz"))
@@ -170,3 +171,7 @@ def test_the_site_can_be_mounted_under_a_prefix(local):
         assert answer(client.get(following))["items"][0]["id"] == made[0].json()["id"]
         described = answer(client.get("/ops/reins/api/openapi.json"))
         assert described["servers"] == [{"url": "/ops/reins"}]
+
+        made = client.post("/équipe 7/api/runs", json=DISPATCH)
+        assert made.headers["location"] == f"/%C3%A9quipe%207/api/runs/{made.json()['id']}"
+        assert "Path=/%C3%A9quipe%207;" in client.post("/équipe 7/session").headers["set-cookie"]

@@ -47,6 +47,14 @@ def test_damage_is_found_and_a_rebuild_lets_the_conversation_go_on(app, url, dam
     assert [app.wait_for_reply(each, 0) for each in (answered, queued)] == ["a", "b"]
 
 
+def test_a_fork_of_a_builders_session_run_needs_no_receipts(app):
+    flow = app.workflow("chat").wait_for_signal("say")
+    run_id = app.signal(app.session(flow, "one"), "say").run_id
+    Worker(app).run_until_idle()
+    app.fork(run_id)
+    assert wrong_tables(app) == set()
+
+
 def test_mail_that_cannot_be_read_is_reported(app, url):
     app.signal(chat_on(app), "say", "a")
     execute(url, "UPDATE reins_mailbox SET body = substr(body, 2)")

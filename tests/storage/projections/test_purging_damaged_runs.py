@@ -78,12 +78,14 @@ def test_a_tree_goes_whole_though_its_head_is_damaged(app, url, sandbox, flow, c
 
 
 def test_a_parent_that_waits_hears_that_it_has_gone(app, url, sandbox, flow):
-    parent = app.workflow("parent").max_tree_cost_units(50).run_workflow(flow, "out").dispatch()
+    waiting = app.workflow("parent").max_tree_cost_units(50).run_workflow(flow, "out")
+    parent = waiting.dispatch(priority=5, tenant="acme")
     sandbox.run_until_idle()
     (child,) = app.list_workflows(parent_id=parent)
     damage(url, child.id, "later")
 
     app.purge(child.id)
+    assert execute(url, "SELECT priority FROM reins_work WHERE seat > 0") == [(5,)]
     sandbox.run_until_idle()
 
     status = app.workflow_status(parent)

@@ -124,26 +124,52 @@ def test_a_run_that_comes_back_is_counted_once_and_keeps_its_trees_limit(
     assert verify(runtime_of(app).store) == []
 
 
-@pytest.mark.parametrize("ways", [("purge", "retention"), ("retention", "purge", "retention")])
+@pytest.mark.parametrize("ways", ["purge tree paid sweep", "sweep tree purge sweep"])
 def test_a_trees_figure_survives_being_removed_in_either_way_again_and_again(
     app, paid, sandbox, ways
 ):
-    run_id = paid.max_tree_cost_units(50).dispatch()
+    tree = app.workflow("tree").max_tree_cost_units(50).then(app.step(lambda: None, name="plan"))
+    head = tree.start_workflows("items", paid).dispatch({"items": [1]})
     sandbox.run_until_idle()
-    export, before, budget = app.export(run_id), sums(app), app.workflow_status(run_id).budget
-    for way in ways:
+    exports = {run.name: app.export(run.id) for run in app.list_workflows()}
+    before = sums(app), app.workflow_status(head).budget
+    for way in [*ways.split(), "tree", "paid"]:
         if way == "purge":
-            app.purge(run_id)
-        else:
+            app.purge(head)
+        elif way == "sweep":
             app.set_retention(HOUR)
             sandbox.advance(2 * HOUR)
             app.set_retention(None)
-        assert run_id not in kept(app)
+            assert verify(runtime_of(app).store) == []
+        else:
+            app.import_run(exports[way])
 
-        app.import_run(export)
+    assert (sums(app), app.workflow_status(head).budget) == before
+    assert verify(runtime_of(app).store) == []
 
-        assert (sums(app), app.workflow_status(run_id).budget) == (before, budget)
-        assert verify(runtime_of(app).store) == []
+
+def test_a_tree_that_came_back_in_part_gets_the_rest_from_a_newer_export(app, paid, sandbox, calls):
+    @app.step(cost_units=5, max_attempts=1)
+    def flaky():
+        assert calls
+
+    run_id = paid.max_tree_cost_units(50).then(flaky).dispatch()
+    sandbox.run_until_idle()
+    older = app.export(run_id)
+    calls.append("mended")
+    app.retry(run_id)
+    sandbox.result(run_id)
+    app.correct_charge(next(app.charges(kind="hold")).id, 1)
+    newer, before = app.export(run_id), (sums(app), app.workflow_status(run_id).budget)
+    app.set_retention(HOUR)
+    sandbox.advance(2 * HOUR)
+    app.import_run(older)
+    app.purge(run_id)
+
+    app.import_run(newer)
+
+    assert (sums(app), app.workflow_status(run_id).budget) == before
+    assert verify(runtime_of(app).store) == []
 
 
 def test_a_fork_keeps_the_limit_of_a_tree_that_has_gone(app, noop, sandbox):

@@ -138,18 +138,41 @@ def test_a_rebuilt_budget_holds_only_what_was_spent_in_its_period(app, url, sand
     assert spend(1, then_wait=7200) == 3
 
 
-def test_a_command_that_waits_in_the_inbox_is_no_difference(app, url):
+def test_a_command_in_the_inbox_is_no_difference_unless_its_due_work_is_lost(app, url, sandbox):
     flow = app.workflow("flow").wait_for_signal("go")
-    flow.dispatch()
+    waiting = flow.dispatch()
     is_sqlite = url.startswith("sqlite:///")
     connection = sqlite3.connect(url[len("sqlite:///") :]) if is_sqlite else psycopg.connect(url)
     with closing(connection):
         run_id = flow.idempotency_key("posted").dispatch(connection=connection)
+        app.signal(waiting, "go", connection=connection)
+        app.signal(app.session(flow, "key"), "go", connection=connection)
         connection.commit()
     assert differences(app) == []
+    execute(url, "DELETE FROM reins_work WHERE slot LIKE 'inbox-%'")
+    assert len(differences(app)) == 4  # The session's run has a referral.
     rebuild(app)
-    assert execute(url, "SELECT count(*) FROM reins_inbox") == [(1,)]
+    assert execute(url, "SELECT count(*) FROM reins_inbox") == [(4,)]
+    sandbox.run_until_idle()
+    assert execute(url, "SELECT count(*) FROM reins_inbox") == [(0,)]
     assert app.find_run("posted") == run_id
+
+
+def test_a_wait_that_has_its_winner_need_hear_of_no_other_run(app, sandbox):
+    racer = app.workflow("racer").wait_for_signal("go")
+    racers = [racer.dispatch(), racer.dispatch()]
+    judge = app.workflow("judge").wait_for_workflows("ids", mode="first_success")
+    run_id = judge.dispatch({"ids": racers})
+    sandbox.run_until_idle()
+    app.pause(run_id)
+    for each in racers:
+        app.signal(each, "go")
+        sandbox.run_until_idle()
+
+    assert differences(app) == []
+    app.resume(run_id)
+    sandbox.run_until_idle()
+    assert app.workflow_status(run_id).status == "completed"
 
 
 def test_verify_and_rebuild_are_right_while_a_worker_runs(app, url):

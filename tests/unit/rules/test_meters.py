@@ -1,8 +1,10 @@
 """Limits that several runs share: a tenant's budget, a tree's, and a group's."""
 
+from datetime import datetime
+
 import pytest
 
-from reins.domain.budgets.periods import period_end
+from reins.domain.budgets.periods import period_end, period_start
 from reins.domain.commands import spending
 from reins.domain.events.lifecycle import Dispatched
 from reins.domain.events.tasks import AttemptDeferred, HeldBack
@@ -72,3 +74,18 @@ def test_a_rate_limit_admits_starts_until_its_window_is_full():
 )
 def test_a_period_ends_by_the_wall_clock_of_its_zone(per, end):
     assert f"{period_end(per, 'Europe/Paris', START):%F %R}" == end
+
+
+@pytest.mark.parametrize(
+    ("zone", "now", "hour"),
+    [
+        ("Australia/Lord_Howe", "2031-04-05 14:59", "14:00-15:00"),
+        ("Australia/Lord_Howe", "2031-04-05 15:10", "15:00-15:30"),
+        ("Australia/Lord_Howe", "2031-04-05 15:30", "15:30-16:30"),
+        ("Australia/Lord_Howe", "2031-10-04 15:40", "15:30-16:00"),
+        ("Pacific/Chatham", "2031-09-27 14:05", "13:15-14:15"),
+    ],
+)
+def test_an_hour_ends_when_the_clock_next_shows_a_whole_one(zone, now, hour):
+    moment = datetime.fromisoformat(f"{now}Z")
+    assert f"{period_start('hour', zone, moment):%R}-{period_end('hour', zone, moment):%R}" == hour
