@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..domain.errors import needs_extra
+
 
 @contextmanager
 def needing(extra: str, *modules: str) -> Iterator[None]:
@@ -11,8 +13,5 @@ def needing(extra: str, *modules: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (missing := (error.name or "").partition(".")[0]) not in modules:
             raise
-        raise ModuleNotFoundError(
-            f"This integration needs the extra {extra!r} ({missing} is missing). Install Reins "
-            f'with it: pip install ".[{extra}]" in its folder, or "reins[{extra}] @ URL".',
-            name=missing,
-        ) from None
+        advice = needs_extra("This integration", extra, missing)
+        raise ModuleNotFoundError(advice, name=missing) from None

@@ -144,6 +144,10 @@ async def ask(run: WorkflowRun, agent: str, tool: str, call_id: str, arguments: 
     return Verdict(decision["outcome"] == "approved", reason if isinstance(reason, str) else None)
 
 
+def is_metered(sdk_client: object) -> bool:
+    return isinstance(getattr(sdk_client, "_client", None), AsyncMeteredClient)
+
+
 class MeteringCheck:
     """Warns once of each model that could spend without a hold."""
 
@@ -153,9 +157,7 @@ class MeteringCheck:
     def __call__(self, agent: str, model: str, sdk_client: object) -> None:
         if (run := current_run()) and run.is_replaying:
             return
-        if isinstance(getattr(sdk_client, "_client", None), AsyncMeteredClient):
-            return
-        if (agent, model) not in self._seen:
+        if not is_metered(sdk_client) and (agent, model) not in self._seen:
             self._seen.add((agent, model))
             _logger.warning(
                 "The model %r of the agent %r is not metered, so no budget limits what it spends. "

@@ -43,6 +43,7 @@ _TEXT_PARTS = frozenset({
     "tool_result", "tool_use",
 })  # fmt: skip
 _STORED_INPUT_FIELDS = ("previous_response_id", "conversation", "prompt", "thread")
+_STORED_CACHE_FIELDS = ("cached_content", "cachedContent")
 _INLINE_DATA = re.compile(rb"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{256,}")
 
 _PLAIN_TOOLS = (None, "function", "custom", "namespace")
@@ -53,6 +54,7 @@ _PROVIDER_WORK_FIELDS = (
     "web_search_options", "search_parameters", "plugins", "mcp_servers", "container",
     "fallbacks", "models",
 )  # fmt: skip
+_SCHEMA_FIELDS = ("output_config", "output_format", "response_format")
 _HIDDEN_PROMPT_TOKENS = 1_000  # Anthropic explains tools and schemas to the model in up to 800.
 
 
@@ -89,16 +91,21 @@ def bounds(wire: Format, body: Json, content: bytes) -> Bounds:
     tools = list(_tools([body, *parts]))
     unbounded = next(_unbounded_input(body, parts, tools), None)
     text_tokens = len(_INLINE_DATA.sub(b"", content) if unbounded else content)
-    if wire is Format.MESSAGES and (tools or "output_config" in body or "output_format" in body):
+    is_anthropic = wire is Format.MESSAGES or "claude" in body["model"].lower()
+    if is_anthropic and (tools or any(field in body for field in _SCHEMA_FIELDS)):
         text_tokens += _HIDDEN_PROMPT_TOKENS
     return Bounds(
         text_tokens,
         _output_tokens(wire, body),
         unbounded,
         next(_provider_work(body, tools), None),
-        has_long_cache=b'"1h"' in content,
+        has_long_cache=b'"1h"' in content or has_12_hour_cache(body),
         has_audio_output=bool(body.get("audio")) or "audio" in _list(body.get("modalities")),
     )
+
+
+def has_12_hour_cache(body: Json) -> bool:
+    return _object(body.get("prompt_cache_options")).get("ttl") == "12h"
 
 
 def _output_tokens(wire: Format, body: Json) -> int:
@@ -143,6 +150,9 @@ def _tools(holders: list[Json]) -> Iterator[Json]:
 
 def _unbounded_input(body: Json, parts: list[Json], tools: list[Json]) -> Iterator[str]:
     yield from (field for field in _STORED_INPUT_FIELDS if body.get(field))
+    extra = _object(body.get("extra_body"))  # Gemini and its gateways each have their own place.
+    for holder in (body, extra, _object(body.get("google")), _object(extra.get("google"))):
+        yield from (field for field in _STORED_CACHE_FIELDS if holder.get(field))
     for part in parts:
         if not _is_text(part):
             yield f"a part of the type {part.get('type')!r:.40}"
@@ -166,16 +176,22 @@ def _is_text(part: Json) -> bool:
 def _provider_work(body: Json, tools: list[Json]) -> Iterator[str]:
     for tool in tools:
         if not _runs_here(tool):
-            yield f"the tool {tool['type']!r:.40}"
+            yield f"the tool {tool.get('type', next(iter(tool)))!r:.40}"
     yield from (field for field in _PROVIDER_WORK_FIELDS if body.get(field) not in (None, []))
     if body.get("compaction") is None and "compact" in str(body.get("context_management")):
         yield "compaction"
+    if _object(body.get("multi_agent")).get("enabled"):
+        yield "the agents that it runs"
+    if _object(body.get("reasoning")).get("mode") == "pro":
+        yield "the reasoning mode 'pro'"
     if _SEARCHING_MODEL.search(body["model"]):
         yield "the model's own web search"
 
 
 def _runs_here(tool: Json) -> bool:
     match kind := tool.get("type"):
+        case None:  # Gemini's own tools have a key in place of a name: {"googleSearch": {}}.
+            return "function" in tool or {*map(type, tool.values())} != {dict}
         case "shell":
             return _object(tool.get("environment")).get("type") in (None, "local")
         case "tool_search":

@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import UTC, datetime
 from decimal import Context, Decimal, InvalidOperation, localcontext
+from functools import partial
 
 from genai_prices import Usage, data_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, Provider, Tier, TieredPrices
 
 from reins import ArgumentError, CallRefusedError, usd
 
-from .bounds import Bounds, Format, Json
+from .bounds import Bounds, Format, Json, has_12_hour_cache
 
 Dollars = int | float | str | Decimal
 
@@ -22,6 +23,7 @@ _PLAIN_RATES = {
     "input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok",
     "web_searches_kcount", "storage_searches_kcount",
 }  # fmt: skip
+_12_HOUR_WRITE = Decimal("2.5")  # Times the input's rate. The list does not have it.
 _PRECISE = Context(prec=40)  # A handler may have made its own context coarse.
 
 
@@ -49,6 +51,7 @@ class Tariff:
     context_window: int | None
     at: datetime
     tier: dict[str, str]
+    has_12_hour_cache: bool
 
     def most(self, bounds: Bounds, input_tokens: int) -> int:
         """The cost units of so many tokens, each at the dearest rate that can apply to it."""
@@ -80,8 +83,15 @@ class Tariff:
         return [self._price(tier) for tier in tiers]
 
     def _price(self, tier: dict[str, str]) -> ModelPrice:
-        model = self.model
-        return model if isinstance(model, ModelPrice) else model.get_prices(self.at, tier)
+        if isinstance(model := self.model, ModelPrice):
+            return model
+        # OpenAI takes either name for this tier and reports the old one. The list may lack that.
+        if tier.get("service_tier") == "priority" and any(
+            variant.when.get("service_tier") == "fast" for variant in model.price_variants or ()
+        ):
+            tier = tier | {"service_tier": "fast"}
+        price = model.get_prices(self.at, tier)
+        return _with_12_hour_writes(price) if self.has_12_hour_cache else price
 
 
 class PriceList:
@@ -99,7 +109,7 @@ class PriceList:
         provider, model = _listed(wire, url, name) or (None, None)
         if prices := self._given.get(name) or model:
             window = model.context_window if model else None
-            tariff = Tariff(prices, provider, window, now, _tier(body))
+            tariff = Tariff(prices, provider, window, now, _tier(body), has_12_hour_cache(body))
             if tariff.covers(wire):
                 return tariff
         raise CallRefusedError(
@@ -120,6 +130,19 @@ def _listed(wire: Format, url: str, name: str) -> tuple[Provider, ModelInfo] | N
         with suppress(LookupError):
             return listing.find_provider_model(name, None, maker, None)
     return None
+
+
+def _with_12_hour_writes(price: ModelPrice) -> ModelPrice:
+    """Their rate goes under the list's one name for a long write, as their count does."""
+    rate = price.input_mtok
+    if rate is None or price.cache_write_mtok is None:
+        return price
+    dearer = partial(_PRECISE.multiply, _12_HOUR_WRITE)
+    if isinstance(rate, TieredPrices):
+        rate = TieredPrices(dearer(rate.base), [Tier(t.start, dearer(t.price)) for t in rate.tiers])
+    else:
+        rate = dearer(rate)
+    return ModelPrice(**{"cache_write_1h_mtok": rate} | vars(price))
 
 
 def _model_price(price: Price) -> ModelPrice:

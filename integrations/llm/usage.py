@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 from genai_prices import Usage, data_snapshot
 from genai_prices.types import Provider
@@ -20,6 +21,19 @@ _COUNTS = ("_tokens", "_requests")
 _GROUPS = ("_tokens_details", "cache_creation", "server_tool_use")
 _MOST_TOKENS = 10**11
 
+# Counts of the cache that the list does not read: a gateway's for Claude, and OpenAI's long writes.
+_CACHE_READS = ("cache_read_input_tokens",)
+_CACHE_WRITES = (
+    "cache_creation_input_tokens",
+    "prompt_tokens_details.cache_creation_input_tokens",
+    "prompt_tokens_details.cache_creation_tokens",
+)
+_LONG_CACHE_WRITES = (
+    "cache_creation.ephemeral_1h_input_tokens",
+    "prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens",
+    "input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
+)
+
 
 def parsed(content: bytes) -> Json:
     """Empty unless it is a JSON object."""
@@ -36,6 +50,8 @@ def usage_of(wire: Format, reply: Json, host: Provider | None) -> Usage:
         raise ValueError("The reply has no usage.")
     _check_counts(reported)
     usage = _extracted(wire, reported, host)
+    if wire in (Format.CHAT, Format.RESPONSES):
+        _add_unread_cache(usage, reported)
     for iteration in _listed(reported.get("iterations")):
         if iteration.get("type") == "compaction":  # The totals leave it out.
             _check_counts(iteration)
@@ -59,6 +75,35 @@ def _extracted(wire: Format, reported: Json, host: Provider | None) -> Usage:
             return host.extract_usage({"usage": reported}, api_flavor=flavor)[1]
     provider = data_snapshot.get_snapshot().find_provider(None, maker, None)
     return provider.extract_usage({"usage": reported}, api_flavor=flavor)[1]
+
+
+def _add_unread_cache(usage: Usage, reported: Json) -> None:
+    """They are part of the input's count, unless they do not fit in it or the total has them."""
+    known = Counter({name: int(count) for name, count in vars(usage).items() if count})
+    read = 0 if known["cache_read_tokens"] else _count_at(reported, _CACHE_READS)
+    written = 0 if known["cache_write_tokens"] else _count_at(reported, _CACHE_WRITES)
+    if read or written:
+        given = known["input_tokens"]
+        hidden = (reported.get("total_tokens") or 0) - given - known["output_tokens"]
+        usage.cache_read_tokens = all_read = read or known["cache_read_tokens"]
+        usage.cache_write_tokens = all_written = written or known["cache_write_tokens"]
+        if all_read + all_written > given or hidden >= read + written:
+            usage.input_tokens = given + read + written
+    if long := _count_at(reported, _LONG_CACHE_WRITES):
+        usage.cache_write_1h_tokens = long
+
+
+def _count_at(reported: Json, paths: tuple[str, ...]) -> int:
+    """The first of these counts that is there, or 0."""
+    for path in paths:
+        value: Any = reported
+        for name in path.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        if value and not _is_count(value):
+            raise ValueError(f"{path!r} is no count.")
+        if value:
+            return int(value)
+    return 0
 
 
 def _square_with_the_rest(wire: Format, usage: Usage, reply: Json) -> None:

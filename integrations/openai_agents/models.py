@@ -8,9 +8,12 @@ from agents import AgentsException, ItemHelpers, Model, ModelBehaviorError, Mode
 from agents.usage import deserialize_usage, serialize_usage
 from openai.types.responses import Response, ResponseCompletedEvent
 
+from reins import CallRefusedError
+
 from ..agent_steps import steps
 from ..agent_steps.steps import Call
 from .settings import Settings
+from .traces import traced
 
 _KEPT_AS_THEY_ARE = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
 
@@ -48,9 +51,18 @@ class DurableModel(Model):
     ) -> ModelResponse:
         model, settings = self._model, self._settings
         name = str(getattr(model, "model", type(model).__name__))
-        settings.check_metering(self._agent, name, getattr(model, "_client", None))
+        client = getattr(model, "_client", None)
+        settings.check_metering(self._agent, name, client)
 
+        @traced
         async def body() -> dict[str, Any]:
+            # The hosted multi-agent model has one too, and is no `OpenAIResponsesWSModel`.
+            if hasattr(model, "_prepare_websocket_request") and steps.is_metered(client):
+                raise CallRefusedError(
+                    f"The model {name!r} of the agent {self._agent!r} uses a WebSocket, which "
+                    "would go round its metered client. Use OpenAIResponsesModel, or a provider "
+                    "with use_responses_websocket=False."
+                )
             if is_streamed:
                 return _stored(await _emitted(model.stream_response(*args, **kwargs)))
             response = await model.get_response(*args, **kwargs)

@@ -16,6 +16,7 @@ from agents import (
     Tool,
     UserError,
 )
+from agents.memory.session import _session_accepts_wrapper
 from agents.tool import resolve_function_tool_failure_error_function
 from mcp import types as mcp
 
@@ -24,6 +25,7 @@ from ..agent_steps.steps import Call
 from . import outputs
 from .models import is_final
 from .settings import Settings, current_settings
+from .traces import traced
 
 Invoke = Callable[[Any, str], Awaitable[Any]]
 
@@ -57,6 +59,7 @@ def _as_step(
 
     @functools.wraps(invoke)
     async def call(ctx: Any, arguments: str) -> Any:
+        @traced
         async def body() -> Any:
             current_settings.set(settings)
             with lost_changes.watched(name, "context", ctx.context):
@@ -113,24 +116,37 @@ class DurableSession:
     """The SDK's memory of a conversation, which lies outside the run."""
 
     def __init__(self, session: Any, agent: str) -> None:
-        self.session_id = session.session_id
+        try:
+            self.session_id = session.session_id
+        except ValueError:  # It would be made on first use, and a replay would make another.
+            raise UserError(
+                "In a Reins workflow, a session must have its id from the start. Create the "
+                "conversation in a step, and give the session conversation_id=."
+            ) from None
         self.session_settings = getattr(session, "session_settings", None)
         self._session = session
         self._agent = agent
 
-    async def get_items(self, limit: int | None = None) -> Any:
-        return await self._call("get_items", limit)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The SDK asks `isinstance` which fields of an item a session can take."""
+        return type(self._session)
 
-    async def add_items(self, items: list[Any]) -> None:
-        await self._call("add_items", list(items))
+    async def get_items(self, limit: int | None = None, *, wrapper: object = None) -> Any:
+        return await self._call("get_items", wrapper, limit)
 
-    async def pop_item(self) -> Any:
-        return await self._call("pop_item")
+    async def add_items(self, items: list[Any], *, wrapper: object = None) -> None:
+        await self._call("add_items", wrapper, list(items))
 
-    async def clear_session(self) -> None:
-        await self._call("clear_session")
+    async def pop_item(self, *, wrapper: object = None) -> Any:
+        return await self._call("pop_item", wrapper)
 
-    async def _call(self, method: str, *args: object) -> Any:
-        body = functools.partial(getattr(self._session, method), *args)
+    async def clear_session(self, *, wrapper: object = None) -> None:
+        await self._call("clear_session", wrapper)
+
+    async def _call(self, method: str, wrapper: object, *args: object) -> Any:
+        """`wrapper` has the run's context, by which a session may keep its users apart."""
+        given = {"wrapper": wrapper} if _session_accepts_wrapper(self._session) else {}
+        body = functools.partial(getattr(self._session, method), *args, **given)
         name = f"{self._agent}.session.{method}"
         return await Call(name, body, is_final, given=lambda: (self.session_id, args)).result()

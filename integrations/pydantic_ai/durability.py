@@ -123,7 +123,10 @@ class ReinsDurability(durable.BaseDurabilityCapability[Any]):
     ) -> ModelRequestContext:
         if self.in_durable_context:
             for model in _answering(request_context.model):
-                self._check_metering(self.name, model.model_name, getattr(model, "client", None))
+                client = getattr(model, "client", None)
+                self._check_metering(self.name, model.model_name, client)
+                if steps.is_metered(client):
+                    _keep_on_http(request_context, model)
         return await super().prepare_model_request(ctx, request_context)
 
     async def handle_deferred_tool_calls(
@@ -208,6 +211,13 @@ async def _emitting(events: AsyncIterable[AgentStreamEvent]) -> AsyncIterator[Ag
             ):
                 steps.emit(text)
         yield event
+
+
+def _keep_on_http(request: ModelRequestContext, model: Model) -> None:
+    """A WebSocket would go round the client. pydantic-ai falls back on HTTP in the same way."""
+    given: Any = request.model_settings or {}
+    if {**(model.settings or {}), **given}.get("openai_transport") == "websocket":
+        request.model_settings = given | {"openai_transport": "http"}
 
 
 def _answering(model: Model) -> Iterator[Model]:

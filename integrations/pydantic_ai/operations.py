@@ -1,18 +1,20 @@
 """Each operation that pydantic-ai wants recorded, as a step."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+from pydantic import BaseModel
 from pydantic_ai import ModelHTTPError, ModelResponse, ModelRetry, RunContext, TextPart, ToolReturn
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.durable_exec._toolset import record_child_workflow_usage
 from pydantic_ai.exceptions import RetryModelRequest
-from pydantic_ai.messages import ModelMessage
-from pydantic_core import to_jsonable_python
+from pydantic_ai.messages import ModelMessage, is_multi_modal_content, tool_return_ta
 
 from reins import current_context
 
@@ -23,6 +25,9 @@ Operation = durable.DurableOperation[Any, Any, Any]
 
 OPTIONS_KEY = "reins"
 """Under this key, a tool's metadata has the options of its steps."""
+
+_IS_TUPLE = "reins.is_tuple"
+"""Marks a stored result. A model is given a list item by item, and any other array in one piece."""
 
 
 def is_final(error: Exception) -> bool:
@@ -89,12 +94,17 @@ class _Bound:
                 result = await (self._call_tool if is_tool else operation.handler)(params)
             if is_request and not operation.operation_id.streaming:  # type: ignore[union-attr]
                 _emit_whole(result)
-            return operation.result_codec.dump(result)
+            stored: Any = operation.result_codec.dump(result)
+            is_tuple = is_tool and isinstance(getattr(*_place(result), None), tuple)
+            return stored | {_IS_TUPLE: True} if is_tuple else stored
 
         options = backend.model_options if operation.config_role == "model" else config
         given = partial(_given, params) if is_tool or is_request else None
         stored = await Call(name, body, is_final, options, is_tool, given).result()
-        return operation.result_codec.load(stored)
+        result = operation.result_codec.load(stored)
+        if is_tool and _IS_TUPLE in stored:
+            setattr(*_place(result), tuple(getattr(*_place(result))))
+        return result
 
     async def _call_tool(self, params: Any) -> Any:
         """What an agent inside the tool uses goes into the result, so that a replay counts it."""
@@ -107,21 +117,33 @@ class _Bound:
         return recorded
 
 
+def _place(recorded: Any) -> tuple[object, str]:
+    """The object and the attribute that hold what a tool returned."""
+    result = getattr(recorded, "result", None)
+    return (result, "return_value") if isinstance(result, ToolReturn) else (recorded, "result")
+
+
 def _as_the_model_reads_it(result: Any) -> Any:
     """Storing a result would turn these into other JSON than a request has for them."""
     if isinstance(result, ToolReturn):
         return replace(result, return_value=_as_the_model_reads_it(result.return_value))
     if isinstance(result, float) and not math.isfinite(result):
         return "null"  # Stored, it would be None, for which the model is given no text at all.
-    return _with_base64(result)
+    read = _as_in_a_request(result)
+    return tuple(read) if isinstance(read, list) and not isinstance(result, list) else read
 
 
-def _with_base64(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _with_base64(inner) for key, inner in value.items()}
-    if type(value) in (list, tuple):
-        return [*map(_with_base64, value)]
-    return to_jsonable_python(value, bytes_mode="base64") if type(value) is bytes else value
+def _as_in_a_request(value: Any) -> Any:
+    """Bytes are in base64 there, and fields have their aliases. A file stays a file."""
+    if isinstance(value, dict):
+        return {key: _as_in_a_request(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [*map(_as_in_a_request, value)]
+    can_differ = isinstance(value, bytes | BaseModel) or is_dataclass(value)
+    if can_differ and not is_multi_modal_content(value):
+        with suppress(ValueError):  # Storing it then fails, and says why.
+            return tool_return_ta.dump_python(value, mode="json", by_alias=True)
+    return value
 
 
 def _emit_whole(response: ModelResponse) -> None:

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from reins import ArgumentError, Reins
+
 
 @pytest.mark.parametrize(
     ("integration", "missing", "extra"),
@@ -22,3 +24,10 @@ def test_an_integration_names_the_extra_that_it_lacks(integration, missing, extr
 
     with pytest.raises(ModuleNotFoundError, match=rf'pip install "\.\[{extra}\]"'):
         importlib.import_module(package)
+
+
+def test_encryption_names_the_extra_that_it_lacks(sqlite_url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "eventsourcing.cryptography", None)
+
+    with pytest.raises(ArgumentError, match=r'pip install "\.\[crypto\]"'):
+        Reins(sqlite_url, encryption_key="A" * 43 + "=").find_run("any")

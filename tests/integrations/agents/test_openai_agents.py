@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import agents
 import openai
@@ -12,8 +13,10 @@ from agents import (
     GuardrailFunctionOutput,
     LocalShellTool,
     OpenAIChatCompletionsModel,
+    OpenAIConversationsSession,
     OpenAIProvider,
     OpenAIResponsesModel,
+    OpenAIResponsesWSModel,
     RunConfig,
     Runner,
     SQLiteSession,
@@ -224,6 +227,39 @@ def test_a_model_that_is_not_metered_is_warned_of_once(sandbox, provider, start,
     assert "'any' of the agent 'support' is not metered" in warning
 
 
+def test_a_websocket_that_would_go_round_a_metered_client_is_refused(
+    sandbox, provider, client, start
+):
+    class Unplugged(OpenAIResponsesWSModel):
+        _fetch_response = OpenAIResponsesModel._fetch_response
+
+    with pytest.raises(RunFailedError, match="WebSocket"):
+        sandbox.result(start(Agent("support", model=Unplugged("gpt-4o-mini", client))))
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize("is_disabled", [False, True])
+def test_steps_are_traced_as_their_agent_is(sandbox, provider, model, start, is_disabled):
+    @function_tool
+    async def delegate() -> str:
+        return (await Runner.run(Agent("helper", model=model), "Hi")).final_output
+
+    provider.script = [Reply(tool_calls=[("delegate", {})])]
+    agent, processor = Agent("support", model=model, tools=[delegate]), Mock()
+    agents.set_trace_processors([processor])
+    agents.set_tracing_disabled(False)
+    try:
+        start(agent, run_config=RunConfig(tracing_disabled=is_disabled))
+        sandbox.run_until_idle()
+    finally:
+        agents.set_tracing_disabled(True)
+        agents.set_trace_processors([])
+
+    kinds = [call.args[0].span_data.type for call in processor.on_span_end.call_args_list]
+    seen = processor.on_trace_start.call_count, kinds.count("response")
+    assert seen == ((0, 0) if is_disabled else (1, 3))
+
+
 class Shop(MCPServer):
     name = "shop"
     connect = cleanup = list_prompts = get_prompt = None
@@ -244,6 +280,44 @@ def test_mcp_servers_and_sessions_are_called_in_steps(sandbox, provider, model, 
     assert provider.requests[1].tool_results == ["support.tool.stock"]
     assert len(asyncio.run(session.get_items())) == 4
     session.close()
+
+
+def test_a_session_that_asks_for_the_context_gets_it(sandbox, provider, model, start):
+    class ByCustomer:
+        session_id = "chat"
+
+        async def get_items(self, limit=None, *, wrapper=None):
+            return items[wrapper and wrapper.context]
+
+        async def add_items(self, added, *, wrapper=None):
+            items[wrapper and wrapper.context] += added
+
+        pop_item = clear_session = get_items
+
+    items = {"7": [{"role": "user", "content": "Earlier."}], None: []}
+    sandbox.result(start(Agent("support", model=model), session=ByCustomer(), context="7"))
+
+    assert provider.requests[0].messages[0]["content"] == "Earlier."
+    assert (len(items["7"]), items[None]) == (3, [])
+
+
+def test_a_conversation_at_openai_is_sent_no_ids_of_items(sandbox, client, model, start, calls):
+    class Conversation(OpenAIConversationsSession):
+        async def get_items(self, limit=None):
+            return []
+
+        async def add_items(self, items):
+            calls.extend(item.get("id") for item in items)
+
+    session = Conversation(conversation_id="conv_1", openai_client=client)
+    sandbox.result(start(Agent("support", model=model), session=session))
+    assert calls == [None, None]
+
+
+def test_a_conversation_that_is_yet_to_be_made_is_refused(sandbox, client, model, start):
+    session = OpenAIConversationsSession(openai_client=client)
+    with pytest.raises(RunFailedError, match="conversation_id="):
+        sandbox.result(start(Agent("support", model=model), session=session))
 
 
 def test_a_tool_that_cannot_be_a_step_is_refused(sandbox, model, start):

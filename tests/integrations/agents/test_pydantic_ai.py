@@ -4,12 +4,15 @@ import asyncio
 import json
 import secrets
 import threading
+from collections import OrderedDict
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, RootModel
 from pydantic_ai import (
     Agent,
+    BinaryImage,
     FunctionToolset,
     ModelHTTPError,
     ModelResponse,
@@ -22,7 +25,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback
 from pydantic_ai.models.function import FunctionModel
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import AbstractToolset
@@ -30,6 +33,7 @@ from pydantic_ai.toolsets import AbstractToolset
 import reins
 from reins import ArgumentError, OpenDecision, RunFailedError, StepFailedError, usd
 from reins.integrations.pydantic_ai import ReinsDurability
+from reins.testing import Sandbox
 from support.provider import Reply
 
 from .conftest import on_both_databases, using
@@ -200,6 +204,28 @@ def test_a_model_that_is_not_metered_is_warned_of_once(sandbox, agent_of, start,
     sandbox.result(start(agent_of(Tool(lambda: 1, name="note"), model=FunctionModel(respond))))
     (warning,) = caplog.messages
     assert "'support' is not metered" in warning
+
+
+def test_a_metered_model_that_asks_for_a_websocket_stays_on_http(
+    app, client, agent_of, start, calls, caplog
+):
+    class Unplugged(OpenAIResponsesModel):
+        async def _reserve_websocket_lane(self, *args):
+            calls.append(reins.current_context().step)
+
+    settings, metered = {"openai_transport": "websocket"}, OpenAIProvider(openai_client=client)
+    model = Unplugged("gpt-4o-mini", provider=metered, settings=settings)
+
+    @asynccontextmanager
+    async def keep_open():
+        async with model:
+            yield
+
+    with Sandbox(app, lifespan=keep_open) as sandbox:
+        sandbox.result(run_id := start(agent_of(model=model)))
+        charges = [*app.charges(run_id=run_id)]
+
+    assert (calls, len(charges), caplog.messages) == ([], 1, [])
 
 
 @pytest.mark.parametrize(("status", "requests"), [(400, 1), (503, 3)])
@@ -418,8 +444,19 @@ def test_a_reply_with_half_a_character_is_paid_for_once(
 
 
 def test_the_model_reads_a_tools_result_as_it_would_outside_a_workflow(sandbox, agent_of, start):
+    class Order(BaseModel):
+        unit_price: float = Field(alias="unitPrice")
+
+    @dataclass
+    class Parcel:
+        order: Order
+        label: bytes
+
     nan = float("nan")
     results = [nan, -float("inf"), [nan], ToolReturn(nan), None, b"\xff\xfe", {"a": [b"ab"]}]
+    results += [Order(unitPrice=nan), [Parcel(Order(unitPrice=1), b"ab")]]
+    results += [(1, "a"), ["a", (1,)], (), {b"ab"}, ToolReturn((1, 2)), RootModel[list]([1, 2])]
+    results += [("a", BinaryImage(b"ab", media_type="image/png")), OrderedDict(b=b"ab", a=1)]
 
     def give(at: int):
         return results[at]
@@ -427,7 +464,8 @@ def test_the_model_reads_a_tools_result_as_it_would_outside_a_workflow(sandbox, 
     def model(messages, info):
         if len(messages) == 1:
             return ModelResponse([ToolCallPart("give", {"at": at}) for at in range(len(results))])
-        return ModelResponse([TextPart(str([p.model_response_str() for p in messages[-1].parts]))])
+        read = [(p.model_response_str(), p.content_items(mode="str")) for p in messages[-1].parts]
+        return ModelResponse([TextPart(str(read))])
 
     agent = agent_of(give, model=FunctionModel(model))
     assert sandbox.result(start(agent))["answer"] == asyncio.run(agent.run("Help me.")).output

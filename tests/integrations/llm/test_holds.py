@@ -73,10 +73,13 @@ def test_a_request_with_no_cap_is_given_one_by_the_name_its_server_knows(post, p
         (CHAT, {"model": "gpt-4o"}, 2.5, 10),
         (CHAT, {"model": "gpt-4o", "service_tier": "priority"}, 4.25, 17),
         (CHAT, {"model": "gpt-4o", "service_tier": "auto"}, 4.25, 17),
+        (CHAT, {"model": "gpt-6.1-sol-healthcare", "service_tier": "priority"}, 4, 20),
         (CHAT, {"model": "gpt-5", "service_tier": "flex"}, 1.25, 10),
         (CHAT, {"model": "gpt-5.4", "user": "x" * 272_000}, 5, 22.5),
         (MESSAGES, {"model": "claude-haiku-4-5"}, 1.25, 5),
         (MESSAGES, {"model": "claude-haiku-4-5", "cache_control": {"ttl": "1h"}}, 2, 5),
+        (CHAT, {"model": "gpt-6-sol"}, 2.5, 10),
+        (CHAT, {"model": "gpt-6-sol", "prompt_cache_options": {"ttl": "12h"}}, 5, 10),
     ],
 )
 def test_a_hold_is_at_the_dearest_rate_that_can_apply(post, path, fields, input_rate, output_rate):
@@ -91,8 +94,9 @@ def test_a_cap_that_only_one_server_knows_is_given_by_its_usual_name_too(post):
     assert json.loads(sent.content)["max_completion_tokens"] == 50
 
 
-def test_anthropics_hidden_prompt_for_tools_is_held(post):
-    seen = post(MESSAGES, {"model": "own", "max_tokens": 0, "tools": [{"name": "f"}]}, **OWN)
+@pytest.mark.parametrize(("path", "model"), [(MESSAGES, "own"), (CHAT, "anthropic/claude-next")])
+def test_anthropics_hidden_prompt_for_tools_is_held(post, path, model):
+    seen = post(path, {"model": model, "tools": [{"name": "f"}]}, prices={model: Price(1, 0)})
 
     assert seen.held == size(seen) + 1_000
 
@@ -119,6 +123,9 @@ def test_a_known_host_has_its_own_prices_and_no_others(post):
         (CHAT, {"messages": said({"type": "file", "file": {"file_id": "f"}})}),
         (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}),
         (CHAT, {"messages": said({"type": "yet_to_be_invented"})}),
+        (CHAT, {"extra_body": {"google": {"cached_content": "cachedContents/1"}}}),
+        (CHAT, {"google": {"cachedContent": "cachedContents/1"}}),
+        (CHAT, {"cached_content": "cachedContents/1"}),
         (RESPONSES, {"previous_response_id": "resp_1"}),
         (RESPONSES, {"conversation": "conv_1"}),
         (RESPONSES, {"input": [{"id": "msg_1"}]}),
@@ -160,10 +167,13 @@ def test_what_only_looks_like_an_image_is_text(post):
     ("path", "fields"),
     [
         (CHAT, {"web_search_options": {}}),
+        (CHAT, {"tools": [{"googleSearch": {}}]}),
         (CHAT, {"model": "gpt-4o-search-preview"}),
         (RESPONSES, {"tools": [{"type": "web_search"}]}),
         (RESPONSES, {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}),
         (RESPONSES, {"context_management": [{"type": "compaction"}]}),
+        (RESPONSES, {"multi_agent": {"enabled": True}}),
+        (RESPONSES, {"reasoning": {"mode": "pro"}}),
         (MESSAGES, {"tools": [{"type": "code_execution_20250825"}]}),
         (MESSAGES, {"mcp_servers": [{"name": "m"}]}),
     ],

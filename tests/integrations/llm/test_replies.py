@@ -97,6 +97,7 @@ def test_a_malformed_reply_is_estimated(cost, content):
             {"service_tier": "priority", "usage": {"prompt_tokens": 100, "completion_tokens": 10}},
             425 + 170,
         ),
+        (CHAT, "gpt-6.1-sol-healthcare", {"service_tier": "priority", "usage": USAGE}, 40 + 100),
         (
             RESPONSES,
             "gpt-4o",
@@ -136,6 +137,42 @@ def test_a_malformed_reply_is_estimated(cost, content):
 )
 def test_tiers_caches_and_fees_are_priced(cost, path, model, reply, expected):
     assert cost(reply, path, model=model) == expected
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"prompt_tokens": 1_100}, 100 + 1_250),
+        ({"prompt_tokens": 100}, 100 + 1_250),
+        ({"prompt_tokens": 2_000, "total_tokens": 3_000}, 2_000 + 1_250),
+        ({"prompt_tokens": 3_100, "cache_read_input_tokens": 2_000}, 100 + 200 + 1_250),
+        ({"prompt_tokens": 100, "cache_read_input_tokens": 2_000}, 100 + 200 + 1_250),
+        ({"prompt_tokens": 2_100, "prompt_tokens_details": {"cached_tokens": 2_000}}, 1_550),
+        ({"prompt_tokens": 1_100, "prompt_tokens_details": {"cache_write_tokens": 1_000}}, 1_350),
+        ({"prompt_tokens": 1_100, "cache_creation": {"ephemeral_1h_input_tokens": 400}}, 1_650),
+        ({"prompt_tokens": 1_100, "cache_creation": {"ephemeral_1h_input_tokens": 1_001}}, None),
+    ],
+)
+def test_a_gateway_may_count_claudes_cache_in_anthropics_fields(cost, counts, expected):
+    usage = {"completion_tokens": 0, "cache_creation_input_tokens": 1_000} | counts
+
+    assert cost({"usage": usage}, model="claude-haiku-4-5") == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "long", "expected"),
+    [
+        ("gpt-6-sol", 1_000, 400, 600 * 2.5 + 400 * 5),
+        ("gpt-6-sol", 301_000, 400, 300_000 * 4 + 600 * 5 + 400 * 10),
+        ("gpt-6-sol", 1_000, "400", None),
+        ("own", 1_000, 400, 1_000),
+    ],
+)
+def test_openais_cache_of_12_hours_is_dearer_to_write(cost, model, tokens, long, expected):
+    details = {"cache_write_tokens": 1_000, "cache_write_tokens_details": {"ttl_12h_tokens": long}}
+    reply = {"usage": {"input_tokens": tokens, "output_tokens": 0, "input_tokens_details": details}}
+
+    assert cost(reply, RESPONSES, model=model, prompt_cache_options={"ttl": "12h"}) == expected
 
 
 def test_each_listed_model_of_both_makers_costs_what_the_list_works_out(cost):

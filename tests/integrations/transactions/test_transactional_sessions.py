@@ -3,6 +3,7 @@
 import pytest
 
 from reins import BudgetExceededError, NoReplyError, RunNotFoundError, RunStateError, Worker
+from reins.application.sessions import posting
 
 from .clients import Client
 
@@ -38,6 +39,36 @@ def test_signals_start_one_run_and_keep_their_order(app, url, once, kind):
     assert ("".join(texts), sorted(set(run_ids))) == ("abcd", list(run_ids))
     with pytest.raises(RunNotFoundError):
         app.wait_for_reply(undone, 0)
+
+
+def test_a_signal_to_a_run_that_is_just_starting_keeps_its_place(app, once, client, monkeypatch):
+    first = client.signal(app.session(once, "one"), "say", "a")
+    client.commit()
+    look = posting.unstarted
+    monkeypatch.setattr(posting, "unstarted", lambda *args: app.count_workflows() and look(*args))
+    second = client.signal(first.run_id, "say", "b")
+    client.commit()
+    Worker(app).run_until_idle()
+    assert app.wait_for_reply(first, 0) == ["a", first.run_id]
+    assert app.wait_for_reply(second, 0)[0] == "b"
+
+
+def test_a_repeat_is_known_while_an_ended_session_s_run_cleans_up(app, client, types):
+    @app.workflow("tidy").as_code
+    async def tidy(run, state):
+        try:
+            await run.sleep(60)
+        finally:
+            await run.receive("say")
+
+    first = app.signal(app.session(tidy, "one"), "say", "a", "key")
+    Worker(app).run_until_idle()
+    app.end_session("one")
+    assert app.signal(first.run_id, "say", "a", "key") == first
+    assert client.signal(first.run_id, "say", "a", "key") == first
+    client.commit()
+    app.signal(first.run_id, "say", "b", "another key")
+    assert types(first.run_id).count("Signaled") == 1
 
 
 def test_a_signal_to_a_run_has_a_receipt_too(app, once, client):
