@@ -23,7 +23,7 @@ demo: $(VENV)/has-reins
 test: $(VENV)/has-dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# The tests that crash a server, drive a browser or kill many processes.
+# The tests that play generated cases, crash servers, drive a browser or start whole deployments.
 test-slow: $(VENV)/has-dev
 	$(PYTEST) -m slow $(ARGS)
 
