@@ -59,15 +59,16 @@ def private_names(source, package):
 
 
 def test_integrations_use_public_names_alone():
-    """Each is a package. `extras.py`, beside them, only words an error."""
     found = {
         file.name: [*private_names(file.read_text("utf-8"), ".".join(("reins", *folders)))]
-        for file in (ROOT / "integrations").glob("*/**/*.py")
+        for file in (ROOT / "integrations").rglob("*.py")
         for folders in [file.parent.relative_to(ROOT).parts]
     }
 
     assert "clients.py" in found
-    assert {name: private for name, private in found.items() if private} == {}
+    assert {name: private for name, private in found.items() if private} == {
+        "extras.py": ["domain.errors.needs_extra"]  # A sentence that the lower layers say too.
+    }
 
 
 @pytest.mark.parametrize(
