@@ -15,12 +15,13 @@ from .worker import Worker
 _QUICKEST_RESTART_SECONDS = 0.1
 _SLOWEST_RESTART_SECONDS = 30.0
 _LOOK_SECONDS = 0.1
+_THE_OTHER: dict[int, int] = {signal.SIGTERM: signal.SIGINT, signal.SIGINT: signal.SIGTERM}
 
 
 class SupervisedWorker(Worker):
-    """systemd, for one, signals every process of a service, so one SIGTERM can come here twice.
+    """systemd, for one, signals every process of a service, so one signal can come here twice.
 
-    The supervisor therefore passes its first signal on as SIGTERM, and any other as SIGINT.
+    The supervisor therefore passes its first signal on as it is, and any later one as the other.
     """
 
     def _ends_the_drain(self, received: list[int]) -> bool:
@@ -31,7 +32,7 @@ def supervise(work: Callable[[], None], count: int) -> None:
     """Run `work`, which must pickle, in so many processes. Signals to stop are passed on."""
     posts = [_Post(work) for _ in range(count)]
     received: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _THE_OTHER:
         signal.signal(number, lambda number, _: received.append(number))
     while not received:
         wait([process.sentinel for post in posts if (process := post.fill())], _LOOK_SECONDS)
@@ -39,7 +40,7 @@ def supervise(work: Callable[[], None], count: int) -> None:
     while alive := [post.process for post in posts if post.process and post.process.is_alive()]:
         if passed_on < len(received):
             for pid in filter(None, [process.pid for process in alive]):
-                os.kill(pid, signal.SIGINT if passed_on else signal.SIGTERM)
+                os.kill(pid, _THE_OTHER[received[0]] if passed_on else received[0])
             passed_on += 1
         wait([process.sentinel for process in alive], _LOOK_SECONDS)
 
@@ -71,7 +72,8 @@ class _Post:
 
 
 def _serve(work: Callable[[], None]) -> None:
-    os.setpgrp()  # Or Ctrl-C would come twice, and a second signal ends the drain.
+    os.setpgrp()  # Or Ctrl-C would reach the processes that handlers have started.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # While the app loads, it leaves no traceback.
     multiprocessing.set_start_method(None, force=True)  # The app's own processes need not spawn.
     threading.Thread(target=_stop_with_the_supervisor, daemon=True).start()
     work()

@@ -56,6 +56,27 @@ def test_workers_do_not_outlive_a_killed_supervisor(deployment):
     assert deployment.app.workflow_status(run_id).status == "completed"
 
 
+@pytest.mark.parametrize(
+    ("number", "is_repeated"),
+    [(signal.SIGTERM, False), (signal.SIGINT, False), (signal.SIGINT, True)],
+)
+def test_a_signal_to_every_process_counts_once(deployment, number, is_repeated):
+    run_id = deployment.module.flow.dispatch()
+    process = supervisor(deployment, "--grace-seconds", "3600")
+    (busy,) = deployment.noted("began")
+    children = psutil.Process(process.pid).children()
+    os.kill(busy, number)
+    process.send(number)
+    eventually(lambda: any(map(has_ended, children)), 60)  # The idle one has been told.
+    if is_repeated:
+        process.send(number)
+    else:
+        deployment.open("door")
+    process.finish()
+    status = deployment.app.workflow_status(run_id).status
+    assert status == ("running" if is_repeated else "completed")
+
+
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
