@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
+from unittest.mock import AsyncMock
 
 from ..application import options
 from ..application.registry.handlers import Handler
@@ -58,6 +59,8 @@ class Sandbox:
         self._require_open()
         if not callable(stand_in):
             raise ArgumentError(f"A stand-in must be a function, not {arguments.shown(stand_in)}.")
+        if isinstance(stand_in, AsyncMock):  # Early releases of Python 3.11 find no signature.
+            stand_in = _awaiting(stand_in)
         handlers, real = self._runtime.registry.handlers, self._runtime.registry.handler(handler)
         self._undo.callback(handlers.__setitem__, real.name, real)
         handlers[real.name] = replacement = Handler(stand_in, real.call)
@@ -95,10 +98,13 @@ class Sandbox:
             if self._runtime.load(run_id).has_ended:
                 return self._app.result(run_id)
             if (wait := self._next_timer()) is None:
+                cause = "Time alone will not end"
                 break
             self._skip(wait)
+        else:
+            cause = f"{_MAX_TIMERS_FOR_A_RESULT:,} timers did not end"
         status = self._app.workflow_status(run_id)
-        raise ResultTimeoutError(f"Time alone will not end run {status.id}. {status.pending}")
+        raise ResultTimeoutError(f"{cause} run {status.id}. {status.pending}")
 
     def _skip(self, seconds: float) -> None:
         self._runtime.clock.advance(seconds + _JUST_PAST_SECONDS)
@@ -113,3 +119,10 @@ class Sandbox:
     def _require_open(self) -> None:
         if not self._is_open:
             raise ArgumentError("Use the sandbox in a block: with Sandbox(app) as sandbox.")
+
+
+def _awaiting(mock: AsyncMock) -> Callable[..., Any]:
+    async def stand_in(**given: Any) -> Any:
+        return await mock(**given)
+
+    return stand_in

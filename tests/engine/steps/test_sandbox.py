@@ -72,6 +72,12 @@ def test_a_result_that_time_cannot_bring_says_what_the_run_waits_for(app):
         sandbox.result(app.workflow("w").delay(60).wait_for_signal("paid").dispatch())
 
 
+def test_a_result_behind_too_many_timers_names_the_limit(app, monkeypatch):
+    monkeypatch.setattr("reins.testing.sandbox._MAX_TIMERS_FOR_A_RESULT", 2)
+    with Sandbox(app) as sandbox, pytest.raises(ResultTimeoutError, match="2 timers did not end"):
+        sandbox.result(app.workflow("w").delay(60).delay(60).delay(60).dispatch())
+
+
 def test_a_sandbox_can_supply_its_own_deps(app):
     @asynccontextmanager
     async def fakes():
