@@ -8,7 +8,7 @@ from ..run.aggregate import Run, RunEvent
 from ..run.progress import Progress
 from ..run.step_run import StepRun
 from .base import Encoded
-from .lifecycle import revive
+from .lifecycle import BudgetRaised, Retried, revive
 
 
 class Forked(RunEvent):
@@ -62,3 +62,10 @@ class Imported(RunEvent):
         progress.draining.clear()
         for step_run in progress.step_runs.values():
             progress.interrupt(step_run, self.timestamp)
+
+
+def begins_a_course(event: RunEvent) -> bool:
+    """Whether copies of a run in two databases can part here, and each do work of its own."""
+    if isinstance(event, BudgetRaised):
+        return event.continues
+    return isinstance(event, Imported | Retried)

@@ -39,12 +39,13 @@ class PurgedCorrection(NamedTuple):
     """Those that followed it."""
 
 
-class PurgedImport(NamedTuple):
-    """The events from an `Imported` up to the next. Other copies of the run may have others."""
+class PurgedCourse(NamedTuple):
+    """The events from an import or a revival up to the next. Other copies may have others."""
 
     version: int
     at: int
     """In microseconds."""
+    is_import: bool
     last_version: int
 
 
@@ -145,7 +146,7 @@ class Tombstone(Event):
     """The id, parent and cost of each run beneath one of those, for when that is forked."""
     corrections: dict[str, list[PurgedCorrection]] = Field(default={})
     """By run, for when an export that lacks them is imported."""
-    imports: dict[str, list[PurgedImport]] = Field(default={})
+    courses: dict[str, list[PurgedCourse]] = Field(default={})
     """By run, for when an export that took another course is imported."""
 
     @property
@@ -160,7 +161,7 @@ class Tombstone(Event):
         raise NotImplementedError
 
     def version_of(self, run_id: str) -> int | None:
-        """How many events it had before any `imports`, or 0 if that is not known.
+        """How many events it had before any `courses`, or 0 if that is not known.
 
         None if the run is not among these.
         """

@@ -7,7 +7,7 @@ is paid for again. But a hold has one true figure, so the run gets its later cor
 
 from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import inf
 from typing import NamedTuple
 from uuid import uuid4
@@ -18,7 +18,7 @@ from ...domain.budgets.meters import Amounts
 from ...domain.commands import copying, corrections, settings
 from ...domain.commands.settings import Setting
 from ...domain.events import replay
-from ...domain.events.copies import Imported
+from ...domain.events.copies import begins_a_course
 from ...domain.events.settings import PurgedCorrection, Tombstone
 from ...domain.events.tasks import ChargeCorrected
 from ...domain.run import meter_readings
@@ -52,7 +52,10 @@ def reconcile(store: Store, run: Run) -> Reversal | None:
         return None
     export = [*run.new_events]
     exported = _replayed(store, run, export)
-    shared = _agree_on_corrections(run, exported, found, _shared(export, found))
+    shared = _shared(export, found)
+    paid = replay.folded(shared, lambda _: run.definition).progress.holds.keys()
+    shared = _agree_on_corrections(run, exported, found, shared, paid)
+    _waive(run, exported, paid)
     before = _replayed(store, run, shared)
 
     tallies = [(*tally, amount) for tally, amount in storable(before.tallies).items()]
@@ -79,8 +82,7 @@ def reconcile(store: Store, run: Run) -> Reversal | None:
         charges=purged.negated(sums["charges"]),
         label_sets=sums["label_sets"],
     )
-    paid_holds = [hold for hold in exported.trail.holds if hold in before.trail.holds]
-    return Reversal(counted, paid_holds, stream)
+    return Reversal(counted, [hold for hold in exported.trail.holds if hold in paid], stream)
 
 
 def take_off_excess(store: Store, run: Run, counted: Spending, write: Write) -> None:
@@ -111,18 +113,21 @@ def _first_open(store: Store, budget: str, minutes: list[int]) -> float:
 
 
 def _shared(export: list[RunEvent], tombstones: list[Tombstone]) -> list[RunEvent]:
-    """As much of the export as these have counted. Copies of a run part at an `Imported`."""
+    """As much of the export as these have counted."""
     run_id = export[0].originator_id
     if any(each.is_of_0_1 for each in tombstones):  # It did not say how far a run had got.
         return export[:]
     version = max(each.version_of(run_id) or 0 for each in tombstones)
-    imports = [found for each in tombstones for found in each.imports.get(run_id, ())]
-    for event in export:
-        if isinstance(event, Imported) and event.version <= version + 1:
-            # Even another database's is counted, since its open holds were charged here too.
-            same = event.version, ids.to_microseconds(event.timestamp)
-            version = max((last for *its, last in imports if (*its,) == same), default=same[0])
-    parted_at = [each.at for each in imports if each.version == version + 1]
+    courses = [found for each in tombstones for found in each.courses.get(run_id, ())]
+    for event in filter(begins_a_course, export):
+        same = event.version, ids.to_microseconds(event.timestamp)
+        if ends := [each.last_version for each in courses if (each.version, each.at) == same]:
+            version = max(ends)
+        elif event.version <= version:
+            return export[: event.version - 1]
+        else:
+            break
+    parted_at = [each.at for each in courses if each.is_import and each.version == version + 1]
     if version >= len(export) or not parted_at:
         return export[:version]
     return copying.as_imported(export[:version], ids.from_microseconds(min(parted_at)))
@@ -144,8 +149,17 @@ def _spending(whole: Replay) -> Spending:
     return [(meter, at, share.spent) for meter, at, share in whole.meter_shares() if share.spent]
 
 
+def _waive(run: Run, exported: Replay, paid: Container[int]) -> None:
+    """Another database's import charged these holds in full. What they cost here has been paid."""
+    book = exported.book
+    for _, account, each in book.entries():
+        if each.kind != "step" and (hold := each.corrects or each.number) in paid:
+            undone = PurgedCorrection(hold, each.at, -each.cost_units, {}, account.shared_budgets)
+            corrections.restore(run, each.step, book.label_sets.get(each.labels, {}), undone)
+
+
 def _agree_on_corrections(
-    run: Run, exported: Replay, found: list[Tombstone], events: list[RunEvent]
+    run: Run, exported: Replay, found: list[Tombstone], events: list[RunEvent], paid: Container[int]
 ) -> list[RunEvent]:
     """Give the run those that it lacks. Returns the shared `events`, corrected as they were here.
 
@@ -160,7 +174,7 @@ def _agree_on_corrections(
         if each.kind != "step" and not each.corrects and each.number <= version
     }
     lost, foreign = list[PurgedCorrection](), list[PurgedCorrection]()
-    for hold in sorted(holds):
+    for hold in sorted(hold for hold in holds if hold not in paid):
         ours, theirs = here.get(hold, []), there.get(hold, [])
         lacking = [each for each in ours if each not in theirs]
         foreign += (added := [each for each in theirs if each not in ours])

@@ -12,9 +12,9 @@ from ...domain.budgets.meters import Amounts
 from ...domain.errors import DamagedStreamError, WorkflowNotFoundError
 from ...domain.events import replay
 from ...domain.events.base import StepOpener
-from ...domain.events.copies import Imported
+from ...domain.events.copies import Imported, begins_a_course
 from ...domain.events.lifecycle import Dispatched
-from ...domain.events.settings import PurgedImport
+from ...domain.events.settings import PurgedCourse
 from ...domain.events.tasks import AttemptStarted, ChargeCorrected
 from ...domain.model import Event
 from ...domain.run import meter_readings
@@ -55,7 +55,7 @@ class Replay:
         self.cancellations: list[Row] = []
         self.permits: list[Row] = []
         """The starts that are still inside a rate limit's window."""
-        self.imports: list[PurgedImport] = []
+        self.courses: list[PurgedCourse] = []
         self._now = now
         self._spent_by_minute = Counter[int]()
         self._unmetered = Counter[tuple[str, int]]()
@@ -107,12 +107,11 @@ class Replay:
         run = self.run
         self.trail.follow(event, self.tallies, self.book)
         receipt_table.note(self.receipts, run, event)
-        if isinstance(event, Imported):
-            self.imports.append(
-                PurgedImport(event.version, ids.to_microseconds(event.timestamp), 0)
-            )
-        if self.imports:
-            self.imports[-1] = self.imports[-1]._replace(last_version=event.version)
+        if begins_a_course(event):
+            at = ids.to_microseconds(event.timestamp)
+            self.courses.append(PurgedCourse(event.version, at, isinstance(event, Imported), 0))
+        if self.courses:
+            self.courses[-1] = self.courses[-1]._replace(last_version=event.version)
         if cost:
             self._spent_by_minute[minute := int(event.timestamp.timestamp()) // 60 * 60] += cost
             for name in event.closed_budgets if isinstance(event, ChargeCorrected) else ():

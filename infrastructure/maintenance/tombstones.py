@@ -12,7 +12,7 @@ from ...domain.budgets.budget import TREE_LIMITS
 from ...domain.budgets.meters import Amounts
 from ...domain.commands import settings
 from ...domain.commands.settings import Setting
-from ...domain.events.settings import PurgedCorrection, PurgedImport, RunsPurged, Tombstone
+from ...domain.events.settings import PurgedCorrection, PurgedCourse, RunsPurged, Tombstone
 from ...domain.values import ids
 from ..database.sql import plain
 from ..database.writes import Row
@@ -42,7 +42,7 @@ class Removal:
         self._sums = Sums()
         self._damaged: set[str] = set()
         self._book = Book()
-        self._imports: dict[str, list[PurgedImport]] = {}
+        self._courses: dict[str, list[PurgedCourse]] = {}
         self._in_trees: list[tuple[tuple[str, ...], tuple[str, str, int]]] = []
         """For each child that counts towards trees: their heads, and its id, parent and cost."""
 
@@ -57,8 +57,8 @@ class Removal:
         if self._is_routine and not spares_descendants and replay.ceilings():
             self._whole_trees[run.id] = bool(run.progress.budget.started_workflows)
         self._book.add(replay.book)
-        if replay.imports:
-            self._imports[run.id] = replay.imports
+        if replay.courses:
+            self._courses[run.id] = replay.courses
         if origin.parent_id and origin.trees:
             self._in_trees.append(
                 (origin.trees, (run.id, origin.parent_id, run.progress.budget.cost_units))
@@ -144,7 +144,7 @@ class Removal:
 
     def _tombstone(self, run_ids: set[str]) -> RunsPurged:
         versions = {row["id"]: row["version"] for row in self._sections["streams"]}
-        versions |= {run_id: each[0].version - 1 for run_id, each in self._imports.items()}
+        versions |= {run_id: each[0].version - 1 for run_id, each in self._courses.items()}
         return settings.leave_tombstone(
             _new_stream(self._store),
             run_ids=sorted(run_ids),
@@ -153,7 +153,7 @@ class Removal:
             branches=[branch for heads, branch in self._in_trees if not run_ids.issuperset(heads)],
             **purged.summed(self._book),
             corrections=purged.corrections(self._book),
-            imports=self._imports,
+            courses=self._courses,
             tallies=[(*tally, amount) for tally, amount in storable(self._sums.tallies).items()],
             spent=[(*key, amount) for key, amount in self._sums.spent.items() if amount],
             ceilings=self._sums.ceilings,
@@ -165,10 +165,10 @@ def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
     book, tallies, spent = Book(), Tallies(), Counter[tuple[str, int]]()
     runs: dict[int, int] = {}
     corrections = defaultdict[str, list[list[PurgedCorrection]]](list)
-    imports = defaultdict[str, list[PurgedImport]](list)
+    courses = defaultdict[str, list[PurgedCourse]](list)
     for each in tombstones:
-        for run_id, found in each.imports.items():
-            imports[run_id] += found
+        for run_id, found in each.courses.items():
+            courses[run_id] += found
         for run_id, history in each.corrections.items():
             corrections[run_id].append(history)
         book.add(purged.book_of(each))
@@ -189,7 +189,7 @@ def merge(store: Store, tombstones: Sequence[Tombstone]) -> bool:
         ceilings={meter: at for each in tombstones for meter, at in each.ceilings.items()},
         heads=sorted({head for each in tombstones for head in each.heads}),
         branches=[branch for each in tombstones for branch in each.branches],
-        imports=imports,
+        courses=courses,
         corrections={
             run_id: [*chain(*purged.corrections_by_hold(histories).values())]
             for run_id, histories in corrections.items()

@@ -114,6 +114,12 @@ def _copies(maker):
     app.correct_charge(charge.id, 7)  # The export lacks this, so the tombstone keeps it.
     app.purge(run_id)
     app.import_run(document)
+    unbegun = maker.start("moved", "dear", start_at=LATER)
+    document = app.export(unbegun)
+    app.cancel(unbegun)
+    app.purge(unbegun)
+    app.cancel(app.import_run(document))
+    app.purge(unbegun)  # This tombstone keeps the course that began with the import.
 
 
 def _waiting(maker):
