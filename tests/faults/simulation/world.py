@@ -65,13 +65,17 @@ class World:
         shared_budgets.set_up(self)
         for name in shared_budgets.NAMES[:2] if is_crowded else ():
             shared_budgets.raise_a_limit(app, name, 16)
-        if chance.random() < 0.15:
+        if is_scheduled := chance.random() < 0.15:
             app.schedule("nightly", self.workflows[0], "0 0 * * *", state={"items": []})
         self.observer.see_commit()
         for _ in range(chance.randint(2, 3)):
             self._start_worker()
         self._storm()
         self._calm()
+        if is_scheduled:  # Or a tick could start a run during the reckoning.
+            app.unschedule("nightly")
+            self.observer.see_commit()
+            self._calm()
         self.observer.budgets.check_end()
         real_spending.check(self)
         reckoning.reckon(self)
