@@ -28,9 +28,17 @@ def pays_for_every_call(run: Run, step_run: StepRun) -> bool:
 
 
 def charge_open_attempts(run: Run, *, but: int = 0) -> None:
-    """The run is about to stop. `but` is the token of an attempt to leave out."""
+    """The run is about to stop. `but` is the token of an attempt to leave out.
+
+    One that this very commit opens is left out too, since its handler will never be called.
+    """
+    stored = run.version - len(run.new_events)
     for step_run in run.progress.step_runs.running():
         if pays_for_every_call(run, step_run):
             for index, task in step_run.running.items():
-                if task.token != but and (cost := step_run.cost_due(index)):
+                if (
+                    task.token <= stored
+                    and task.token != but
+                    and (cost := step_run.cost_due(index))
+                ):
                     run.record_at(step_run, AttemptCharged, index=index, cost_units=cost)

@@ -10,6 +10,8 @@ from ..events.tasks import ChargeCorrected
 from ..run.aggregate import Run
 from ..values import ids
 
+NEVER_GRANTED = "The attempt was closed before its handler got the hold."
+
 
 def correct(
     run: Run, charge: Charge, overrun: int, cost_units: int, reason: str, closed: Sequence[str]
@@ -35,6 +37,19 @@ def correct(
             closed_budgets=() if is_compensation else closed,
             reason=reason,
         )
+
+
+def take_back(run: Run, step: str, hold: int, amount: int, labels: dict[str, str]) -> None:
+    """Closing its attempt has charged the hold in full, in the very commit that places it."""
+    run.record(
+        ChargeCorrected,
+        step=step,
+        hold=hold,
+        difference=-amount,
+        labels=labels,
+        is_compensation=hold in run.progress.compensation_holds,
+        reason=NEVER_GRANTED,
+    )
 
 
 def restore(run: Run, step: str, labels: dict[str, str], purged: PurgedCorrection) -> None:

@@ -106,6 +106,7 @@ class Decider:
             progression.advance(run)
         elif self._advance(decision) and not self.thread.blocked:
             self._start(decision, slots)
+        _take_back_closed_holds(run, reports)
         if decision.news and decision.news.is_awaited and not run.has_ended:
             decision.is_awaiting_others, decision.claimed = True, frozenset()
         decision.is_late = self.thread.blocked is not None
@@ -248,6 +249,12 @@ class Decider:
                 attempts.lose(run, slot.removeprefix(LEASE), keep=unlost)
         if ended:
             self._news(decision).hear(ended)
+
+
+def _take_back_closed_holds(run: Run, reports: list[Report]) -> None:
+    for report in reports:
+        if type(report) is Placement:
+            report.take_back_if_closed(run)
 
 
 def _for_one_write(reports: list[Report]) -> list[Report]:

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from ...domain.budgets import lines
 from ...domain.budgets.deadlocks import Way, WayOut
-from ...domain.commands import attempts, queueing, spending
+from ...domain.commands import attempts, corrections, queueing, spending
 from ...domain.commands.attempts import Ticket
 from ...domain.commands.spending import KeptOut, Refused
 from ...domain.errors import BudgetExceededError
@@ -112,6 +112,12 @@ class Placement(Request):
         queueing.leave(run, self.queued, readings)
         if not (self._outcome or self.is_withdrawn):
             self._outcome = spending.place(run, ticket, step_run, self.amount, self.labels)
+
+    def take_back_if_closed(self, run: Run) -> None:
+        """Call this last in a decision, which may have gone on to close the attempt."""
+        attempt, hold = self.attempt, self._outcome
+        if isinstance(hold, int) and not attempts.open_step_run(run, attempt.ticket):
+            corrections.take_back(run, attempt.step, hold, self.amount, self.labels)
 
     @property
     def refusal(self) -> BudgetExceededError | None:

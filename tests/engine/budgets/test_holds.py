@@ -6,7 +6,7 @@ import pytest
 
 from reins import ArgumentError, BudgetExceededError, RetryLater, RunFailedError, Worker
 
-from .ledgers import PATIENCE, balance, count, figures, finish
+from .ledgers import PATIENCE, balance, count, figures, finish, imported
 
 
 def limited(app, handler, limit=100, **options):
@@ -260,3 +260,20 @@ def test_a_misused_hold_says_what_is_wrong(app):
 
     status = finish(app, limited(app, ask, max_attempts=1))
     assert (status.failure, status.budget["cost_units"]) == (None, 5)
+
+
+def test_a_hold_that_its_handler_never_got_costs_nothing(app, sandbox, tmp_path, caplog):
+    app.set_shared_budget("acme", 100)
+
+    @app.step
+    def ask(ctx):
+        sandbox.jump(120)  # The commit that places the hold also finds the deadline passed.
+        with ctx.spend(up_to=80):
+            pytest.fail("The run has ended.")
+
+    flow = app.workflow("flow").charge_to("acme").must_complete_within(60).then(ask)
+    status = finish(app, flow)
+    assert (status.failure.kind, status.budget["cost_units"]) == ("deadline_exceeded", 0)
+    assert (app.shared_budget("acme").cost_units, [*app.charges(estimated=True)]) == (0, [])
+    assert imported(app, status.id, tmp_path) == status.budget
+    assert "ERROR" not in caplog.text

@@ -85,6 +85,7 @@ def _spend(world, ctx, call):
     spend = Spend(amount := chance.randint(0, up_to := chance.randint(1, 4)))
     try:
         with ctx.spend(up_to, labels=world.ledger.note_spend(spend)) as hold:
+            spend.is_granted = True
             call.spent += amount
             if chance.random() < 0.12:
                 _spend(world, ctx, call)

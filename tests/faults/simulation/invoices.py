@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from reins import RunStateError
+from reins.domain.commands.corrections import NEVER_GRANTED
 
 from .scheduler import Breach
 
@@ -72,8 +73,16 @@ def _correct(world, app, placed):
 
 
 def _holds(world):
-    histories = world.observer.histories.values()
-    return [event for events in histories for event in events if event.type == "HoldPlaced"]
+    """But for those that the engine took back, which no handler may have had."""
+    found = {}
+    for run_id, events in world.observer.histories.items():
+        for event in events:
+            if event.type == "HoldPlaced":
+                found[run_id, event.version] = event
+            elif event.type == "ChargeCorrected" and event.reason == NEVER_GRANTED:
+                placed = found.pop((run_id, event.hold), None)
+                _require(not (placed and _spend(world, placed).is_granted), CORRECTED, event)
+    return [*found.values()]
 
 
 def _id(placed):

@@ -30,6 +30,7 @@ class Spend:
     invoiced: int | None = None
     """What callers correct it to."""
     is_corrected: bool = False
+    is_granted: bool = False
 
 
 @dataclass

@@ -2,13 +2,13 @@
 
 import pytest
 
-from reins.domain.commands import controls
+from reins.domain.commands import code, controls
 from reins.domain.errors import InvalidExportError
 from reins.domain.events.lifecycle import Cancelled
 from reins.domain.events.tasks import AttemptCharged, AttemptFailed
 from reins.domain.import_checks.event_order import audited
 
-from .vocabulary import dispatched, for_each, kinds, limits, meter, run_id, step
+from .vocabulary import AS_CODE, dispatched, for_each, kinds, limits, meter, run_id, step
 
 TWO = {"items": ["x", "y"]}
 
@@ -46,6 +46,15 @@ def test_a_child_on_a_shared_budget_pays_for_the_attempt_that_a_stop_interrupts(
 
     with pytest.raises(InvalidExportError, match="it charges 1, where 5 was due"):
         audit(run, AttemptCharged, cost_units=1)
+
+
+def test_a_child_does_not_pay_for_an_attempt_that_is_stopped_in_the_commit_that_opens_it():
+    run = child(AS_CODE)
+    for each in (step("cheap", cost=5), step("dear", cost=101)):
+        run.do(code.request, each, {}, run.now, "3.12")
+    run.start()
+    assert (run.refusal[0], run.spent) == ("shared_budget", 0)
+    assert audit(run, AttemptCharged).progress == run.aggregate.progress
 
 
 def test_an_import_takes_a_failure_that_is_free_as_it_once_was_but_no_other_figure():
