@@ -73,6 +73,8 @@ class SignalWait(Step):
 
     def pending(self, progress: StepProgress, run: RunView) -> Pending:
         missing = tuple(name for name in self.signal_names() if name not in run.signals)
+        if not missing:  # It was asked for after its signals came, and has yet to be looked at.
+            return super().pending(progress, run)
         message = f"Waiting for the signal {self.listed(missing)}."
         return Pending("signal", message, until=self.due_at(progress), signals=missing)
 

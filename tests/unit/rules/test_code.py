@@ -26,6 +26,13 @@ def asking(*steps, **amounts):
     return run
 
 
+def test_a_wait_whose_signal_has_come_waits_only_for_a_worker():
+    run = dispatched(AS_CODE)
+    run.signal("go")
+    run.do(code.request, wait_for("go"), {}, run.now, "3.12")
+    assert run.pending.message == "Waiting for a worker to take the step 'go'."
+
+
 def test_a_steps_result_goes_to_the_function_and_not_into_the_state():
     run = asking(step("a"))
     (completed,) = run.complete("a", {progression.RESULT: 42})
