@@ -31,6 +31,7 @@ from .watchdog import EngineThread
 
 _MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
 _CONFLICTS_BEFORE_CAUTION = 6
+_NOTES = (lanes.CANCEL, lanes.CHILD_ENDED, LEASE)
 
 
 @dataclass(slots=True)
@@ -107,9 +108,8 @@ class Decider:
         elif self._advance(decision) and not self.thread.blocked:
             self._start(decision, slots)
         _take_back_closed_holds(run, reports)
-        if decision.news and decision.news.is_awaited and not run.has_ended:
-            decision.is_awaiting_others, decision.claimed = True, frozenset()
         decision.is_late = self.thread.blocked is not None
+        _keep_claims(decision)
         if watch:
             warnings.save(watch, decision.write)
         if (run.progress.failure and run.progress.failure.limit) or (watch and watch.issued):
@@ -249,6 +249,18 @@ class Decider:
                 attempts.lose(run, slot.removeprefix(LEASE), keep=unlost)
         if ended:
             self._news(decision).hear(ended)
+
+
+def _keep_claims(decision: Decision) -> None:
+    """For the decision that is to follow, if there is one."""
+    if decision.run.has_ended:
+        return
+    if decision.news and decision.news.is_awaited:
+        decision.is_awaiting_others, decision.claimed = True, frozenset()
+    elif decision.is_late and decision.cached.granted:
+        # Or it would give way to another tenant, and be replayed again in its next turn, for ever.
+        decision.claimed = frozenset(slot for slot in decision.claimed if slot.startswith(_NOTES))
+        decision.share = 0
 
 
 def _take_back_closed_holds(run: Run, reports: list[Report]) -> None:

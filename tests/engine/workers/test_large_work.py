@@ -315,3 +315,18 @@ def test_a_run_that_has_all_the_memory_gives_way_to_another_tenant(app, monkeypa
     Worker(app, concurrency=2).run_until_idle()
 
     assert served.index("small") < steps / 2
+
+
+def test_runs_that_are_replayed_in_every_turn_still_get_on(app, monkeypatch):
+    monkeypatch.setattr("reins.workers.code.driver._MOST_EVENTS_OF_A_SHORT_REPLAY", 0)
+    monkeypatch.setattr("reins.workers.engine.run_cache._MAX_CACHED_RUNS", 0)
+    each = app.step(lambda item: item, name="each")
+
+    @app.workflow("w").as_code
+    async def flow(run, state):
+        await run.for_each(range(3), each)
+
+    for tenant in "abcdef":
+        flow.dispatch(tenant=tenant)
+    Worker(app, concurrency=1).run_until_idle()
+    assert app.count_workflows(status="completed") == 6
