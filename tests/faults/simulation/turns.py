@@ -90,6 +90,7 @@ class Turns:
         self._runs = world.observer.runs
         self._asking = {}
         self._have_held = set()
+        self._suspects = []
         self._with_room_since = {}
         self._shared = {}
         """By name: what its runs may have cost in all, and when a new period changes that."""
@@ -113,11 +114,16 @@ class Turns:
                 and asking.most_room < event.cost_units
                 and self._room(run, asking.earlier) < 0
             ):
-                evidence = f"event {event.version} of {run.id} went before {sorted(asking.earlier)}"
-                self._world.scheduler.fail(Breach(IN_TURN, evidence))
+                self._suspects.append((run, event.version, asking.earlier))
         self._note_room()
 
     def see_commit(self):
+        """Room that a hold was given may be freed later in the log, by the same commit."""
+        while self._suspects:
+            run, version, earlier = self._suspects.pop()
+            if self._room(run, earlier) < 0:
+                evidence = f"event {version} of {run.id} went before {sorted(earlier)}"
+                self._world.scheduler.fail(Breach(IN_TURN, evidence))
         if self._asking:
             self._read_shared()
             self._note_room()
