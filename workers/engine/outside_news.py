@@ -82,7 +82,7 @@ class OutsideNews:
             wait.unresolved <= _FEW_CHILDREN for wait in waits
         )
         if is_worth_it and _is_a_race(waits, ended):
-            self._hear_all(earliest)
+            self._hear_all(earliest, ended)
         else:
             for child in ended:
                 self._hear_of(child)
@@ -111,10 +111,11 @@ class OutsideNews:
         self.runtime.inbox.process([self.run.id])
         return True
 
-    def _hear_all(self, earliest: datetime) -> datetime:
+    def _hear_all(self, earliest: datetime, ended: Collection[Run] = ()) -> datetime:
+        """Nothing watches the `ended` any more, so they count even if they are retried by now."""
         run = self.run
         self._seen.add(run.id)
-        found = self._awaited_by(run)
+        found = self._awaited_by(run) | {child.id: child for child in ended}
         is_late = timeline.if_late(run, earliest) is not None
         lag = self._lag_among(found, is_late=is_late)
         self._heard_until = lag if lag and self.patience.lasts(lag) else run.now

@@ -1,6 +1,7 @@
 import pytest
 
 from reins import NonRetryableError, RunStateError
+from reins.workers.engine.outside_news import OutsideNews
 
 
 @pytest.fixture
@@ -97,3 +98,30 @@ def test_only_a_failed_run_can_be_retried_and_a_broken_budget_must_be_raised(app
     broke = app.workflow("w").max_cost_units(1).then(step("dear", cost_units=2)).dispatch()
     with pytest.raises(RunStateError, match=r"raise-budget .* --max-cost-units 2"):
         app.retry(settled(broke).id)
+
+
+def test_a_child_that_is_retried_while_its_parent_hears_of_it_is_not_forgotten(
+    app, step, sandbox, monkeypatch
+):
+    hear_all = OutsideNews._hear_all
+
+    def retry_first(news, *arguments):
+        for failed in app.list_workflows(name="child", status="failed"):
+            app.retry(failed.id)
+        return hear_all(news, *arguments)
+
+    child = (
+        app.workflow("child")
+        .wait_for_signal("go")
+        .then(step("once", OSError(), None), max_attempts=1)
+    )
+    flow = app.workflow("parent").start_workflows("items", child).wait_for_workflows()
+    run_id = flow.dispatch({"items": [1, 2]})
+    sandbox.run_until_idle()
+    monkeypatch.setattr(OutsideNews, "_hear_all", retry_first)
+    for each in [*app.list_workflows(name="child")]:
+        app.signal(each.id, "go")
+        sandbox.run_until_idle()
+
+    assert app.count_workflows(name="child", status="completed") == 2
+    assert app.workflow_status(run_id).failure.kind == "child_failed"
