@@ -86,8 +86,9 @@ class Observer:
 
     def _see_start(self, run, visit, index, task):
         self._unlaunched[run.id, task.token] = task.worker
-        self._world.tenants.see_start(run, task.worker)
         history = self.histories[run.id]
+        if history[-2].type != "AttemptDeferred":  # One that rejoins a line of holds takes no slot.
+            self._world.tenants.see_start(run, task.worker)
         if (start_at := history[0].start_at) and history[-1].timestamp < start_at:
             self._breach(ON_TIME, f"{run.id} began {visit.step.name} before {start_at}")
         if f"{run.id}:{visit.number}:{index}" in self._results:
