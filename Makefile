@@ -23,7 +23,7 @@ demo: $(VENV)/has-reins
 test: $(VENV)/has-dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# The tests that play generated cases, crash servers, drive a browser or start whole deployments.
+# Generated cases, crashed servers, a browser, the manual's examples and whole deployments.
 test-slow: $(VENV)/has-dev
 	$(PYTEST) -m slow $(ARGS)
 

@@ -114,6 +114,7 @@ def unknown_commands(text, program):
             yield line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(examples_of, PAGES)], ids=name_of)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path):
     run_examples(page, tmp_path)

@@ -16,11 +16,12 @@ from .building import DEFAULT_LIMITS
 from .generators import CONTROLS, MOVE_VALUES, PHRASES, Move, scenarios
 from .world import World
 
-pytestmark = pytest.mark.slow
-
 _MOST_NUDGES = 300
 
-pytestmark = pytest.mark.timeout(0 if "REINS_TEST_EXAMPLES" in os.environ else 300)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(0 if "REINS_TEST_EXAMPLES" in os.environ else 300),
+]
 
 
 def calls_of(owner):

@@ -88,6 +88,7 @@ def warm_up():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", bills.SEEDS)
 def test_the_bill_is_within_every_limit_and_the_ledger_agrees_with_it(url, tmp_path, seed):
     with bills.proven(bills.BadProvider(seed), SOURCE, url, tmp_path) as deployment:
