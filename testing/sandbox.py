@@ -122,7 +122,7 @@ class Sandbox:
 
 
 def _awaiting(mock: AsyncMock) -> Callable[..., Any]:
-    async def stand_in(**given: Any) -> Any:
-        return await mock(**given)
+    async def stand_in(*args: Any, **kwargs: Any) -> Any:
+        return await mock(*args, **kwargs)
 
     return stand_in

@@ -54,6 +54,21 @@ def test_a_mock_is_called_as_the_real_handler_would_be(app, charge, kind):
     mock.assert_called_once_with(state=Order(7))
 
 
+@pytest.mark.parametrize("kind", [Mock, AsyncMock])
+def test_a_mock_takes_the_arguments_that_code_gives(app, kind):
+    double = app.step(lambda number: 2 * number, name="double")
+
+    @app.workflow("w").as_code
+    async def flow(run, state):
+        return {"answer": await run.step(double, 7)}
+
+    with Sandbox(app) as sandbox:
+        sandbox.replace(double, mock := kind(return_value=1))
+        assert sandbox.result(flow.dispatch()) == {"answer": 1}
+
+    mock.assert_called_once_with(7)
+
+
 def test_advancing_by_the_sum_of_some_timers_fires_them_all(app, step):
     workflow = app.workflow("w")
     for n in range(5):
