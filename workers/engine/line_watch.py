@@ -128,6 +128,8 @@ class LineWatch:
                 if outline.waiting >= outline.in_flight:
                     self._searches[name] = now + len(line.waits) * _STILL_SECONDS_PER_WAIT
             elif name in searches:
+                # The line is read after its outline, and may have differed from it just then.
+                yield from ((_wait(place), None) for place in self._can_go(name, outline))
                 yield from self._break_deadlock(name, now, crowd_at)
         self._changed.clear()
 

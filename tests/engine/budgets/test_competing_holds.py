@@ -7,6 +7,7 @@ import pytest
 
 from reins import BudgetExceededError, Worker
 from reins.testing import Sandbox
+from reins.workers.engine.line_watch import LineWatch
 from support.waiting import eventually
 
 from .ledgers import (
@@ -222,3 +223,28 @@ def test_the_status_tells_of_a_hold_that_is_kept_waiting(app, flow):
     assert "ctx.spend" not in str(app.workflow_status(holder.id).pending)
     holder.release.set()
     assert app.result(run_id, PATIENCE) == {}
+
+
+def test_a_hold_is_called_though_its_line_had_no_room_just_as_it_was_read(app, monkeypatch):
+    can_go, missed = LineWatch._can_go, []
+
+    def miss_once(watch, name, outline):
+        """As if another worker took the room between the two readings, and gave it back."""
+        found = can_go(watch, name, outline)
+        if missed or not found:
+            return found
+        missed.append(name)
+        return []
+
+    @app.step
+    def ask(item, ctx):
+        with ctx.spend(up_to=80) as hold:
+            eventually(lambda: any(e.type == "HoldQueued" for e in app.history(ctx.run_id)))
+            hold.settle(1)
+
+    monkeypatch.setattr(LineWatch, "_can_go", miss_once)
+    app.set_shared_budget("acme", 100)
+    flow = app.workflow("w").charge_to("acme").for_each("items", ask, "out")
+    with Worker(app):
+        app.result(flow.dispatch({"items": [1, 2]}), PATIENCE)
+    assert missed
