@@ -69,6 +69,7 @@ class OpenAttempts:
         if error is not None:
             logs.set_aside(cached.id, error)
         self.abandon(cached)
+        cached.claimed.clear()
         self._agenda.remove(cached)
         self._cache.release(cached)
 

@@ -239,6 +239,7 @@ class Engine:
                 cached.claimed.add(slot)
                 cached.share += slots
                 cached.is_stale = True
+                self.slots.kept.note_claim(cached)
                 self.agenda.add(cached)
         for stream_id, slot, *_ in taken:
             if slot == lanes.TICK:
@@ -270,7 +271,8 @@ class Engine:
             promised -= cached.share
             if self._backpressure.delays(cached, self._pipeline.has_room_for_large):
                 continue
-            free = self.slots.free
+            if not (free := self.slots.free) and cached.claimed and cached.granted:
+                self.slots.kept.note_passed_over(cached)
             must_yield = has_had_its_turn(cached, ticked) and self.claims.has_backlog
             slots = 0 if must_yield else min(max(free - promised, cached.share), free)
             outcome: Outcome

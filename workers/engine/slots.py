@@ -17,10 +17,40 @@ _MAX_STREAK = 64
 _MAX_STREAK_SECONDS = 2.0
 _MAX_PLACES_KEPT = 16
 _MEMORY_CHECK_SECONDS = 0.01
+_MOST_PASSED_OVER = 10_000
 _CROWD = 2500
 """With so many handlers waiting for holds, each that joins a line closes it to new steps."""
 _MOST_WAITING = 2 * _CROWD
 """Any more keep their slots, so that a worker's threads are bounded whatever happens."""
+
+
+class KeptSlots:
+    """While a run is loaded or replayed, the slots that were claimed for it go to other work.
+
+    If it then finds none free, and leaves the cache before its next turn, that could go on for
+    ever. So in that turn its slots wait for it.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._passed_over: dict[str, None] = {}
+        self._runs: list[CachedRun] = []
+
+    def note_passed_over(self, cached: CachedRun) -> None:
+        self._passed_over[cached.id] = None
+        if len(self._passed_over) > _MOST_PASSED_OVER:
+            del self._passed_over[next(iter(self._passed_over))]
+
+    def note_claim(self, cached: CachedRun) -> None:
+        if cached.granted and cached.id in self._passed_over:
+            del self._passed_over[cached.id]
+            self._runs.append(cached)
+
+    def count(self) -> int:
+        if not self._runs:
+            return 0
+        self._runs = [cached for cached in self._runs if cached.claimed]
+        return min(sum([cached.granted for cached in self._runs if cached.is_busy]), self._most)
 
 
 class Slots:
@@ -39,12 +69,13 @@ class Slots:
         self.is_closed = False
         self.is_over_memory = False
         self._measured_at = 0.0
+        self.kept = KeptSlots(max(settings.concurrency // 4, 1))
 
     @property
     def free(self) -> int:
         if self.is_closed or self.is_over_memory:
             return 0
-        return self.unused
+        return max(self.unused - self.kept.count(), 0)
 
     @property
     def unused(self) -> int:

@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -330,3 +331,24 @@ def test_runs_that_are_replayed_in_every_turn_still_get_on(app, monkeypatch):
         flow.dispatch(tenant=tenant)
     Worker(app, concurrency=1).run_until_idle()
     assert app.count_workflows(status="completed") == 6
+
+
+def test_a_run_that_loses_its_slot_to_a_replay_has_it_kept_next_time(app, calls, monkeypatch):
+    monkeypatch.setattr("reins.workers.code.driver._MOST_EVENTS_OF_A_SHORT_REPLAY", 0)
+    monkeypatch.setattr("reins.workers.engine.run_cache._MAX_CACHED_RUNS", 0)
+    late = app.step(lambda: calls.append("late"), name="late")
+
+    @app.workflow("replayed").as_code
+    async def replayed(run, state):
+        time.sleep(0.02)  # noqa: ASYNC251 (it stands for a long replay)
+        await run.step(late)
+
+    @app.step
+    def plain():
+        calls.append("plain")
+        time.sleep(0 if "late" in calls else 0.2)
+
+    replayed.dispatch(tenant="a", priority=5)
+    app.dispatch_many(app.workflow("plain").then(plain), [{}] * 20, tenant="b")
+    Worker(app, concurrency=1).run_until_idle()
+    assert calls.index("late") < 10
