@@ -6,11 +6,9 @@ from ..arguments import MAX_COUNT
 from ..budgets.ledger import Charge, run_and_number
 from ..errors import ArgumentError
 from ..events.settings import PurgedCorrection
-from ..events.tasks import ChargeCorrected
+from ..events.tasks import NEVER_GRANTED, ChargeCorrected
 from ..run.aggregate import Run
 from ..values import ids
-
-NEVER_GRANTED = "The attempt was closed before its handler got the hold."
 
 
 def correct(

@@ -178,6 +178,9 @@ class CompensationSettled(TaskEvent):
         pass
 
 
+NEVER_GRANTED = "The attempt was closed before its handler got the hold."
+
+
 class ChargeCorrected(RunEvent):
     """The hold's true figure is this much above, or below, all that had been charged for it."""
 
@@ -195,7 +198,8 @@ class ChargeCorrected(RunEvent):
         progress = run.progress
         if not self.is_compensation:
             progress.budget.cost_units += self.difference
-            progress.corrected_since_stop += self.difference if progress.failure else 0
+            if progress.failure and self.reason != NEVER_GRANTED:  # That was not in its figures.
+                progress.corrected_since_stop += self.difference
         if self.originator_version > progress.origin.lineage.version:
             corrections, unmetered = progress.corrections, progress.unmetered
             corrections[self.hold] = corrections.get(self.hold, 0) + self.difference

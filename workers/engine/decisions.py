@@ -175,6 +175,7 @@ class Decider:
         for _ in range(_MAX_PASSES):
             if is_ours and run.definition.code:
                 is_ours = self._drive(decision)
+                _take_back_closed_holds(run, decision.reports)  # Before its next step is admitted.
             if decision.is_late:
                 progression.advance(run, NOTHING_HEARD)
                 return False

@@ -114,10 +114,11 @@ class Placement(Request):
             self._outcome = spending.place(run, ticket, step_run, self.amount, self.labels)
 
     def take_back_if_closed(self, run: Run) -> None:
-        """Call this last in a decision, which may have gone on to close the attempt."""
+        """The decision that placed the hold may have gone on to close its attempt."""
         attempt, hold = self.attempt, self._outcome
         if isinstance(hold, int) and not attempts.open_step_run(run, attempt.ticket):
             corrections.take_back(run, attempt.step, hold, self.amount, self.labels)
+            self._outcome = None
 
     @property
     def refusal(self) -> BudgetExceededError | None:

@@ -4,7 +4,14 @@ import asyncio
 
 import pytest
 
-from reins import ArgumentError, BudgetExceededError, RetryLater, RunFailedError, Worker
+from reins import (
+    ArgumentError,
+    BudgetExceededError,
+    RetryLater,
+    RunFailedError,
+    RunStateError,
+    Worker,
+)
 
 from .ledgers import PATIENCE, balance, count, figures, finish, imported
 
@@ -277,3 +284,30 @@ def test_a_hold_that_its_handler_never_got_costs_nothing(app, sandbox, tmp_path,
     assert (app.shared_budget("acme").cost_units, [*app.charges(estimated=True)]) == (0, [])
     assert imported(app, status.id, tmp_path) == status.budget
     assert "ERROR" not in caplog.text
+
+
+@pytest.mark.parametrize("cost", [30, 150])
+def test_a_hold_that_its_handler_never_got_has_no_say_in_what_follows(app, sandbox, cost):
+    @app.step
+    def ask(ctx):
+        sandbox.jump(120)
+        with ctx.spend(up_to=80):
+            pytest.fail("The step was given up.")
+
+    fallback = app.step(lambda: None, name="fallback", cost_units=cost)
+
+    @app.workflow("flow").max_cost_units(100).as_code
+    async def flow(run, state):
+        asking = asyncio.ensure_future(run.step(ask))
+        await run.sleep(60)
+        if cost == 30:
+            asking.cancel()
+            await asyncio.wait([asking])
+        await run.step(fallback)
+
+    status = finish(app, flow)
+    if cost == 30:
+        assert (status.status, status.budget["cost_units"]) == ("completed", 31)
+    else:
+        with pytest.raises(RunStateError, match="would break max_cost_units again"):
+            app.retry(status.id)

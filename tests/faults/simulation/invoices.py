@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from reins import RunStateError
-from reins.domain.commands.corrections import NEVER_GRANTED
+from reins.domain.events.tasks import NEVER_GRANTED
 
 from .scheduler import Breach
 
