@@ -244,7 +244,7 @@ def test_a_hold_is_called_though_its_line_had_no_room_just_as_it_was_read(app, m
 
     monkeypatch.setattr(LineWatch, "_can_go", miss_once)
     app.set_shared_budget("acme", 100)
-    flow = app.workflow("w").charge_to("acme").for_each("items", ask, "out")
+    flow = app.workflow("w").charge_to("acme").for_each("items", ask, "out", cost_units=0)
     with Worker(app):
         app.result(flow.dispatch({"items": [1, 2]}), PATIENCE)
     assert missed
