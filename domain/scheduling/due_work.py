@@ -92,9 +92,23 @@ def work_due(run: Run) -> dict[str, DueWork]:
             chore_at = min(at, chore_at or at)
         if step_run.has_tasks_left and not progress.mismatch:
             _add_tasks(found, run, step_run)
+    refused_at = min(_refusals_due(run), default=None) if progress.corrections else None
+    chore_at = min(refused_at, chore_at or refused_at) if refused_at else chore_at
     if chore_at:
         found[CHORE] = DueWork(ANY_WORKER, chore_at)
     return found
+
+
+def _refusals_due(run: Run) -> Iterator[datetime]:
+    """A correction stops no run. A step that it has left no room for is refused when it is due."""
+    progress, budget = run.progress, run.progress.budget
+    limit = budget.limits.get("max_cost_units")
+    if limit is None or progress.is_paused or progress.unread_since or progress.mismatch:
+        return
+    for step_run in progress.step_runs.ending(run.modified_on):
+        work = step_run.unpaid_work()
+        if work and work.cost_units and budget.cost_units + work.cost_units > limit:
+            yield from (at or step_run.entered_at for _, at in step_run.next_tasks())
 
 
 def width(run: Run) -> int:

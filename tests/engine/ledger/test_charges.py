@@ -189,6 +189,33 @@ def test_a_session_that_starts_over_keeps_its_charges(app, sandbox, ask):
     assert app.forecast("loop", max_cost_units=8).saved_cost_units == 6
 
 
+@pytest.mark.parametrize("as_code", [False, True])
+def test_a_step_that_a_correction_leaves_no_room_for_is_refused_when_it_is_due(
+    app, sandbox, ask, as_code
+):
+    """In code, where a failure is paid for at once, it is a rate limit that makes it wait."""
+
+    @app.step(backoff=[600], cost_units=3, rate_limit=(1, 600))
+    def flaky():
+        if not as_code:
+            raise OSError
+
+    flow = app.workflow("w").max_cost_units(20)
+
+    async def function(run, state):
+        await run.step(ask, state)
+        await asyncio.gather(*(run.step(flaky) for _ in range(2)))
+
+    flow = flow.as_code(function) if as_code else flow.then(ask).then(flaky)
+    run_id = flow.dispatch({"calls": [(9, 4, "a")]})
+    sandbox.run_until_idle()
+    app.correct_charge(hold_of(app, run_id).id, 15 if as_code else 18)
+    assert app.workflow_status(run_id).status == "running"
+    assert_balanced(app)
+    sandbox.advance(600)
+    assert app.workflow_status(run_id).failure.limit == "max_cost_units"
+
+
 def test_a_correction_stops_no_run(app):
     held, go = threading.Event(), threading.Event()
 
