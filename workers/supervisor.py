@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
@@ -63,17 +64,26 @@ class _Post:
             logger.warning(message, self.process.pid, self.process.exitcode, self._pause)
             self.process, self._starts_at = None, now + self._pause
         if not self.process and now >= self._starts_at:
-            # A fresh interpreter, since the app's own clients and threads may not survive a fork.
-            self.process = multiprocessing.get_context("spawn").Process(
-                target=_serve, args=[self._work]
-            )
-            self.process.start()
+            self.process = _start(self._work)
         return self.process
+
+
+def _start(work: Callable[[], None]) -> BaseProcess:
+    # A fresh interpreter, since the app's own clients and threads may not survive a fork.
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=[work])
+    resource_tracker.ensure_running()  # Starting it would unblock the signal.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # The process inherits this.
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    return process
 
 
 def _serve(work: Callable[[], None]) -> None:
     os.setpgrp()  # Or Ctrl-C would reach the processes that handlers have started.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # While the app loads, it leaves no traceback.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     multiprocessing.set_start_method(None, force=True)  # The app's own processes need not spawn.
     threading.Thread(target=_stop_with_the_supervisor, daemon=True).start()
     work()

@@ -77,6 +77,25 @@ def test_a_signal_to_every_process_counts_once(deployment, number, is_repeated):
     assert status == ("running" if is_repeated else "completed")
 
 
+def test_ctrl_c_while_the_processes_start_leaves_no_traceback(deployment, tmp_path):
+    script = tmp_path / "slow_to_start.py"
+    script.write_text(
+        "from deployed import note, wait_at\n"
+        "from reins.workers.supervisor import supervise\n"
+        "if __name__ == '__main__':\n"
+        "    supervise(input, 1)\n"
+        "else:\n"
+        "    note('starting')\n"
+        "    wait_at('door')\n"
+    )
+    process = deployment.start(str(script))
+    (starting,) = deployment.noted("starting")
+    os.kill(starting, signal.SIGINT)
+    process.send(signal.SIGINT)
+    deployment.open("door")
+    assert "Traceback" not in process.finish()
+
+
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
