@@ -58,6 +58,11 @@ class Budget:
         self.require("max_state_bytes", size)
         sizes.check_size(size, "The state", sizes.MAX_STATE_BYTES)
 
+    def could_pay(self, cost_units: int) -> bool:
+        """Whether this can be paid for if all work in flight is charged nothing."""
+        needed = self.cost_units + cost_units
+        return not cost_units or needed <= self.limits.get("max_cost_units", needed)
+
     def has_room(self, cost_units: int) -> bool:
         """Whether this can be paid for even if all work in flight is charged in full."""
         needed = self.cost_units + self.reserved + self.held + cost_units

@@ -101,13 +101,12 @@ def work_due(run: Run) -> dict[str, DueWork]:
 
 def _refusals_due(run: Run) -> Iterator[datetime]:
     """A correction stops no run. A step that it has left no room for is refused when it is due."""
-    progress, budget = run.progress, run.progress.budget
-    limit = budget.limits.get("max_cost_units")
-    if limit is None or progress.is_paused or progress.unread_since or progress.mismatch:
+    progress = run.progress
+    if progress.is_paused or progress.unread_since or progress.mismatch:
         return
     for step_run in progress.step_runs.ending(run.modified_on):
         work = step_run.unpaid_work()
-        if work and work.cost_units and budget.cost_units + work.cost_units > limit:
+        if work and not progress.budget.could_pay(work.cost_units):
             yield from (at or step_run.entered_at for _, at in step_run.next_tasks())
 
 

@@ -1,5 +1,6 @@
 """All that a worker decides for one run in one round. Nothing here is durable yet."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -31,7 +32,6 @@ from .watchdog import EngineThread
 
 _MAX_PASSES = 50  # A run whose steps take no time goes back to the queue after so many.
 _CONFLICTS_BEFORE_CAUTION = 6
-_NOTES = (lanes.CANCEL, lanes.CHILD_ENDED, LEASE)
 
 
 @dataclass(slots=True)
@@ -46,6 +46,8 @@ class Decision:
     """It is about one report, and starts nothing."""
     is_late: bool = False
     """Its thread was replaced meanwhile. It starts no handler, and another follows it."""
+    placements: Sequence[Placement] = ()
+    """Those of its reports that ask for a hold."""
     write: Write = field(default_factory=Write)
     tickets: list[Ticket] = field(default_factory=list)
     events: list[RunEvent] = field(default_factory=list)
@@ -99,17 +101,16 @@ class Decider:
             self.readings.include(run)
             watch = warnings.watch(run, self.readings)
         self._take_reports(decision, watch)
-        if cached.claimed:
-            self._take_notes(decision)
+        notes = self._take_notes(decision) if cached.claimed else ()
         if cached.abort:
             cached.abort(run)
         if is_cautious:
             progression.advance(run)
         elif self._advance(decision) and not self.thread.blocked:
             self._start(decision, slots)
-        _take_back_closed_holds(run, reports)
+        _take_back_closed_holds(decision)
         decision.is_late = self.thread.blocked is not None
-        _keep_claims(decision)
+        _keep_claims(decision, notes)
         if watch:
             warnings.save(watch, decision.write)
         if (run.progress.failure and run.progress.failure.limit) or (watch and watch.issued):
@@ -143,10 +144,13 @@ class Decider:
                 report.apply(run, self.readings)
                 if watch:
                     watch.look()
+        if not requests:
+            return
         for request in requests:
             request.apply(run, self.readings)
-            if isinstance(request, Placement) and (error := request.refusal):
-                error.args = (self.cost_unit.reworded(str(error)),)
+        decision.placements = [each for each in requests if isinstance(each, Placement)]
+        for error in filter(None, (each.refusal for each in decision.placements)):
+            error.args = (self.cost_unit.reworded(str(error)),)
 
     def _start(self, decision: Decision, slots: int) -> None:
         run, readings, worker = decision.run, self.readings, self.capabilities.worker
@@ -175,7 +179,7 @@ class Decider:
         for _ in range(_MAX_PASSES):
             if is_ours and run.definition.code:
                 is_ours = self._drive(decision)
-                _take_back_closed_holds(run, decision.reports)  # Before its next step is admitted.
+                _take_back_closed_holds(decision)  # Before its next step is admitted.
             if decision.is_late:
                 progression.advance(run, NOTHING_HEARD)
                 return False
@@ -233,10 +237,10 @@ class Decider:
             else:
                 progression.expire(run)
 
-    def _take_notes(self, decision: Decision) -> None:
-        """Act on the claimed work that tells of something outside the run."""
+    def _take_notes(self, decision: Decision) -> list[str]:
+        """Act on the claimed work that tells of something outside the run, and return its slots."""
         run, cached = decision.run, decision.cached
-        ended = []
+        notes, ended = [], []
         unlost = {
             *cached.attempts,
             *(r.attempt.ticket.token for r in cached.reports[len(decision.reports) :]),
@@ -248,11 +252,15 @@ class Decider:
                 ended.append(lanes.subject(slot))
             elif slot.startswith(LEASE):
                 attempts.lose(run, slot.removeprefix(LEASE), keep=unlost)
+            else:
+                continue
+            notes.append(slot)
         if ended:
             self._news(decision).hear(ended)
+        return notes
 
 
-def _keep_claims(decision: Decision) -> None:
+def _keep_claims(decision: Decision, notes: Sequence[str]) -> None:
     """For the decision that is to follow, if there is one."""
     if decision.run.has_ended:
         return
@@ -260,14 +268,12 @@ def _keep_claims(decision: Decision) -> None:
         decision.is_awaiting_others, decision.claimed = True, frozenset()
     elif decision.is_late and decision.cached.granted:
         # Or it would give way to another tenant, and be replayed again in its next turn, for ever.
-        decision.claimed = frozenset(slot for slot in decision.claimed if slot.startswith(_NOTES))
-        decision.share = 0
+        decision.claimed, decision.share = decision.claimed.intersection(notes), 0
 
 
-def _take_back_closed_holds(run: Run, reports: list[Report]) -> None:
-    for report in reports:
-        if type(report) is Placement:
-            report.take_back_if_closed(run)
+def _take_back_closed_holds(decision: Decision) -> None:
+    for placement in decision.placements:
+        placement.take_back_if_closed(decision.run)
 
 
 def _for_one_write(reports: list[Report]) -> list[Report]:
