@@ -6,7 +6,7 @@ from ..arguments import MAX_COUNT
 from ..budgets.ledger import Charge, run_and_number
 from ..errors import ArgumentError
 from ..events.settings import PurgedCorrection
-from ..events.tasks import NEVER_GRANTED, ChargeCorrected
+from ..events.tasks import ChargeCorrected
 from ..run.aggregate import Run
 from ..values import ids
 
@@ -46,7 +46,8 @@ def take_back(run: Run, step: str, hold: int, amount: int, labels: dict[str, str
         difference=-amount,
         labels=labels,
         is_compensation=hold in run.progress.compensation_holds,
-        reason=NEVER_GRANTED,
+        reason="The attempt was closed before its handler got the hold.",
+        was_granted=False,
     )
 
 

@@ -178,9 +178,6 @@ class CompensationSettled(TaskEvent):
         pass
 
 
-NEVER_GRANTED = "The attempt was closed before its handler got the hold."
-
-
 class ChargeCorrected(RunEvent):
     """The hold's true figure is this much above, or below, all that had been charged for it."""
 
@@ -193,12 +190,14 @@ class ChargeCorrected(RunEvent):
     closed_budgets: tuple[str, ...] = ()
     """The shared budgets that do not follow, because the hold's period had ended."""
     reason: str = ""
+    was_granted: bool = True
+    """False if its handler never got the hold, which is then in no failure's figures."""
 
     def apply(self, run: Run) -> None:
         progress = run.progress
         if not self.is_compensation:
             progress.budget.cost_units += self.difference
-            if progress.failure and self.reason != NEVER_GRANTED:  # That was not in its figures.
+            if progress.failure and self.was_granted:
                 progress.corrected_since_stop += self.difference
         if self.originator_version > progress.origin.lineage.version:
             corrections, unmetered = progress.corrections, progress.unmetered

@@ -282,6 +282,8 @@ def test_a_hold_that_its_handler_never_got_costs_nothing(app, sandbox, tmp_path,
     status = finish(app, flow)
     assert (status.failure.kind, status.budget["cost_units"]) == ("deadline_exceeded", 0)
     assert (app.shared_budget("acme").cost_units, [*app.charges(estimated=True)]) == (0, [])
+    taken_back = app.history(status.id)[-1]
+    assert (taken_back.difference, taken_back.was_granted) == (-80, False)
     assert imported(app, status.id, tmp_path) == status.budget
     assert "ERROR" not in caplog.text
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import timedelta
 
 from reins import RunStateError
-from reins.domain.events.tasks import NEVER_GRANTED
 
 from .scheduler import Breach
 
@@ -79,7 +78,7 @@ def _holds(world):
         for event in events:
             if event.type == "HoldPlaced":
                 found[run_id, event.version] = event
-            elif event.type == "ChargeCorrected" and event.reason == NEVER_GRANTED:
+            elif event.type == "ChargeCorrected" and not event.was_granted:
                 placed = found.pop((run_id, event.hold), None)
                 _require(not (placed and _spend(world, placed).is_granted), CORRECTED, event)
     return [*found.values()]
