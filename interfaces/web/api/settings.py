@@ -2,7 +2,7 @@
 
 from fastapi import HTTPException
 
-from ....application.queries.shared_budgets import SharedBudget
+from ....application.queries.shared_budgets import SharedBudget, list_templates
 from ....application.reins import runtime_of
 from ....domain.errors import ArgumentError
 from ....infrastructure.maintenance import retention
@@ -45,6 +45,12 @@ def top_up(app: App, name: str, body: TopUp, key: Key = None) -> SharedBudget:
     get_shared_budget(app, name)
     app.top_up(name, body.cost_units, body.reason, for_top_up(key))
     return app.shared_budget(name)
+
+
+@router.get("/budget-templates")
+def list_budget_templates(app: App) -> Items[SharedBudget]:
+    """Every template, as a budget that is named by its pattern and that nothing has drawn on."""
+    return Items(items=list_templates(runtime_of(app)))
 
 
 @router.put("/budget-templates/{pattern:reins_name}", status_code=204)

@@ -10,6 +10,8 @@ def test_a_stopped_run_is_shown_in_dollars_and_goes_on_after_a_top_up(app, clien
     app.register(app.workflow("chat").max_cost_units(usd(9)).then(ask).then(ask))
     template = {"max_cost_units": usd(1), "warn_at": 0.5}
     assert client.put("/api/budget-templates/user/*", json=template).status_code == 204
+    (listed,) = client.get("/api/budget-templates").json()["items"]
+    assert (listed["name"], listed["max_cost_units"]) == ("user/*", template["max_cost_units"])
     assert client.put("/api/shared-budgets/org", json=template | {"max_cost_units": usd(5)}).json()
     assert client.put("/api/cost-unit", json={"unit": "USD"}).status_code == 204
     assert client.get("/api/cost-unit").json() == {"unit": "usd"}
