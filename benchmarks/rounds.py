@@ -59,7 +59,7 @@ def _run_heat(plan: Plan, workload: str, turn: int) -> Heat:
         except subprocess.SubprocessError as error:
             heat.failed.append(engine)
             outcome = f"FAILED ({type(error).__name__})"
-        print(f"{turn + 1}/{plan.rounds} {workload:<18}{engine:<15}{outcome}", file=sys.stderr)
+        print(f"{turn + 1}/{plan.rounds} {workload:<20} {engine:<15}{outcome}", file=sys.stderr)
     return heat
 
 
