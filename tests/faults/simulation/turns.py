@@ -59,6 +59,7 @@ def new_crowded_workflow(world, name):
         except (BudgetExceededError, Halted):
             call.has_stepped_back = True
             raise
+        world.turns.returned.add((ctx.run_id, call.token))
         return {name: receipt}
 
     def plan(ctx):
@@ -89,6 +90,7 @@ class Turns:
         self._world = world
         self._runs = world.observer.runs
         self._asking = {}
+        self.returned = set()
         self._have_held = set()
         self._suspects = []
         self._with_room_since = {}
@@ -118,10 +120,13 @@ class Turns:
         self._note_room()
 
     def see_commit(self):
-        """Room that a hold was given may be freed later in the log, by the same commit."""
+        """Room that a hold was given may be freed later in the log, by the same commit.
+
+        And a charge that leaves an earlier hold no hope may be decided first but committed later.
+        """
         while self._suspects:
             run, version, earlier = self._suspects.pop()
-            if self._room(run, earlier) < 0:
+            if self._room(run, earlier, with_owed=True) < 0:
                 evidence = f"event {version} of {run.id} went before {sorted(earlier)}"
                 self._world.scheduler.fail(Breach(IN_TURN, evidence))
         if self._asking:
@@ -166,7 +171,7 @@ class Turns:
             for number, hold in run.progress.waiting_holds.items()
         }
 
-    def _room(self, run, earlier, *, anywhere=False):
+    def _room(self, run, earlier, *, anywhere=False, with_owed=False):
         """Beside those that wait for the same budget; or beside all, whichever they wait for."""
         least, waiting = float("inf"), self._waiting()
         for name, allowed, members in self._budgets(run):
@@ -174,6 +179,8 @@ class Turns:
             unspent = allowed - sum(budget.cost_units for budget in budgets)
             reserved = sum(budget.reserved for budget in budgets)
             room = unspent - reserved - sum(budget.held for budget in budgets)
+            if with_owed and name != meters.OWN_COST:
+                unspent -= sum(map(self._owed, members))
             for key in earlier & waiting.keys():
                 hold, other = waiting[key], self._runs[key.run_id]
                 if other in members and (anywhere or hold.waits_for == name):
@@ -182,6 +189,15 @@ class Turns:
                     room -= hold.amount * can_fit
             least = min(least, room)
         return least
+
+    def _owed(self, run):
+        """The declared costs of calls that have returned, and are not charged yet."""
+        return sum(
+            step_run.cost_due(index)
+            for step_run in run.progress.step_runs.values()
+            for index, task in step_run.running.items()
+            if (run.id, task.token) in self.returned
+        )
 
     def _budgets(self, run):
         origin, runs = run.progress.origin, self._runs.values()
